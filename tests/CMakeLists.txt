@@ -1,0 +1,38 @@
+# tests/unit/FOLDER/NAME_test.c is a cmocka program, linked with FOLDER's library and with the
+# other C files beside it.
+if(YETT_TESTS)
+  pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+  file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit unit/*/)
+  foreach(folder IN LISTS folders)
+    if(NOT IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/unit/${folder})
+      continue()
+    endif()
+    file(GLOB programs CONFIGURE_DEPENDS unit/${folder}/*_test.c)
+    file(GLOB helpers CONFIGURE_DEPENDS unit/${folder}/*.c)
+    list(FILTER helpers EXCLUDE REGEX "_test\\.c$")
+    add_library(${folder}_support STATIC ${helpers})
+    set_target_properties(${folder}_support PROPERTIES LINKER_LANGUAGE C)
+    target_include_directories(${folder}_support PUBLIC unit)
+    target_link_libraries(${folder}_support PUBLIC ${folder} PkgConfig::cmocka)
+    foreach(source IN LISTS programs)
+      cmake_path(GET source STEM stem)
+      add_executable(${folder}_${stem} ${source})
+      target_link_libraries(${folder}_${stem} PRIVATE ${folder}_support)
+      add_test(NAME ${folder}_${stem} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+               COMMAND unshare --map-root-user --net ${CMAKE_CURRENT_SOURCE_DIR}/unit/with-loopback
+                       $<TARGET_FILE:${folder}_${stem}>)
+      set_tests_properties(${folder}_${stem} PROPERTIES LABELS unit TIMEOUT 120)
+    endforeach()
+  endforeach()
+endif()
+
+# tests/fuzz/NAME_fuzz.c is a libFuzzer target, with seeds in tests/fuzz/seeds/NAME.
+if(YETT_FUZZ)
+  file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*_fuzz.c)
+  foreach(source IN LISTS fuzzers)
+    cmake_path(GET source STEM stem)
+    add_executable(${stem} ${source})
+    target_link_libraries(${stem} PRIVATE cli)
+    target_link_options(${stem} PRIVATE -fsanitize=fuzzer)
+  endforeach()
+endif()
