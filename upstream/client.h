@@ -1,0 +1,37 @@
+/* A small HTTP client for the operator's own services, with whole bodies in memory. It skips the
+ * guard, verifies TLS, follows no redirect, and wipes what it held. It uses the parent proxy,
+ * except for loopback, link-local and metadata addresses and the bypass list. Whether a URL may be
+ * plain http:// is the caller's decision. */
+#pragma once
+
+#include "upstream/upstream.h"
+
+enum { CLIENT_RESPONSE_BYTES = MIB, CLIENT_TIMEOUT_MS = 15 * 1000 };
+
+/* All is copied before client_send returns. */
+struct client_request {
+    struct slice method, url;
+    const struct field *fields; /* Without Host and Content-Length. */
+    size_t field_count;
+    struct slice body;
+    int64_t timeout_ms;        /* For the whole call; 0 means CLIENT_TIMEOUT_MS. */
+    size_t max_response_bytes; /* 0 means CLIENT_RESPONSE_BYTES. */
+};
+
+/* Borrowed for the callback. */
+struct client_response {
+    enum fault fault;   /* FAULT_NONE whenever a whole response came, whatever its status. */
+    const char *reason; /* With a fault. Quotes no path, field or body. */
+    unsigned status;
+    struct http_fields fields;
+    struct slice body;
+};
+
+struct client_call;
+typedef void client_callback(void *owner, const struct client_response *response);
+
+/* Calls back once, from the loop, and then frees the call. A bad URL or field is reported that way
+ * too. NULL, with no callback, only without memory. */
+struct client_call *client_send(struct upstream *u, const struct client_request *request,
+                                client_callback *callback, void *owner);
+void client_cancel(struct client_call *call); /* Before its callback only. Ignores NULL. */
