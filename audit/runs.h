@@ -1,0 +1,14 @@
+/* Where the records of runs go when no file is named: the folder "runs" of the state directory. */
+#pragma once
+
+#include "base/problem.h"
+
+enum { AUDIT_RUNS_KEPT = 200 };
+
+/* The folder, which is not created. For free(); NULL on failure, as for the two below. */
+char *audit_runs_directory(struct problem *);
+/* A path for a new run's record. Makes the folder, and removes the oldest records beyond
+ * AUDIT_RUNS_KEPT that no sink has open. */
+char *audit_run_create(const char *id, struct problem *);
+/* The newest record of the run with this id, or of any run if that is NULL. */
+char *audit_run_find(const char *id, struct problem *);
