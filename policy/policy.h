@@ -1,0 +1,68 @@
+/* A compiled policy. It never changes, so any thread may read it. All that is reached from it
+ * (rulesets, rules, specs, text, and what a decision points to) lives until its last release. */
+#pragma once
+
+#include "policy/gateway_spec.h"
+#include "policy/source.h"
+
+/* The gateway's own page for a sandbox, and the host's loopback. */
+#define SELF_HOST "yett.internal"
+#define LOOPBACK_HOST "host.internal"
+
+/* One allow or deny. A preset becomes several. */
+struct rule {
+    struct slice text;   /* As events name it: "GET https://a.test/x/**". NUL-terminated. */
+    struct slice preset; /* The preset that it came from, or empty. */
+    /* Names the counter of its `rate`: the same after a reload, unique in the ruleset but shared
+     * by the rules of one preset. Empty without a rate. */
+    struct slice key;
+    const struct node *node;          /* Where it was written. */
+    const struct inject_spec *inject; /* Each of these may be NULL. */
+    const struct rate_spec *rate;
+    const struct meter_spec *meter;
+    const struct models_spec *models;
+    const struct git_spec *git;
+    const struct mcp_spec *mcp;
+    const struct block_spec *block;
+    bool websocket, plaintext;
+};
+
+/* The top-level rules, or one of `policies:`. */
+struct ruleset {
+    const char *name; /* "" for the top level. */
+    const struct policy *policy;
+    const struct rule *const *allows, *const *denies; /* Its own, in order: not the inherited. */
+    size_t allow_count, deny_count;
+    const struct budget_spec *budget; /* May be NULL. */
+    const struct matcher *matcher;
+};
+
+struct policy {
+    const struct ruleset *top;
+    const struct ruleset *const *named;
+    size_t named_count;
+    struct gateway_spec gateway;
+    const struct secret_specs *secrets; /* `secrets:` and `backends:`, and those of --secret. */
+    const struct price_specs *prices;
+    const struct sandbox_spec *sandbox;
+    /* To hide from sandboxes: the policy itself, keys, secret files, the audit file, the control
+     * socket and the state directory. Absolute; they need not exist. */
+    const char *const *private_files;
+    size_t private_file_count;
+    struct slice warnings; /* Whole lines, each "FILE:LINE:COLUMN: warning: ...". */
+    bool learn;
+};
+
+/* Holds one reference, or is NULL. Unless the source was decoded, this may read the npm, apt or
+ * conda configuration, and records what it found there. The policy does not borrow the source. */
+const struct policy *policy_compile(struct policy_source *, struct problem *);
+/* Reads and compiles a file, for a command that has no flags to add. */
+const struct policy *policy_load(const char *path, struct problem *);
+
+const struct policy *policy_hold(const struct policy *); /* Atomic. Returns its argument. */
+void policy_release(const struct policy *);              /* Atomic. Ignores NULL. */
+void policy_release_pointer(const struct policy **);
+#define AUTO_POLICY CLEANUP(policy_release_pointer)
+
+/* The top level for an empty name; NULL for an unknown one. One hash lookup. */
+const struct ruleset *policy_ruleset(const struct policy *, struct slice name);

@@ -1,0 +1,78 @@
+/* What a ruleset says of a request, a connection or a name. These are pure, and apart from the
+ * ones that write to a buf they allocate nothing. Results point into the policy. */
+#pragma once
+
+#include "base/fault.h"
+#include "base/field.h"
+#include "policy/policy.h"
+
+/* Of each kind, for one request. With more rates or blocks than this it is refused. */
+enum { DECISION_MAX_RULES = 16 };
+
+struct address_list {
+    const struct address_range *ranges;
+    size_t count;
+};
+
+/* The guarded addresses that a request may go to: those that its rules name or list, and
+ * `upstream.addresses`. It has the loopback ones when a rule names host.internal. */
+struct address_permit {
+    const struct address_list *lists[DECISION_MAX_RULES];
+    size_t count;
+};
+
+bool address_permit_covers(const struct address_permit *, const struct address *);
+
+struct decision {
+    enum verdict verdict;
+    enum fault fault;        /* Set exactly when it is denied. */
+    const struct rule *rule; /* The allow or the deny behind it; NULL if none matched. */
+    bool learned;            /* Allowed only by learn mode. `rule` is a stand-in. */
+    /* The rest is for an allowed request. Each rule is the one whose spec of that name applies. */
+    bool websocket; /* An upgrade may be relayed. */
+    const struct rule *inject, *meter, *models, *git, *mcp;
+    size_t rate_count, block_count;
+    const struct rule *rates[DECISION_MAX_RULES], *blocks[DECISION_MAX_RULES];
+    struct address_permit permit;
+};
+
+/* A request after routing. With a tcp:// or tls:// URL it is a tunnel, and has nothing else. */
+struct question {
+    const struct url *url;
+    struct slice method;
+    const struct field *fields;
+    size_t field_count;
+};
+
+/* Fills in the whole decision, which need not be zeroed. SELF_HOST is the caller's to serve first.
+ */
+void judge(const struct ruleset *, const struct question *, struct decision *);
+
+/* For a refusal: why, and what would permit it. Each appends one sentence, which may quote the
+ * request's host and path but never its query or fields. */
+void decision_write_reason(const struct decision *, const struct question *, struct buf *out);
+void decision_write_hint(const struct decision *, const struct question *, struct buf *out);
+/* The RULE for an --allow that covers the request. */
+void question_write_rule(const struct question *, struct buf *out);
+
+enum passage {
+    PASSAGE_NONE, /* No request to it could be allowed. */
+    PASSAGE_HTTP, /* Open it, with or without TLS, and judge each request. */
+    PASSAGE_TLS,  /* Check the SNI and relay. What is not TLS is judged as HTTP. */
+    PASSAGE_TCP,  /* Relay at once. */
+};
+
+/* What a connection to host:port may be. For a tunnel the decision is its allow, and for
+ * PASSAGE_NONE the refusal. A route's `from` and SELF_HOST are PASSAGE_HTTP. */
+enum passage judge_connection(const struct ruleset *, const struct host *, uint16_t port,
+                              struct decision *);
+
+/* Whether a sandbox may look the name up: some port of it has a passage. `rule` may be NULL; it
+ * gets the allow or the deny behind the answer, or NULL. */
+bool judge_name(const struct ruleset *, const struct host *, const struct rule **rule);
+/* What the allows on that name permit, whatever their port and path: for DNS_REAL. */
+void name_permit(const struct ruleset *, const struct host *, struct address_permit *);
+
+/* Rewrites the URL by the first route that matches, and says whether one did. The new path is in
+ * the policy or the arena; check `arena->failed` afterwards. */
+bool route_rewrite(const struct ruleset *, struct url *, struct arena *);
