@@ -12,12 +12,12 @@ struct policy_source;
 /* `yett serve`: the calling process becomes the keeper. Takes the policy and the source that it was
  * compiled from. Says what goes wrong, and returns the status to exit with: 0 after a drain, 2 if
  * what the policy names is unusable, 125 if the gateway itself failed. */
-int keeper_serve(struct policy_source *source, struct policy *policy);
+int keeper_serve(struct policy_source *source, const struct policy *policy);
 
 /* The gateway of one `yett run`. */
 struct keeper_run {
     struct policy_source *source; /* The child uses its own copies of these two. */
-    struct policy *policy;
+    const struct policy *policy;
     const char *id;    /* The run's, for its default audit file and for `yett reload`. */
     const char *audit; /* --audit, or NULL: then the policy's, else the state directory. */
     bool verbose;      /* Show each event on standard error. */

@@ -12,7 +12,7 @@ struct worker {
     struct loop *loop;
     /* Replaced between turns of the loop, and then pipeline_rejudge is called. What keeps a pointer
      * into it past this turn takes a reference. */
-    struct policy *policy;
+    const struct policy *policy;
     struct audit_log *audit;
     struct upstream *upstream;
     struct leaf_cache *leaves;
