@@ -1,0 +1,58 @@
+/* The `sandbox:` section, and the flags of `yett run` that have the same names. A zeroed spec asks
+ * for nothing: every number that is 0 and every text that is NULL means the default. */
+#pragma once
+
+#include "policy/node.h"
+
+enum { SANDBOX_ID_BYTES = 64, SANDBOX_MAX_PATHS = 256, SANDBOX_MAX_PORTS = 64 };
+
+enum sandbox_profile { PROFILE_DEFAULT, PROFILE_STRICT };
+enum sandbox_runtime { RUNTIME_NATIVE, RUNTIME_GVISOR };
+
+struct sandbox_path {
+    const struct sandbox_path *next;
+    const char *path; /* Absolute. */
+    bool writable;
+};
+
+struct sandbox_variable {
+    const struct sandbox_variable *next;
+    const char *name;
+    const char *value; /* NULL for the caller's own. */
+};
+
+struct sandbox_port {
+    const struct sandbox_port *next;
+    uint16_t host, inside;
+};
+
+struct sandbox_limits {
+    uint64_t memory_bytes, disk_bytes, pids;
+    uint64_t millicpus;
+    uint64_t io_bytes, bandwidth_bytes; /* A second. */
+    int64_t cpu_time_ms, timeout_ms;
+};
+
+/* The lists hold the latest first, and are never changed, so a copy of a spec can be added to. */
+struct sandbox_spec {
+    const char *id;
+    const char *workspace, *home, *out;
+    bool write_through; /* The workspace was given as DIR:rw. */
+    bool writable_git;
+    bool trace;
+    const struct sandbox_path *paths;
+    const struct sandbox_variable *variables;
+    const struct sandbox_port *ports;
+    struct sandbox_limits limits;
+    enum sandbox_profile profile;
+    enum sandbox_runtime runtime;
+};
+
+/* Reads the section, which may be NULL. No file is touched. */
+MUST_USE bool sandbox_spec_read(struct reader *, const struct node *, struct sandbox_spec *);
+
+/* A flag's name is its key's, with '-' for '_'. */
+bool sandbox_spec_has_flag(const char *name);
+/* Replaces a value or adds to a list. A flag that takes no value is given "true". */
+MUST_USE bool sandbox_spec_add_flag(struct reader *, const char *name, const char *value,
+                                    struct sandbox_spec *);
