@@ -26,6 +26,26 @@ if(YETT_TESTS)
   endforeach()
 endif()
 
+# Each tests/e2e/test_NAME.py is the test e2e_NAME. The cases marked slow make one test of their
+# own, which starts first and sleeps beside the others.
+function(yett_pytest name)
+  add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND /usr/bin/python3 -m pytest -q ${ARGN})
+  # pytest exits with 5 when the marker leaves nothing to run.
+  set_tests_properties(${name} PROPERTIES LABELS e2e TIMEOUT 600 SKIP_RETURN_CODE 5
+                       ENVIRONMENT YETT=$<TARGET_FILE:yett>)
+endfunction()
+
+if(YETT_TESTS)
+  file(GLOB files CONFIGURE_DEPENDS e2e/test_*.py)
+  foreach(source IN LISTS files)
+    string(REGEX REPLACE ".*/test_(.*)\\.py$" "e2e_\\1" name ${source})
+    yett_pytest(${name} -m "not slow" ${source})
+  endforeach()
+  yett_pytest(e2e_slow -m slow --numprocesses 4)
+  set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")
+endif()
+
 # tests/fuzz/NAME_fuzz.c is a libFuzzer target, with seeds in tests/fuzz/seeds/NAME.
 if(YETT_FUZZ)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*_fuzz.c)
