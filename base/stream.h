@@ -45,13 +45,14 @@ struct slice stream_input(const struct stream *s);
 /* Consumed bytes stay readable until the callback that is running returns. */
 void stream_consume(struct stream *s, size_t n);
 enum stream_input stream_input_state(const struct stream *s); /* What follows stream_input. */
+void stream_wipe_input(struct stream *s); /* From now on: for a peer that sends secrets. */
 
 void stream_write(struct stream *s, struct slice bytes);
 /* The queue itself, to format into at once. Set `sensitive` on it before adding a secret. */
 struct buf *stream_output(struct stream *s);
 void stream_end_output(struct stream *s); /* Half-closes once all is sent. */
-bool stream_congested(const struct stream *s);
-bool stream_flushed(const struct stream *s); /* Nothing is queued; if false, a callback follows. */
+bool stream_congested(struct stream *s);  /* If true, a callback follows when it is not. */
+bool stream_flushed(struct stream *s);    /* Nothing is queued; if false, a callback follows. */
 bool stream_write_failed(const struct stream *s); /* Further writes are dropped. */
 
 /* Takes `tls`, already set to connect or accept, and starts its handshake on the unconsumed input.
@@ -68,8 +69,9 @@ int64_t stream_active_ms(const struct stream *s); /* When bytes last moved, by c
 /* Paces both directions. Borrowed until stream_close. */
 void stream_set_throttle(struct stream *s, struct throttle *throttle);
 
-/* Frees a stream that has no TLS, no throttle and nothing buffered, and returns its descriptor.
- * Otherwise returns -1 and changes nothing. */
+/* Open both ways, with no TLS, no throttle and nothing buffered. */
+bool stream_is_bare(const struct stream *s);
+/* Frees a bare stream and returns its descriptor. Otherwise returns -1 and changes nothing. */
 int stream_unwrap(struct stream *s);
 
 /* Of this thread's closed streams: how many still have bytes to send, and a way to end them all. */

@@ -1,3 +1,7 @@
+# A library needs at least one source.
+set(YETT_EMPTY ${PROJECT_BINARY_DIR}/empty.c)
+file(CONFIGURE OUTPUT ${YETT_EMPTY} CONTENT "")
+
 # Makes a library of a source folder. The source root is on no include path: a folder's headers
 # are reached through a link that only its users are given, so a wrong-way include fails.
 #
@@ -12,7 +16,7 @@ function(yett_folder name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
   yett_embed(${name} ${view}/${name}_data.inc)
 
-  add_library(${name} STATIC ${sources})
+  add_library(${name} STATIC ${sources} ${YETT_EMPTY})
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
   target_include_directories(${name} PUBLIC ${view})
   target_link_libraries(${name} PUBLIC ${ARG_USES} Threads::Threads)
