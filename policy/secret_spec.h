@@ -9,30 +9,34 @@ enum {
     SECRET_MAX_SOURCES = 4096, /* In one policy, the nested ones included. */
     SECRET_MAX_FIELDS = 16,    /* That a policy uses of one secret. */
     SECRET_MAX_INPUTS = 3,
-    SECRET_KEY_BYTES = 32,
+    SECRET_KEY_BYTES = 16,
 };
 
+/* The comments list each kind's inputs. Those in brackets may be absent. */
 enum secret_kind {
     SECRET_ENV,
     SECRET_FILE,
     SECRET_COMMAND,
-    SECRET_VAULT,       /* Inputs: the Vault login. */
-    SECRET_AWS,         /* Inputs: the AWS login. */
-    SECRET_GCP,         /* Inputs: the Google login. */
-    SECRET_AWS_KEYS,    /* Inputs: key id, secret key, and perhaps a session token. */
-    SECRET_VAULT_LEASE, /* Inputs: the Vault login. */
-    SECRET_OAUTH2,      /* Inputs: the client's secret. */
-    SECRET_GITHUB_APP,  /* Inputs: the private key. */
-    SECRET_STS,         /* Inputs: the AWS login. */
+    SECRET_VAULT,       /* The Vault login. */
+    SECRET_AWS,         /* The AWS login. */
+    SECRET_GCP,         /* The Google login. */
+    SECRET_AWS_KEYS,    /* Key id, secret key, [session token]. */
+    SECRET_VAULT_LEASE, /* The Vault login. */
+    SECRET_OAUTH2,      /* Client id, client secret. */
+    SECRET_GITHUB_APP,  /* App id, private key. */
+    SECRET_STS,         /* The AWS login. */
+    SECRET_LITERAL,     /* An input that is no secret, such as an id, written in the policy. */
     /* The rest are logins, which only `backends:` makes. */
-    SECRET_VAULT_TOKEN,      /* Inputs: the token. */
-    SECRET_VAULT_APPROLE,    /* Inputs: the secret id, and the role id unless it is `role`. */
-    SECRET_VAULT_KUBERNETES, /* Inputs: the JWT. */
-    SECRET_AWS_WEB_IDENTITY, /* Inputs: the token. */
+    SECRET_VAULT_TOKEN,      /* The token. */
+    SECRET_VAULT_APPROLE,    /* Role id, [secret id]. */
+    SECRET_VAULT_KUBERNETES, /* The JWT. */
+    SECRET_AWS_ENVIRONMENT,
+    SECRET_AWS_WEB_IDENTITY, /* The token. */
     SECRET_AWS_INSTANCE,
-    SECRET_GCP_KEY, /* Inputs: the key file. */
-    SECRET_GCP_WEB_IDENTITY, /* Inputs: the token. */
+    SECRET_GCP_KEY,          /* [The key file]. */
+    SECRET_GCP_WEB_IDENTITY, /* The token. */
     SECRET_GCP_INSTANCE,
+    SECRET_KIND_COUNT,
 };
 
 struct secret_pair {
@@ -51,10 +55,12 @@ struct secret_field {
     bool optional;
 };
 
-/* Each value is a field's name, or text with ${field} in it. */
+#define HAND_IN_DIRECTORY "/run/secrets/"
+
+/* Each value is text with ${field} in it. */
 struct hand_in_spec {
     struct secret_pairs variables;
-    struct secret_pairs files;    /* By absolute path in the sandbox. */
+    struct secret_pairs files;    /* By name, in HAND_IN_DIRECTORY. */
     const struct slice *rulesets; /* Whose sandboxes get it. None: the top level's. */
     size_t ruleset_count;
 };
@@ -68,7 +74,7 @@ struct secret_source {
      * and after a reload that leaves this source alone. */
     char key[SECRET_KEY_BYTES + 1];
 
-    const char *subject;  /* The variable, file, path, secret id, role or client id. */
+    const char *subject;  /* What it names: a variable, a file, a path, a secret, a role. */
     const char *field;    /* `key:`, the member that is the value; or NULL. */
     const char *endpoint; /* A URL with no final slash; or NULL. */
     const struct secret_source *inputs[SECRET_MAX_INPUTS];
@@ -82,13 +88,12 @@ struct secret_source {
     const char *directory;  /* A command runs there. */
     const char *region;     /* AWS. */
     const char *space;      /* A Vault namespace. */
-    const char *role;       /* Of a Vault login. */
-    const char *account;    /* A GitHub installation or owner; a Google account to act as. */
+    const char *role;       /* Of a Kubernetes login. */
     const char *second_url; /* OAuth's revocation; Google's impersonation. */
     bool nested_data;       /* KV version 2. */
     bool login_in_body;     /* OAuth. */
 
-    const char *placeholder; /* What stands for a named secret in a sandbox. It is public. */
+    const char *placeholder;       /* What stands for a named secret in a sandbox. It is public. */
     const struct slice *variables; /* That hold the placeholder. */
     size_t variable_count;
     const struct hand_in_spec *hand_in; /* May be NULL. */
@@ -96,14 +101,16 @@ struct secret_source {
     size_t field_count;
 
     const struct node *node;
-    const struct secret_source *next; /* In secret_specs. */
+    const struct secret_source *next; /* In `named` or `gateway`. */
+    struct secret_source *made_before;
 };
 
 struct secret_specs {
     const struct secret_source *named;   /* In the order written. */
     const struct secret_source *gateway; /* Those of secret_source_read. */
     const struct secret_source *vault_login, *aws_login, *gcp_login; /* Each may be NULL. */
-    const struct node *backends;
+    const struct node *aws, *gcp; /* The settings under `backends:`. */
+    struct secret_source *last_made;
     size_t source_count;
 };
 
@@ -118,3 +125,11 @@ MUST_USE bool secret_specs_finish(struct reader *, struct secret_specs *);
 const struct secret_source *secret_specs_find(const struct secret_specs *, struct slice name);
 const char *secret_kind_name(enum secret_kind);
 bool secret_is_minted(const struct secret_source *); /* Each sandbox gets a value of its own. */
+bool secret_is_handed_to(const struct secret_source *, const char *ruleset);
+/* Whether a login may be sent there: over TLS, or in the clear on loopback. */
+bool secret_endpoint_safe(struct slice url);
+
+/* Takes literal text and then one ${reference} off the front; the reference is empty at the end of
+ * the text. "$${" stands for "${". Fails on a reference that is empty or not closed. */
+MUST_USE bool secret_template_take(struct slice *rest, struct slice *literal,
+                                   struct slice *reference);
