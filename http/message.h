@@ -32,6 +32,7 @@ struct http_head {
     struct slice reason;    /* Responses; may be empty. */
     struct slice upgrade;   /* What a request asks for, or a 101 grants; else empty. */
     bool accepts_trailers;  /* Requests: "TE: trailers". */
+    bool sensitive_target;  /* Requests: it holds a secret, as a field may. */
     enum http_body body;
     uint64_t length;
     struct http_fields fields;
