@@ -18,7 +18,7 @@ enum {
     AUDIT_TEXT_BYTES = 8 * KIB,  /* Of one value, before it is escaped. */
     AUDIT_BATCH_MS = 25,
     AUDIT_BACKLOG_BYTES = 8 * MIB, /* Waiting for the sink. Unhealthy from half of this. */
-    AUDIT_STALL_MS = 1000,         /* A sink that takes nothing for so long is unhealthy. */
+    AUDIT_STALL_MS = 2000,         /* A sink that takes nothing for so long is unhealthy. */
 };
 
 /* The two descriptors that lead to a sink. They may be passed to another process. */

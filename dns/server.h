@@ -32,6 +32,7 @@ struct dns_hooks {
     struct resolver *(*resolver)(void *owner);
     bool (*permits)(void *owner, const struct dns_client *client, const struct host *name,
                     const struct address *address);
+    void (*judged)(void *owner, enum verdict verdict); /* Once a query. May be NULL. */
 };
 
 struct dns_server;

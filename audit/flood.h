@@ -1,0 +1,44 @@
+/* Keeps one sandbox from filling the record. Each sandbox has an allowance for each type and
+ * verdict, so a flood of one kind hides none of another. Within it, every event has its own line.
+ * Beyond it, events with one key share a line with a `count`; and beyond FLOOD_KEYS keys in one
+ * period, the rest share a single line that is also marked `mixed`. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/fault.h"
+#include "base/list.h"
+#include "base/table.h"
+
+enum {
+    FLOOD_BURST = 1000,
+    FLOOD_EVENTS_PER_SECOND = 20,
+    FLOOD_KEYS = 32,
+    FLOOD_PERIOD_MS = 500,
+};
+
+/* The first of the events that share a line. */
+struct fold {
+    struct buf line; /* Without its closing brace. */
+    uint64_t key_hash, count;
+    bool mixed;
+};
+
+/* A zeroed one is empty. */
+struct floods {
+    struct table by_name;
+    struct link all;
+    struct allowance *last_used;
+};
+
+enum flood_outcome {
+    FLOOD_OWN_LINE,
+    FLOOD_NEW_FOLD, /* The caller fills in the fold's line before it next calls anything here. */
+    FLOOD_COUNTED,
+};
+
+enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
+                                enum verdict verdict, struct slice key, struct fold **fold);
+/* Hands over every fold, tops up the allowances, and forgets those that are full again. */
+void floods_settle(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+                   void *owner);
+void floods_free(struct floods *floods);

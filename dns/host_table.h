@@ -1,0 +1,29 @@
+/* What a resolver knows without asking: static hosts and /etc/hosts, and which servers to ask. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/table.h"
+#include "dns/resolver.h"
+
+enum { RESOLVER_SERVERS = 8 };
+
+struct host_table {
+    struct arena arena;
+    struct table by_name;
+};
+
+struct server_list {
+    struct endpoint servers[RESOLVER_SERVERS];
+    size_t count;
+};
+
+/* Into a zeroed table, which needs freeing even after a failure. A static host hides /etc/hosts. */
+MUST_USE bool host_table_fill(struct host_table *table, const struct resolver_config *config);
+/* Adds the name's addresses to the lookup; false if it has none. */
+MUST_USE bool host_table_find(const struct host_table *, const struct host *, struct lookup *);
+void host_table_free(struct host_table *table);
+
+struct server_list server_list_choose(const struct resolver_config *config); /* Never empty. */
+
+/* Keeps IPv4 first, and ignores a repeat and what exceeds its family's share. */
+void lookup_add_address(struct lookup *lookup, const struct address *address);
