@@ -44,6 +44,7 @@ if(YETT_TESTS)
   endforeach()
   yett_pytest(e2e_slow -m slow --numprocesses 4)
   set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")
+  set_tests_properties(e2e_package PROPERTIES LABELS "e2e;once")
 endif()
 
 # tests/fuzz/NAME_fuzz.c is a libFuzzer target, with seeds in tests/fuzz/seeds/NAME.

@@ -9,7 +9,8 @@ import urllib.parse
 
 from . import isolation, pki
 from .audit import Audit
-from .process import PATIENCE, Server, assert_no_sanitizer_report, free_port, need
+from .process import (PATIENCE, Server, assert_no_sanitizer_report, descriptors, free_port, memory,
+                      need)
 from .wire import Wire
 
 
@@ -42,7 +43,7 @@ class Gateway(Server):
                           "ca": {"cert": self.ca.cert, "key": self.ca.key}}
         self.policy_path = site.write_policy(policy, gateway=self._defaults)
         self.proxy_url = f"http://127.0.0.1:{self.ports['proxy']}"
-        self._wires = []
+        self._wires = set()
         self._notices = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._notices.bind(str(self.path / "notify"))
         (self.path / "notify").chmod(0o666)
@@ -66,7 +67,7 @@ class Gateway(Server):
 
     def __exit__(self, *exception):
         judged = self._judged
-        for wire in self._wires:
+        for wire in list(self._wires):
             wire.close()
         super().__exit__(*exception)
         assert_no_sanitizer_report(self.stderr)
@@ -81,12 +82,10 @@ class Gateway(Server):
         raise AssertionError("the gateway has no worker process")
 
     def worker_descriptors(self):
-        return len(os.listdir(f"/proc/{self.worker_pid}/fd"))
+        return descriptors(self.worker_pid)
 
     def worker_memory(self, field="VmRSS"):
-        """In bytes. VmHWM is the peak."""
-        status = pathlib.Path(f"/proc/{self.worker_pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) * 1024
+        return memory(self.worker_pid, field)
 
     def reload(self, policy=None):
         """Rewrites the policy if one is given, sends SIGHUP, and returns the `reload` event."""
@@ -98,9 +97,9 @@ class Gateway(Server):
 
     def connect(self, listener="proxy", source=None):
         """A Wire to a listener."""
-        self._wires = [wire for wire in self._wires if wire.socket.fileno() >= 0]
         wire = Wire.connect("127.0.0.1", self.ports[listener], source)
-        self._wires.append(wire)
+        self._wires.add(wire)
+        wire.on_close = self._wires.discard
         return wire
 
     def try_connect(self, target, headers=None, source=None):

@@ -82,6 +82,11 @@ class RawOrigin:
             with contextlib.suppress(OSError):
                 wire.shutdown(socket.SHUT_RDWR)
 
+    def forget(self):
+        """Drops the record of what is past, so that a long test does not grow."""
+        for wire in [wire for wire in self.connections if wire.socket.fileno() < 0]:
+            self.connections.remove(wire)
+
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
@@ -117,6 +122,10 @@ class Origin(RawOrigin):
         super().__init__(site, names, handler or (lambda _: Reply(200, "ok")), tls, **where)
         self.streaming = streaming
         self.requests = []
+
+    def forget(self):
+        super().forget()
+        self.requests.clear()
 
     def converse(self, wire):
         while True:

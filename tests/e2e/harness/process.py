@@ -73,13 +73,27 @@ def is_listening(port, address="127.0.0.1"):
     return True
 
 
+def descriptors(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def memory(pid, field="VmRSS"):
+    """In bytes. VmHWM is the peak."""
+    status = pathlib.Path(f"/proc/{pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) * 1024
+
+
+def built_binary():
+    path = pathlib.Path(os.environ.get("YETT", REPOSITORY / "build/yett")).absolute()
+    if not path.is_file():
+        pytest.fail(f"{path} does not exist: run ./dev build, or set YETT", pytrace=False)
+    return path
+
+
 def copy_binary(directory):
-    source = pathlib.Path(os.environ.get("YETT", REPOSITORY / "build/yett"))
-    if not source.is_file():
-        pytest.fail(f"{source} does not exist: run ./dev build, or set YETT", pytrace=False)
     (directory / "bin").mkdir()
     copy = directory / "bin/yett"
-    shutil.copyfile(source, copy)
+    shutil.copyfile(built_binary(), copy)
     copy.chmod(0o755)
     return str(copy)
 

@@ -121,6 +121,7 @@ class Wire:
     def __init__(self, sock):
         self.socket = sock
         self.socket.settimeout(PATIENCE)
+        self.on_close = lambda wire: None
         self._buffer = bytearray()
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -236,3 +237,4 @@ class Wire:
 
     def close(self):
         self.socket.close()
+        self.on_close(self)
