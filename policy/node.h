@@ -10,6 +10,12 @@
 #include "base/arena.h"
 #include "base/problem.h"
 
+enum {
+    NODE_MAX_DEPTH = 32,
+    /* Of a document with its aliases written out: 1 a node, and 1 for every 16 bytes of text. */
+    NODE_MAX_WEIGHT = 4 * 1000 * 1000,
+};
+
 enum node_kind { NODE_EMPTY, NODE_TEXT, NODE_LIST, NODE_MAP };
 
 struct node {
@@ -61,6 +67,7 @@ static inline const struct node *node_value(const struct node *map, size_t index
 size_t node_list_count(const struct node *node);
 const struct node *node_list_item(const struct node *node, size_t index);
 
+void node_write_place(const struct node *, struct buf *out); /* FILE:LINE:COLUMN */
 /* Returns false, for `return node_error(...)`. */
 bool node_error(struct reader *, const struct node *at, const char *format, ...) PRINTF_LIKE(3, 4);
 void node_warning(struct reader *, const struct node *at, const char *format, ...)
@@ -98,6 +105,9 @@ MUST_USE bool read_path(struct reader *, const struct node *, const char **path)
 /* The same, for what no sandbox may see: the path joins the policy's private files. */
 MUST_USE bool read_private_path(struct reader *, const struct node *, const char **path);
 
+MUST_USE bool reader_add_private_file(struct reader *, const char *path); /* Borrows the path. */
+bool reader_warnings_full(const struct reader *);
+bool reader_out_of_memory(struct reader *); /* Sets the problem, and returns false. */
 /* Zeroed. Without memory it sets the problem and returns NULL. */
 void *reader_alloc(struct reader *, size_t count, size_t size);
 #define READER_NEW(reader, type, count) ((type *)reader_alloc(reader, count, sizeof(type)))
