@@ -11,7 +11,7 @@
 
 /* One allow or deny. A preset becomes several. */
 struct rule {
-    struct slice text;   /* As events name it: "GET https://a.test/x/**". NUL-terminated. */
+    struct slice text;   /* As events name it: "GET https://a.test/x". NUL-terminated. */
     struct slice preset; /* The preset that it came from, or empty. */
     /* Names the counter of its `rate`: the same after a reload, unique in the ruleset but shared
      * by the rules of one preset. Empty without a rate. */

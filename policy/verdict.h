@@ -8,14 +8,15 @@
 
 /* Of each kind, for one request. With more rates or blocks than this it is refused. */
 enum { DECISION_MAX_RULES = 16 };
+enum { JUDGE_MAX_PATH_BYTES = 32 * KIB };
 
 struct address_list {
     const struct address_range *ranges;
     size_t count;
 };
 
-/* The guarded addresses that a request may go to: those that its rules name or list, and
- * `upstream.addresses`. It has the loopback ones when a rule names host.internal. */
+/* The guarded addresses that a request may go to: the `addresses` of the allows that match it,
+ * and `upstream.addresses`. */
 struct address_permit {
     const struct address_list *lists[DECISION_MAX_RULES];
     size_t count;

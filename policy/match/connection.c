@@ -1,0 +1,169 @@
+/* Verdicts that know only a host, or a host and a port: tunnels, CONNECT, capture and DNS. */
+#include "policy/match/decision.h"
+
+/* What the rules on one host say of one port. */
+struct survey {
+    uint16_t port;
+    const struct compiled_rule *deny, *tcp, *tls, *web;
+    unsigned denied_schemes;
+    struct address_permit *permit; /* Gains the tunnels' addresses. May be NULL. */
+};
+
+static void survey_deny(UNUSED const struct rule_index *index, const struct site *site,
+                        void *context)
+{
+    struct survey *survey = context;
+    if (!site->total || !scope_has_port(&site->scope, survey->port))
+        return;
+    survey->deny = rule_earlier(survey->deny, site->total);
+    survey->denied_schemes |= site->scope.schemes;
+}
+
+static void add_addresses(struct address_permit *permit, const struct site *site)
+{
+    for (const struct trie_item *item = site->with_addresses;
+         item && permit->count < DECISION_MAX_RULES; item = item->next)
+        address_permit_add(permit, &((const struct compiled_rule *)item->value)->addresses);
+}
+
+static void survey_allow(UNUSED const struct rule_index *index, const struct site *site,
+                         void *context)
+{
+    struct survey *survey = context;
+    unsigned schemes = site->scope.schemes;
+    if (site->scope.port != survey->port)
+        return;
+    if (!(schemes & TUNNEL_SCHEMES)) {
+        if (schemes & ~survey->denied_schemes)
+            survey->web = rule_earlier(survey->web, site->first);
+        return;
+    }
+    if (survey->deny) /* A tunnel could carry what is denied, whatever its scheme. */
+        return;
+    const struct compiled_rule **first =
+        schemes & SCHEME_BIT(SCHEME_TCP) ? &survey->tcp : &survey->tls;
+    *first = rule_earlier(*first, site->first);
+    if (survey->permit)
+        add_addresses(survey->permit, site);
+}
+
+static struct survey survey_port(const struct matcher *matcher, const struct host_query *host,
+                                 uint16_t port, struct address_permit *permit)
+{
+    struct survey survey = {.port = port, .permit = permit};
+    matcher_visit_denies(matcher, host, survey_deny, &survey);
+    rule_index_visit(&matcher->allows, host, STRICTLY, survey_allow, &survey);
+    return survey;
+}
+
+static void settle(struct decision *decision, const struct survey *survey,
+                   const struct compiled_rule *allow)
+{
+    if (allow)
+        decision_settle(decision, FAULT_NONE, allow);
+    else
+        decision_settle(decision, survey->deny ? FAULT_DENIED : FAULT_NOT_ALLOWED, survey->deny);
+}
+
+void judge_tunnel(const struct ruleset *ruleset, const struct url *url, struct decision *decision)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query host = host_query_of(&url->host, room);
+    struct survey survey = survey_port(ruleset->matcher, &host, url->port, &decision->permit);
+    settle(decision, &survey, survey.tcp || url->scheme == SCHEME_TCP ? survey.tcp : survey.tls);
+}
+
+/* The gateway answers for these itself, whatever the rules say. */
+static bool is_served(const struct matcher *matcher, const struct host *host, uint16_t port)
+{
+    for (size_t i = 0; i < matcher->route_count; i++) {
+        const struct url *from = &matcher->routes[i].from;
+        if ((port == ANY_PORT || port == from->port) &&
+            slice_equal(host_slice(&from->host), host_slice(host)))
+            return true;
+    }
+    return slice_equal(host_slice(host), SLICE(SELF_HOST));
+}
+
+enum passage judge_connection(const struct ruleset *ruleset, const struct host *host, uint16_t port,
+                              struct decision *decision)
+{
+    decision_begin(decision, ruleset->matcher);
+    if (is_served(ruleset->matcher, host, port)) {
+        decision_settle(decision, FAULT_NONE, NULL);
+        return PASSAGE_HTTP;
+    }
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    struct survey survey = survey_port(ruleset->matcher, &query, port, &decision->permit);
+    if (survey.tcp || survey.tls) {
+        settle(decision, &survey, survey.tcp ? survey.tcp : survey.tls);
+        return survey.tcp ? PASSAGE_TCP : PASSAGE_TLS;
+    }
+    if (!survey.web && ruleset_learns(ruleset, &query) && !survey.deny)
+        decision_allow_to_learn(decision);
+    else
+        settle(decision, &survey, survey.web);
+    return decision->verdict == VERDICT_ALLOW ? PASSAGE_HTTP : PASSAGE_NONE;
+}
+
+struct name_search {
+    const struct matcher *matcher;
+    const struct host_query *host;
+    const struct compiled_rule *allow, *deny;
+};
+
+static void try_site(UNUSED const struct rule_index *index, const struct site *site, void *context)
+{
+    struct name_search *search = context;
+    if (rule_earlier(search->allow, site->first) == search->allow)
+        return;
+    struct survey survey = {.port = site->scope.port};
+    matcher_visit_denies(search->matcher, search->host, survey_deny, &survey);
+    survey_allow(index, site, &survey);
+    if (survey.web || survey.tcp || survey.tls)
+        search->allow = site->first;
+    search->deny = rule_earlier(search->deny, survey.deny);
+}
+
+bool judge_name(const struct ruleset *ruleset, const struct host *host, const struct rule **rule)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    struct name_search search = {.matcher = ruleset->matcher, .host = &query};
+    rule_index_visit(&ruleset->matcher->allows, &query, STRICTLY, try_site, &search);
+
+    struct decision decision;
+    decision_begin(&decision, ruleset->matcher);
+    if (search.allow || is_served(ruleset->matcher, host, ANY_PORT)) {
+        decision_settle(&decision, FAULT_NONE, search.allow);
+    } else {
+        /* Only a deny that names no port has this one. */
+        struct survey everywhere = {.port = ANY_PORT};
+        matcher_visit_denies(ruleset->matcher, &query, survey_deny, &everywhere);
+        if (ruleset_learns(ruleset, &query) && !everywhere.deny)
+            decision_allow_to_learn(&decision);
+        else
+            decision_settle(&decision, FAULT_NOT_ALLOWED,
+                            rule_earlier(search.deny, everywhere.deny));
+    }
+    if (rule)
+        *rule = decision.rule;
+    return decision.verdict == VERDICT_ALLOW;
+}
+
+static void collect_addresses(UNUSED const struct rule_index *index, const struct site *site,
+                              void *permit)
+{
+    add_addresses(permit, site);
+}
+
+void name_permit(const struct ruleset *ruleset, const struct host *host,
+                 struct address_permit *permit)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    permit->count = 0;
+    address_permit_add(permit, &ruleset->matcher->addresses);
+    rule_index_visit(&ruleset->matcher->allows, &query, STRICTLY, collect_addresses, permit);
+}

@@ -1,0 +1,57 @@
+#include "policy/match/decision.h"
+
+#include "policy/node.h"
+
+static const struct node LEARN_PLACE = {.origin = "--learn"};
+static const struct compiled_rule LEARN_RULE = {
+    .rule = {.text = SLICE_INIT("--learn"), .node = &LEARN_PLACE},
+};
+
+void decision_begin(struct decision *decision, const struct matcher *matcher)
+{
+    memset(decision, 0, offsetof(struct decision, rates));
+    decision->fault = FAULT_NOT_ALLOWED;
+    decision->permit.count = 0;
+    address_permit_add(&decision->permit, &matcher->addresses);
+}
+
+void decision_settle(struct decision *decision, enum fault fault, const struct compiled_rule *rule)
+{
+    if (fault != FAULT_NONE) {
+        memset(decision, 0, offsetof(struct decision, rates));
+        decision->permit.count = 0;
+    }
+    decision->verdict = fault == FAULT_NONE ? VERDICT_ALLOW : VERDICT_DENY;
+    decision->fault = fault;
+    decision->rule = rule ? &rule->rule : NULL;
+}
+
+void decision_allow_to_learn(struct decision *decision)
+{
+    decision_settle(decision, FAULT_NONE, &LEARN_RULE);
+    decision->learned = true;
+}
+
+void address_permit_add(struct address_permit *permit, const struct address_list *list)
+{
+    if (!list->count || permit->count == DECISION_MAX_RULES)
+        return;
+    for (size_t i = 0; i < permit->count; i++)
+        if (permit->lists[i]->ranges == list->ranges)
+            return;
+    permit->lists[permit->count++] = list;
+}
+
+bool address_permit_covers(const struct address_permit *permit, const struct address *address)
+{
+    for (size_t i = 0; i < permit->count; i++)
+        for (size_t j = 0; j < permit->lists[i]->count; j++)
+            if (address_in_range(address, &permit->lists[i]->ranges[j]))
+                return true;
+    return false;
+}
+
+bool ruleset_learns(const struct ruleset *ruleset, const struct host_query *host)
+{
+    return ruleset->policy->learn && !host->is_address && !host->is_reserved;
+}

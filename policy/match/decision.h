@@ -1,0 +1,17 @@
+/* What the judges of requests and of connections share. */
+#pragma once
+
+#include "policy/match/matcher.h"
+
+/* Empties the decision, which then refuses with FAULT_NOT_ALLOWED. */
+void decision_begin(struct decision *, const struct matcher *);
+/* FAULT_NONE allows. `rule` may be NULL. */
+void decision_settle(struct decision *, enum fault, const struct compiled_rule *rule);
+void decision_allow_to_learn(struct decision *);
+
+/* A list that finds no room is left out, which permits less. */
+void address_permit_add(struct address_permit *, const struct address_list *);
+
+bool ruleset_learns(const struct ruleset *, const struct host_query *);
+
+void judge_tunnel(const struct ruleset *, const struct url *, struct decision *);

@@ -1,0 +1,18 @@
+/* The URLs beneath a repository that git and Git LFS use (gitprotocol-http(5)). */
+#pragma once
+
+#include "policy/match/glob.h"
+
+struct git_request {
+    struct symbols repository; /* Without ".git". */
+    const struct slice *methods;
+    size_t method_count;
+    bool writes;
+};
+
+/* Finds the next way to read the path as a repository and one of those URLs. `cursor` starts at 0.
+ */
+bool git_path_next(struct symbols path, struct slice query, enum rigour, size_t *cursor,
+                   struct git_request *);
+
+struct symbols git_path_without_suffix(struct symbols repository, enum rigour);

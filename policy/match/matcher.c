@@ -1,0 +1,165 @@
+#include "policy/match/matcher.h"
+
+bool rule_reads_bodies(const struct rule *rule)
+{
+    return rule->meter || rule->models || rule->git || rule->mcp || rule->block;
+}
+
+bool rule_restricts(const struct rule *rule)
+{
+    return rule->rate || rule_reads_bodies(rule);
+}
+
+bool rule_is_total(const struct compiled_rule *rule)
+{
+    return rule->whole_host && !rule->method_count && !rule->query.count && !rule->headers.count;
+}
+
+struct scope rule_generous_scope(const struct compiled_rule *rule)
+{
+    struct scope scope = rule->scope;
+    if (!rule->names_scheme) {
+        scope.schemes = ALL_SCHEMES;
+        scope.port = rule->names_port ? scope.port : ANY_PORT;
+    }
+    return scope;
+}
+
+static struct site *site_for(struct rule_index *index, struct scope scope, struct arena *arena)
+{
+    struct trie_item **list = trie_place(&index->edges, &index->hosts, scope.host, arena);
+    if (!list)
+        return NULL;
+    for (const struct trie_item *item = *list; item; item = item->next) {
+        struct site *site = item->value;
+        if (site->scope.port == scope.port && site->scope.schemes == scope.schemes &&
+            symbols_equal(site->scope.host, scope.host))
+            return site;
+    }
+    struct site *site = ARENA_NEW(arena, struct site, 1);
+    if (!site || !trie_list_add(list, site, arena))
+        return NULL;
+    site->scope = scope;
+    site->next = index->sites;
+    index->sites = site;
+    return site;
+}
+
+static bool add_path(struct rule_index *index, struct site *site, const struct compiled_rule *rule,
+                     struct symbols path, struct arena *arena)
+{
+    struct trie_node *root = rule->rule.git ? &site->repositories : &site->paths;
+    struct trie_item **list = trie_place(&index->edges, root, path, arena);
+    return list && trie_list_add(list, (void *)rule, arena);
+}
+
+static bool add_rule(struct rule_index *index, const struct compiled_rule *rule, enum rigour rigour,
+                     struct arena *arena)
+{
+    struct site *site =
+        site_for(index, rigour == STRICTLY ? rule->scope : rule_generous_scope(rule), arena);
+    if (!site)
+        return false;
+    site->first = rule_earlier(site->first, rule);
+    if (rule_is_total(rule))
+        site->total = rule_earlier(site->total, rule);
+    else
+        site->partial = rule_earlier(site->partial, rule);
+    if (!rule->whole_host)
+        site->with_path = rule_earlier(site->with_path, rule);
+    if (rule->rule.inject)
+        site->with_inject = rule_earlier(site->with_inject, rule);
+    if (rule->addresses.count && !trie_list_add(&site->with_addresses, (void *)rule, arena))
+        return false;
+    if (rigour == GENEROUSLY && !symbols_equal(rule->path, rule->loose_path) &&
+        !add_path(index, site, rule, rule->loose_path, arena))
+        return false;
+    return add_path(index, site, rule, rule->path, arena);
+}
+
+bool matcher_add_allow(struct matcher *matcher, const struct compiled_rule *rule,
+                       struct arena *arena)
+{
+    return add_rule(&matcher->allows, rule, STRICTLY, arena) &&
+           (!rule_restricts(&rule->rule) ||
+            add_rule(&matcher->restrictions, rule, GENEROUSLY, arena));
+}
+
+bool matcher_add_deny(struct matcher *matcher, const struct compiled_rule *rule,
+                      struct arena *arena)
+{
+    return add_rule(&matcher->denies, rule, GENEROUSLY, arena);
+}
+
+void matcher_free(struct matcher *matcher)
+{
+    table_free(&matcher->allows.edges);
+    table_free(&matcher->denies.edges);
+    table_free(&matcher->restrictions.edges);
+}
+
+struct host_query host_query_of(const struct host *host, uint16_t room[HOST_MAX_SYMBOLS])
+{
+    struct slice name = host_slice(host);
+    return (struct host_query){
+        .name = host_symbols(name, room),
+        .is_address = host->is_address,
+        .is_reserved =
+            slice_equal(name, SLICE(LOOPBACK_HOST)) || slice_equal(name, SLICE(SELF_HOST)),
+    };
+}
+
+struct host_query host_query_of_scope(const struct scope *scope)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    return (struct host_query){
+        .name = scope->host,
+        .is_address = scope->host_kind == HOST_ADDRESS,
+        .is_reserved = symbols_equal(scope->host, host_symbols(SLICE(LOOPBACK_HOST), room)),
+    };
+}
+
+bool scope_has_host(const struct scope *scope, const struct host_query *host, enum rigour rigour)
+{
+    if (scope->host_kind == HOST_NAME || scope->host_kind == HOST_ADDRESS)
+        return symbols_equal(scope->host, host->name);
+    /* No wildcard opens what the guard would otherwise keep shut. */
+    if (rigour == STRICTLY && (host->is_address || host->is_reserved))
+        return false;
+    if (scope->host_kind == HOST_EVERY)
+        return true;
+    return !host->is_address && glob_matches(scope->host, host->name, STRICTLY);
+}
+
+struct site_search {
+    const struct rule_index *index;
+    const struct host_query *host;
+    enum rigour rigour;
+    site_visitor *visit;
+    void *context;
+};
+
+static void check_site(const void *value, void *context)
+{
+    const struct site *site = value;
+    const struct site_search *search = context;
+    if (scope_has_host(&site->scope, search->host, search->rigour))
+        search->visit(search->index, site, search->context);
+}
+
+void rule_index_visit(const struct rule_index *index, const struct host_query *host,
+                      enum rigour rigour, site_visitor *visit, void *context)
+{
+    if (!index->sites)
+        return;
+    struct site_search search = {index, host, rigour, visit, context};
+    trie_visit(&index->edges, &index->hosts, host->name, check_site, &search);
+}
+
+void matcher_visit_denies(const struct matcher *matcher, const struct host_query *host,
+                          site_visitor *visit, void *context)
+{
+    if (matcher->inherited_denies)
+        rule_index_visit(matcher->inherited_denies, host, GENEROUSLY, visit, context);
+    rule_index_visit(&matcher->denies, host, GENEROUSLY, visit, context);
+}
