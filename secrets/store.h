@@ -38,7 +38,8 @@ MUST_USE bool secret_read_now(const struct policy *policy, const struct secret_s
 
 /* `hand_ins` is borrowed for the call: records of 'e' NAME NUL VALUE NUL for a variable, and
  * 'f' PATH NUL CONTENT NUL for a file. */
-typedef void secret_sandbox_ready(void *owner, struct slice hand_ins, const struct problem *failure);
+typedef void secret_sandbox_ready(void *owner, struct slice hand_ins,
+                                  const struct problem *failure);
 
 struct secret_sandbox {
     uint64_t serial;     /* Not 0. */

@@ -1,0 +1,38 @@
+/* The backends, one for each kind of source. secrets/job.h says how they are called. */
+#pragma once
+
+#include "secrets/job.h"
+
+enum { REMOTE_REFRESH_MS = 5 * 60 * 1000 }; /* For a stored secret that has no `refresh:`. */
+
+void literal_fetch(struct job *job);
+void env_fetch(struct job *job);
+void file_fetch(struct job *job);
+void command_fetch(struct job *job);
+/* Reads a secret's file into the job's arena, without one final newline. Ends the job if it fails.
+ */
+MUST_USE bool job_read_file(struct job *job, const char *path, struct slice *text);
+struct slice without_final_newline(struct slice text);
+
+void vault_login(struct job *job);
+void vault_logout(struct job *job);
+void vault_read(struct job *job);
+void vault_lease(struct job *job);
+void vault_revoke(struct job *job);
+
+void aws_keys_fetch(struct job *job);
+void aws_environment_login(struct job *job);
+void aws_web_identity_login(struct job *job);
+void aws_instance_login(struct job *job);
+void aws_secret_fetch(struct job *job);
+void aws_assume_role(struct job *job);
+
+void gcp_key_login(struct job *job);
+void gcp_web_identity_login(struct job *job);
+void gcp_instance_login(struct job *job);
+void gcp_secret_fetch(struct job *job);
+
+void oauth2_mint(struct job *job);
+void oauth2_revoke(struct job *job);
+void github_mint(struct job *job);
+void github_revoke(struct job *job);

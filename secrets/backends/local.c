@@ -1,0 +1,82 @@
+/* Secrets that are at hand: variables, files, and ids written in the policy. */
+#include "secrets/backends/backends.h"
+
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* A file is opened by its path each time, which follows any way of rotating it: rewriting,
+ * renaming, or swapping a link as Kubernetes does. */
+enum { FILE_REFRESH_MS = 1000 };
+
+static void succeed_for_good(struct job *job, const char *text)
+{
+    value_set_text(job->value, slice_of(text));
+    job->value->refresh_ms = job->value->expires_ms = SECRET_NEVER;
+    job_succeed(job);
+}
+
+void literal_fetch(struct job *job)
+{
+    succeed_for_good(job, job->source->subject);
+}
+
+/* Names are in capitals by custom. A long word that mixes in digits and small letters is more
+ * likely the key itself, pasted by mistake, and is not repeated. */
+static const char *quotable_name(const char *name)
+{
+    enum { SHORTEST_KEY_BYTES = 20 };
+    bool like_a_key = strlen(name) >= SHORTEST_KEY_BYTES && strpbrk(name, "0123456789") &&
+                      strpbrk(name, "abcdefghijklmnopqrstuvwxyz");
+    return like_a_key ? "that 'env' names" : name;
+}
+
+void env_fetch(struct job *job)
+{
+    const char *name = job->source->subject, *text = getenv(name);
+    if (text && *text)
+        succeed_for_good(job, text);
+    else
+        job_fail(job, JOB_FAILED, "the variable %s is %s; export it to yett", quotable_name(name),
+                 text ? "empty" : "not set");
+}
+
+struct slice without_final_newline(struct slice text)
+{
+    if (slice_ends(text, SLICE("\r\n")))
+        return slice_first(text, text.len - 2);
+    return slice_ends(text, SLICE("\n")) ? slice_first(text, text.len - 1) : text;
+}
+
+bool job_read_file(struct job *job, const char *path, struct slice *text)
+{
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    AUTO_BUF struct buf content = {.sensitive = true};
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && !S_ISREG(status.st_mode)) {
+        job_fail(job, JOB_FAILED, "%s is not a regular file; for a pipe, use 'command'", path);
+        return false;
+    }
+    if (fd < 0 || !fd_read_all(fd, SECRET_VALUE_BYTES + SLICE("\r\n").len, &content)) {
+        if (errno == EFBIG)
+            job_fail(job, JOB_FAILED, "%s is too large: over %d bytes", path, SECRET_VALUE_BYTES);
+        else
+            job_fail(job, JOB_FAILED, "cannot read %s: %s", path, strerror(errno));
+        return false;
+    }
+    *text = without_final_newline(job_keep(job, &content));
+    if (text->len == 0)
+        job_fail(job, JOB_FAILED, "%s is empty", path);
+    return text->len > 0;
+}
+
+void file_fetch(struct job *job)
+{
+    struct slice text;
+    if (!job_read_file(job, job->source->subject, &text))
+        return;
+    value_set_text(job->value, text);
+    job_succeed_static(job, FILE_REFRESH_MS);
+}
