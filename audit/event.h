@@ -1,0 +1,58 @@
+/* An event as readers see it. The file may have been written by anyone, so every accessor gives a
+ * harmless value for a field that is absent or of another kind. */
+#pragma once
+
+#include "base/url.h"
+
+#include <jansson.h>
+
+#define EVENT_TYPE_LIST(X)                                                                         \
+    X(HTTP, "http")                                                                                \
+    X(HTTP_OPEN, "http_open")                                                                      \
+    X(TCP, "tcp")                                                                                  \
+    X(TCP_OPEN, "tcp_open")                                                                        \
+    X(PACKET, "packet")                                                                            \
+    X(DNS, "dns")                                                                                  \
+    X(LLM, "llm")                                                                                  \
+    X(SYSCALL, "syscall")                                                                          \
+    X(FILE, "file")                                                                                \
+    X(RESOURCE, "resource")                                                                        \
+    X(LIFECYCLE, "lifecycle")                                                                      \
+    X(SECRET, "secret")                                                                            \
+    X(RELOAD, "reload")
+
+enum event_type {
+    EVENT_UNKNOWN,
+#define X(symbol, name) EVENT_##symbol,
+    EVENT_TYPE_LIST(X)
+#undef X
+};
+
+enum { EVENT_TYPE_COUNT = EVENT_RELOAD + 1 };
+
+/* Its slices point into `json`, apart from `line`, which is the caller's. */
+struct audit_event {
+    json_t *json;
+    struct slice line, sandbox, type_name;
+    enum event_type type;
+    int64_t time_ms;
+    double count; /* How many it stands for: 1 unless it was folded. */
+    bool denied;
+};
+
+/* Fails unless the line is a JSON object with a `ts` and a `type`. */
+MUST_USE bool audit_event_parse(struct slice line, struct audit_event *event);
+void audit_event_release(struct audit_event *event);
+
+enum event_type event_type_named(struct slice name);
+struct slice event_text(const struct audit_event *event, const char *field);
+/* A count, a size or a cost. Never negative, and small enough that sums stay finite. */
+double event_amount(const struct audit_event *event, const char *field);
+bool event_flag(const struct audit_event *event, const char *field);
+/* The host that the event is about: that of its URL, destination or looked-up name. */
+MUST_USE bool event_host(const struct audit_event *event, struct host *host);
+
+static inline struct slice json_slice(const json_t *string)
+{
+    return (struct slice){json_string_value(string), json_string_length(string)};
+}

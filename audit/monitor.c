@@ -1,0 +1,93 @@
+#include "audit/monitor.h"
+
+#include "audit/refusals.h"
+#include "audit/view.h"
+#include "base/encoding.h"
+#include "base/file.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+enum { REFUSALS_SHOWN = 10 };
+
+struct audit_monitor {
+    bool live;
+    struct view_style style;
+    pthread_mutex_t lock; /* Over the refusals. */
+    struct refusals refusals;
+};
+
+/* If standard error is gone, there is nobody to tell. */
+static void print(struct buf *text)
+{
+    bool printed UNUSED = fd_write_all(STDERR_FILENO, buf_slice(text));
+}
+
+static void see(void *owner, struct slice line)
+{
+    struct audit_monitor *monitor = owner;
+    /* Parsing every line would cost a run more than serving its request did. */
+    bool denied = slice_find(line, SLICE("\"verdict\":\"deny\"")) < line.len;
+    struct audit_event event;
+    if ((!denied && !monitor->live) || !audit_event_parse(line, &event))
+        return;
+    pthread_mutex_lock(&monitor->lock);
+    refusals_add(&monitor->refusals, &event);
+    pthread_mutex_unlock(&monitor->lock);
+
+    /* Samples come by the clock, and would bury what the command does. */
+    if (monitor->live && event.type != EVENT_RESOURCE) {
+        AUTO_BUF struct buf text = {0};
+        buf_add_text(&text, "yett: ");
+        view_event(&text, &event, monitor->style);
+        print(&text);
+    }
+    audit_event_release(&event);
+}
+
+struct audit_monitor *audit_monitor_new(bool live)
+{
+    struct audit_monitor *monitor = must_calloc(1, sizeof *monitor);
+    *monitor = (struct audit_monitor){
+        .live = live,
+        .style = {.colour = live && view_wants_colour(STDERR_FILENO), .one_run = true},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .refusals = REFUSALS_INIT,
+    };
+    return monitor;
+}
+
+struct audit_observer audit_monitor_observer(struct audit_monitor *monitor)
+{
+    return (struct audit_observer){see, monitor};
+}
+
+void audit_monitor_summarize(struct audit_monitor *monitor, const char *path)
+{
+    AUTO_BUF struct buf text = {0};
+    pthread_mutex_lock(&monitor->lock);
+    double total = monitor->refusals.total;
+    if (total > 0) {
+        buf_printf(&text, "yett: %.0f %s refused:\n", total,
+                   total == 1 ? "attempt was" : "attempts were");
+        refusals_write(&monitor->refusals, REFUSALS_SHOWN, "  ", &text);
+    }
+    refusals_free(&monitor->refusals);
+    pthread_mutex_unlock(&monitor->lock);
+
+    if (total > 0 && path && strcmp(path, "-") != 0) {
+        buf_add_text(&text, "yett: to see them all: yett log --verdict deny ");
+        terminal_escape(&text, slice_of(path));
+        buf_add_byte(&text, '\n');
+    }
+    print(&text);
+}
+
+void audit_monitor_free(struct audit_monitor *monitor)
+{
+    if (!monitor)
+        return;
+    refusals_free(&monitor->refusals);
+    pthread_mutex_destroy(&monitor->lock);
+    free(monitor);
+}

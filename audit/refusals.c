@@ -1,0 +1,87 @@
+/* A row's key is its text: what was tried, a newline, and the remedy. */
+#include "audit/refusals.h"
+
+#include "audit/view.h"
+
+/* In ASCII, since YAML takes some characters beyond it for the end of a line. */
+static void add_text(struct buf *out, struct slice text)
+{
+    for (size_t i = 0; i < LESSER(text.len, (size_t)VIEW_VALUE_BYTES); i++) {
+        uint8_t byte = text.at[i];
+        if (byte >= ' ' && byte < 0x7f)
+            buf_add_byte(out, text.at[i]);
+        else
+            buf_printf(out, "\\x%02x", byte);
+    }
+    if (text.len > VIEW_VALUE_BYTES)
+        buf_add_text(out, "...");
+}
+
+static void add_pair(struct buf *out, struct slice kind, struct slice target)
+{
+    add_text(out, kind);
+    buf_add_text(out, kind.len ? " " : "");
+    add_text(out, target);
+}
+
+/* False for what is not worth a person's attention. */
+static bool describe(struct buf *out, const struct audit_event *event)
+{
+    if (event->type == EVENT_HTTP) {
+        struct slice url = event_text(event, "url");
+        url = url.len ? slice_first(url, slice_find_byte(url, '?')) : SLICE("a request");
+        add_pair(out, event_text(event, "method"), url);
+    } else if (event->type == EVENT_TCP) {
+        add_pair(out, SLICE("connection to"), event_text(event, "destination"));
+    } else if (event->type == EVENT_PACKET) {
+        add_text(out, event_text(event, "protocol"));
+        add_pair(out, SLICE(" to"), event_text(event, "destination"));
+    } else if (event->type == EVENT_DNS) {
+        /* Programs try reverse lookups in passing, and do without them. */
+        if (slice_equal(event_text(event, "qtype"), SLICE("PTR")))
+            return false;
+        add_pair(out, SLICE("lookup of"), event_text(event, "name"));
+    }
+    return out->len > 0;
+}
+
+void refusals_add(struct refusals *refusals, const struct audit_event *event)
+{
+    AUTO_BUF struct buf key = {0};
+    if (!event->denied || !describe(&key, event))
+        return;
+    struct slice hint = event_text(event, "hint");
+    buf_add_byte(&key, '\n');
+    add_text(&key, hint.len ? hint : event_text(event, "reason"));
+
+    struct tally *tally = &refusals->tally;
+    struct tally_row *row =
+        event_flag(event, "mixed") ? &tally->others : tally_row(tally, buf_slice(&key));
+    row->sums[0] += event->count;
+    refusals->total += event->count;
+}
+
+void refusals_write(const struct refusals *refusals, size_t limit, const char *margin,
+                    struct buf *out)
+{
+    double unlisted = refusals->total;
+    for (size_t i = 0; i < LESSER(refusals->tally.count, limit); i++) {
+        const struct tally_row *row = refusals->tally.rows[i];
+        struct slice remedy = row->entry.key, attempt = slice_take_item(&remedy, '\n');
+        buf_printf(out, "%s%.*s", margin, SLICE_ARG(attempt));
+        if (row->sums[0] > 1)
+            buf_printf(out, " (%.0f times)", row->sums[0]);
+        buf_add_byte(out, '\n');
+        if (remedy.len)
+            buf_printf(out, "%s    %.*s\n", margin, SLICE_ARG(remedy));
+        unlisted -= row->sums[0];
+    }
+    if (unlisted >= 1)
+        buf_printf(out, "%sand %.0f more\n", margin, unlisted);
+}
+
+void refusals_free(struct refusals *refusals)
+{
+    tally_free(&refusals->tally);
+    refusals->total = 0;
+}

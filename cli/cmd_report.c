@@ -1,0 +1,83 @@
+#include "audit/reader.h"
+#include "audit/report.h"
+#include "base/file.h"
+#include "cli/record.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct selection {
+    const char *sandbox; /* NULL for all. */
+    struct audit_report *report;
+};
+
+static void see(void *owner, const struct audit_event *event)
+{
+    struct selection *selection = owner;
+    if (!selection->sandbox || slice_equal(event->sandbox, slice_of(selection->sandbox)))
+        audit_report_add(selection->report, event);
+}
+
+static bool same_file(const char *one, const char *other)
+{
+    struct stat a, b;
+    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+/* As private as the record that it is made from. */
+static bool save(const char *output, struct slice page, struct problem *problem)
+{
+    if (strcmp(output, "-") != 0)
+        return file_write(output, page, 0600, FILE_REPLACE, problem);
+    return fd_write_all(STDOUT_FILENO, page) ||
+           problem_errno(problem, "cannot write to standard output");
+}
+
+static int run(const struct arguments *arguments)
+{
+    const char *output = argument(arguments, "output");
+    if (!output)
+        return usage_error(arguments->command, "name the page to write, with -o OUT.html");
+    AUTO_FREE char *path = record_path(arguments);
+    if (!path)
+        return EXIT_BAD_INPUT;
+    if (same_file(path, output))
+        return usage_error(arguments->command, "%s is the record itself; name another", output);
+    struct stat existing;
+    if (strcmp(output, "-") != 0 && stat(output, &existing) == 0 && !S_ISREG(existing.st_mode))
+        return usage_error(arguments->command, "%s is no plain file; -o - is standard output",
+                           output);
+
+    struct selection selection = {argument(arguments, "sandbox"), audit_report_new()};
+    AUTO_BUF struct buf page = {0};
+    struct problem problem;
+    bool done = audit_read(path, &(struct audit_reading){see, .owner = &selection}, &problem);
+    if (done)
+        audit_report_write(selection.report, slice_of(basename(path)), &page);
+    audit_report_free(selection.report);
+    if (done && save(output, buf_slice(&page), &problem))
+        return 0;
+    say("%s", problem.text);
+    return EXIT_BAD_INPUT;
+}
+
+const struct command command_report = {
+    .name = "report",
+    .summary = "Make a page that replays an audit record",
+    .usage = "[FILE] -o OUT.html",
+    .details = "Writes one self-contained page, with a timeline, totals and filters. It needs no\n"
+               "network. With no FILE it reads the record of the latest run.\n"
+               "\n"
+               "Examples:\n"
+               "  yett report -o run.html\n"
+               "  yett report audit.jsonl --sandbox build-7 -o build-7.html\n",
+    .flags =
+        (const struct flag[]){
+            {"output", "FILE", "The page to write; - is standard output", 'o'},
+            {"sandbox", "ID", "Only this sandbox's events"},
+            RUN_FLAG,
+            {0},
+        },
+    .run = run,
+};
