@@ -55,6 +55,15 @@ void http_connection_abort(struct http_connection *c, enum fault fault)
     c->codec->abort(c, fault);
 }
 
+struct http_failure http_origin_gone(const struct stream *transport)
+{
+    /* TLS 1.3 refuses a client's certificate only after the handshake has seemed to succeed. */
+    const char *error = stream_error(transport);
+    if (strstr(error, " alert "))
+        return HTTP_FAILED(ORIGIN_TLS, error);
+    return HTTP_FAILED(ORIGIN_CLOSED, "the origin closed the connection before it had answered");
+}
+
 int64_t http_idle_left_ms(const struct http_connection *c, const struct stream *transport)
 {
     return stream_active_ms(transport) + c->timeouts.idle_ms - clock_ms();

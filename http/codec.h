@@ -14,6 +14,7 @@ enum {
 #define HTTP_ABORTED(fault) ((struct http_failure){fault, "the gateway closed the connection"})
 #define HTTP_HEAD_LATE HTTP_FAILED(CLIENT_TIMEOUT, "the request's head did not arrive in time")
 #define HTTP_UNFIT_SECRET HTTP_FAILED(SECRET, "a secret holds a byte that no header can carry")
+#define HTTP_WRONG_LENGTH HTTP_FAILED(BAD_FRAMING, "a body does not have its stated length")
 #define HTTP_MANY_INTERIMS HTTP_FAILED(ORIGIN_PROTOCOL, "the origin sent too many 1xx responses")
 
 enum http_peer { PEER_CLIENT, PEER_ORIGIN };
@@ -61,6 +62,9 @@ static inline bool http_interims_admit(struct http_interims *seen, size_t head_b
     seen->bytes += head_bytes;
     return ++seen->heads <= HTTP_INTERIM_HEADS && seen->bytes <= HTTP_INTERIM_BYTES;
 }
+
+/* Why an origin's connection ended before its answer. */
+struct http_failure http_origin_gone(const struct stream *transport);
 
 /* How much longer the connection may stay as quiet as it is; 0 or less once it has been idle. */
 int64_t http_idle_left_ms(const struct http_connection *c, const struct stream *transport);

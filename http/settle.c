@@ -178,11 +178,16 @@ struct http_failure http_settle_request(struct http_head *head, const struct hop
 static bool barred_from_trailers(struct slice name)
 {
     static const struct slice barred[] = {
-        SLICE_INIT("authorization"),     SLICE_INIT("proxy-authorization"),
-        SLICE_INIT("cookie"),            SLICE_INIT("expect"),
-        SLICE_INIT("content-encoding"),  SLICE_INIT("content-type"),
-        SLICE_INIT("x-http-method"),     SLICE_INIT("x-http-method-override"),
-        SLICE_INIT("x-method-override"), SLICE_INIT("trailer"),
+        SLICE_INIT("authorization"),
+        SLICE_INIT("proxy-authorization"),
+        SLICE_INIT("cookie"),
+        SLICE_INIT("expect"),
+        SLICE_INIT("content-encoding"),
+        SLICE_INIT("content-type"),
+        SLICE_INIT("x-http-method"),
+        SLICE_INIT("x-http-method-override"),
+        SLICE_INIT("x-method-override"),
+        SLICE_INIT("trailer"),
     };
     for (size_t i = 0; i < COUNT_OF(barred); i++)
         if (slice_equal_nocase(name, barred[i]))

@@ -15,7 +15,8 @@ struct chunks {
     struct http_fields trailers;
 };
 
-/* Takes framing off the front of `input` until data is next, the body is done, or more is needed. */
+/* Takes framing off the front of `input` until data is next, the body is done, or more is needed.
+ */
 MUST_USE struct http_failure chunks_take_framing(struct chunks *chunks, struct slice *input,
                                                  enum http_peer from, struct arena *arena);
 /* Notes that the caller took n bytes of data, which is at most `left`. */

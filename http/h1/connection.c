@@ -63,10 +63,8 @@ static enum stream_close how_to_close(const struct h1_connection *c)
 {
     const struct h1_stream *s = c->stream;
     if (!s)
-        return CLOSE_CLEAN;
-    if (s->upgraded)
-        return s->output == OUT_ENDED ? CLOSE_CLEAN : CLOSE_CUT;
-    if (c->common.peer == PEER_CLIENT)
+        return c->common.peer == PEER_CLIENT ? CLOSE_CLEAN : CLOSE_NOW;
+    if (s->upgraded || c->common.peer == PEER_CLIENT)
         return s->output == OUT_ENDED ? CLOSE_CLEAN : CLOSE_CUT;
     if (!request_is_whole(s))
         return CLOSE_CUT;
@@ -176,7 +174,8 @@ static void on_transport(void *owner)
         if (c->stream && !c->stream->released)
             serve_stream(c->stream);
     } else if (!room(&c->common)) {
-        close_connection(c, CLOSE_NOW); /* An origin says nothing unasked but to leave. */
+        /* An origin says nothing unasked but to leave. */
+        close_connection(c, c->draining ? CLOSE_CLEAN : CLOSE_NOW);
     } else if (was_busy) {
         c->common.handler->on_room(c->common.owner);
     }

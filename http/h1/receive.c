@@ -2,7 +2,9 @@
  * stream may be released; it and its connection stay in memory until the turn ends. */
 #include "http/h1/session.h"
 
-enum { LEADING_EMPTY_LINES = 4 }; /* RFC 9112 section 2.2: some peers end a body with a spare one. */
+enum {
+    LEADING_EMPTY_LINES = 4
+}; /* RFC 9112 section 2.2: some peers end a body with a spare one. */
 
 static size_t leading_empty_lines(struct slice input)
 {
@@ -88,8 +90,7 @@ void h1_fail(struct h1_stream *s, struct http_failure failure)
 
 static void fail_unanswered(struct h1_stream *s, bool any_byte)
 {
-    struct http_failure failure =
-        HTTP_FAILED(ORIGIN_CLOSED, "the origin closed the connection before it had answered");
+    struct http_failure failure = http_origin_gone(s->connection->transport);
     failure.stale = s->connection->used && !any_byte && !s->interims.heads;
     failure.unprocessed = s->output == OUT_UNSTARTED;
     h1_fail(s, failure);

@@ -2,8 +2,6 @@
 #include "http/h1/session.h"
 #include "http/h1/write.h"
 
-#define WRONG_LENGTH HTTP_FAILED(BAD_FRAMING, "a body does not have its stated length")
-
 static void cut(struct h1_stream *s, struct http_failure failure)
 {
     s->output = OUT_CUT;
@@ -31,9 +29,9 @@ static struct h1_framing frame_body(struct h1_stream *s, const struct http_head 
     bool sized = head->body == BODY_SIZED;
     if (s->head_request || !http_status_has_body(head->status)) {
         s->output = OUT_DISCARDED;
-        return (struct h1_framing){
-            .states_length = head->status != 204 && (sized || head->body == BODY_OMITTED),
-            .length = head->length};
+        return (struct h1_framing){.states_length =
+                                       head->status != 204 && (sized || head->body == BODY_OMITTED),
+                                   .length = head->length};
     }
     if (head->body != BODY_STREAMED) {
         s->output = OUT_SIZED;
@@ -106,7 +104,7 @@ void h1_send_data(struct http_stream *stream, struct slice bytes)
     switch (s->output) {
     case OUT_SIZED:
         if (bytes.len > s->output_left) { /* The excess would be read as the next message. */
-            cut(s, WRONG_LENGTH);
+            cut(s, HTTP_WRONG_LENGTH);
             break;
         }
         s->output_left -= bytes.len;
@@ -136,7 +134,7 @@ void h1_send_end(struct http_stream *stream, const struct http_fields *trailers)
     switch (s->output) {
     case OUT_SIZED:
         if (s->output_left) {
-            cut(s, WRONG_LENGTH);
+            cut(s, HTTP_WRONG_LENGTH);
             return;
         }
         break;
