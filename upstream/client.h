@@ -1,5 +1,5 @@
 /* A small HTTP client for the operator's own services, with whole bodies in memory. It skips the
- * guard, verifies TLS, follows no redirect, and wipes what it held. It uses the parent proxy,
+ * guard, verifies TLS, follows no redirect, and wipes its copies. It uses the parent proxy,
  * except for loopback, link-local and metadata addresses and the bypass list. Whether a URL may be
  * plain http:// is the caller's decision. */
 #pragma once

@@ -4,8 +4,7 @@
 
 #include "base/url.h"
 
-/* The name that stands for the loopback of the host that the gateway runs on. */
-#define HOST_INTERNAL "host.internal"
+struct address_permit;
 
 enum address_kind {
     ADDRESS_RESERVED, /* First, so that a zeroed value is refused. */
@@ -19,13 +18,10 @@ enum address_kind {
     ADDRESS_OWN_LISTENER, /* Nor this. */
 };
 
-/* What lifts or adds to the refusals, for one request. All is borrowed, and any may be empty. */
+/* What lifts or adds to the refusals, for one request. All is borrowed. */
 struct guard {
-    const struct address_range *rule_ranges; /* `addresses` of the rule that allowed it. */
-    size_t rule_range_count;
-    const struct address_range *gateway_ranges; /* `gateway.upstream.addresses`. */
-    size_t gateway_range_count;
-    const struct endpoint *listeners; /* The gateway's own. */
+    const struct address_permit *permit; /* From the request's decision; NULL permits nothing. */
+    const struct endpoint *listeners;    /* The gateway's own. */
     size_t listener_count;
 };
 
@@ -37,11 +33,7 @@ struct guard_verdict {
 /* An IPv6 form that embeds an IPv4 address is of that address's kind, unless that is public. */
 enum address_kind guard_classify(const struct address *address);
 
-/* `host` is that of a URL which the policy has allowed, and `to` is where it leads. A host that is
- * itself an address was named by its rule, and so is permitted; so is loopback for host.internal.
- */
-struct guard_verdict guard_judge(const struct guard *guard, const struct host *host,
-                                 const struct endpoint *to);
+struct guard_verdict guard_judge(const struct guard *guard, const struct endpoint *to);
 
 /* Whether a listener on every address has this port. guard_judge refuses that on loopback; which
  * other addresses are this machine's shows only once a socket is connected. */

@@ -7,6 +7,7 @@
 #include "base/url.h"
 #include "http/stream.h"
 
+struct address_permit;
 struct policy;
 struct resolver;
 struct upstream;
@@ -33,11 +34,14 @@ struct upstream *upstream_new(struct loop *loop);
 /* Takes its own reference to the policy. On failure the earlier configuration stays. On success,
  * if trust, client certificates, the parent or the resolver changed, pooled connections finish
  * their streams and take no more. */
-MUST_USE bool upstream_configure(struct upstream *u, struct policy *policy,
+MUST_USE bool upstream_configure(struct upstream *u, const struct policy *policy,
                                  const struct upstream_material *material, struct problem *);
 /* Every wait must be over, and every stream released. Run or free the loop afterwards, since the
  * last of the memory goes in its tasks. */
 void upstream_free(struct upstream *u);
+
+/* Reads the system's roots now, for a process that is about to lose the right to open files. */
+void upstream_preload_roots(void);
 
 struct loop *upstream_loop(const struct upstream *u);
 struct resolver *upstream_resolver(struct upstream *u); /* Borrowed, to share its cache. */
@@ -52,12 +56,11 @@ struct upstream_request {
     /* Connections are shared within a pool and never across. A number is never used for a second
      * sandbox. 0 is the gateway's own. */
     uint64_t pool;
-    const struct address_range *ranges; /* `addresses` of the rule that allowed it. */
-    size_t range_count;
-    bool http1_only;      /* For an upgrade. */
-    bool cleartext_http2; /* With http://, speak HTTP/2 by prior knowledge. */
-    bool fresh;           /* Not on a connection that was used before: for a retry. */
-    bool unguarded;       /* For the operator's own backends only. */
+    const struct address_permit *permit; /* From the request's decision; may be NULL. */
+    bool http1_only;                     /* For an upgrade. */
+    bool cleartext_http2;                /* With http://, speak HTTP/2 by prior knowledge. */
+    bool fresh;     /* Not on a connection that was used before: for a retry. */
+    bool unguarded; /* For the operator's own backends only. */
 };
 
 /* Proof of who is at the other end. Only a finished dial makes one. */
@@ -85,6 +88,7 @@ struct upstream_wait {
     struct link link;
     struct task task;
     struct upstream *upstream;
+    struct destination *destination;
     struct dial *dial;
     struct upstream_request request;
     upstream_callback *callback;
@@ -95,7 +99,7 @@ struct upstream_wait {
 MUST_USE bool upstream_reuse(struct upstream *u, const struct upstream_request *request,
                              struct upstream_result *result);
 /* Reuses or dials, and calls back once, within the connect timeout. The request is copied; its URL
- * and ranges are borrowed until the callback or the cancel. */
+ * and permit are borrowed until the callback or the cancel. */
 void upstream_open(struct upstream *u, struct upstream_wait *wait,
                    const struct upstream_request *request, upstream_callback *callback,
                    void *owner);

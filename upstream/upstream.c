@@ -1,0 +1,192 @@
+/* Serves each wait from the pool or by a dial. A wait owns its dial, so the guard always judges by
+ * the permit of a request that still exists. While a dial might yield HTTP/2, later waits for its
+ * destination follow it, and look in the pool again once it is over. */
+#include "upstream/upstream.h"
+
+#include "upstream/pool.h"
+
+struct upstream {
+    struct settings settings;
+    struct pool pool;
+    struct link dialling; /* The waits that have a dial. */
+};
+
+static const struct upstream_result no_memory = {FAULT_NO_RESOURCES, "the gateway is out of memory",
+                                                 "try again later"};
+
+static void attempt(void *owner);
+
+static void attempt_soon(struct upstream_wait *wait)
+{
+    task_schedule(wait->upstream->settings.loop, &wait->task, attempt, wait);
+}
+
+static bool wants_tunnel(const struct upstream_request *request)
+{
+    return request->url->scheme == SCHEME_TCP || request->url->scheme == SCHEME_TLS;
+}
+
+static void stop_dialling(struct upstream_wait *wait)
+{
+    struct destination *d = wait->destination;
+    dial_cancel(wait->dial);
+    wait->dial = NULL;
+    list_remove(&wait->link);
+    if (!d || d->leader != wait)
+        return;
+    d->leader = NULL;
+    for (struct link *link; (link = list_pop(&d->followers));)
+        attempt_soon(CONTAINER_OF(link, struct upstream_wait, link));
+}
+
+void upstream_cancel(struct upstream_wait *wait)
+{
+    task_cancel(&wait->task);
+    stop_dialling(wait);
+    if (wait->destination)
+        pool_leave(wait->destination);
+    wait->destination = NULL;
+}
+
+static void deliver(struct upstream_wait *wait, const struct upstream_result *result)
+{
+    upstream_cancel(wait);
+    wait->callback(wait->owner, result);
+}
+
+static void deliver_failure(struct upstream_wait *wait, const struct upstream_result *result)
+{
+    /* Each follower would take as long to fail in its turn. Only the guard's verdict is personal.
+     */
+    struct link followers = {0};
+    struct destination *d = wait->destination;
+    if (d->leader == wait && result->fault != FAULT_ADDRESS_REFUSED)
+        for (struct link *link; (link = list_pop(&d->followers));)
+            list_append(&followers, link);
+    deliver(wait, result);
+    for (struct link *link; (link = list_pop(&followers));)
+        deliver(CONTAINER_OF(link, struct upstream_wait, link), result);
+}
+
+static void on_dialled(void *owner, const struct dial_outcome *outcome)
+{
+    struct upstream_wait *wait = owner;
+    struct upstream_result result = {outcome->fault, outcome->reason, outcome->hint,
+                                     .address = outcome->address};
+    wait->dial = NULL;
+    if (outcome->fault) {
+        deliver_failure(wait, &result);
+        return;
+    }
+    if (wants_tunnel(&wait->request))
+        result.tunnel = outcome->transport;
+    else if (!pool_adopt(wait->destination, outcome, &wait->upstream->settings, &result))
+        result = no_memory;
+    deliver(wait, &result);
+}
+
+static bool may_multiplex(const struct upstream_wait *wait)
+{
+    const struct upstream_request *request = &wait->request;
+    if (request->fresh || request->http1_only)
+        return false;
+    if (request->url->scheme == SCHEME_HTTPS)
+        return !wait->destination->chose_http1;
+    return request->url->scheme == SCHEME_HTTP && request->cleartext_http2;
+}
+
+static void attempt(void *owner)
+{
+    struct upstream_wait *wait = owner;
+    struct upstream *u = wait->upstream;
+    struct upstream_result result;
+    if (pool_reuse(&u->pool, &wait->request, &result)) {
+        deliver(wait, &result);
+        return;
+    }
+    if (!wait->destination)
+        wait->destination = pool_join(&u->pool, &wait->request);
+    struct destination *d = wait->destination;
+    if (d && d->leader && may_multiplex(wait)) {
+        list_append(&d->followers, &wait->link);
+        return;
+    }
+    wait->dial = d ? dial_start(&u->settings, &wait->request, &d->session, on_dialled, wait) : NULL;
+    if (!wait->dial) {
+        deliver(wait, &no_memory);
+        return;
+    }
+    list_append(&u->dialling, &wait->link);
+    if (may_multiplex(wait))
+        d->leader = wait;
+}
+
+bool upstream_reuse(struct upstream *u, const struct upstream_request *request,
+                    struct upstream_result *result)
+{
+    return pool_reuse(&u->pool, request, result);
+}
+
+void upstream_open(struct upstream *u, struct upstream_wait *wait,
+                   const struct upstream_request *request, upstream_callback *callback, void *owner)
+{
+    INVARIANT(u->settings.policy);
+    *wait = (struct upstream_wait){
+        .upstream = u, .request = *request, .callback = callback, .owner = owner};
+    wait->request.cleartext_http2 &= !request->http1_only;
+    attempt_soon(wait);
+}
+
+struct upstream *upstream_new(struct loop *loop)
+{
+    struct upstream *u = calloc(1, sizeof *u);
+    if (u)
+        u->settings.loop = loop;
+    return u;
+}
+
+bool upstream_configure(struct upstream *u, const struct policy *policy,
+                        const struct upstream_material *material, struct problem *problem)
+{
+    bool changed;
+    if (!settings_update(&u->settings, policy, material, &changed, problem))
+        return false;
+    if (!changed)
+        return true;
+    pool_retire(&u->pool, NULL);
+    for (struct link *link; (link = list_pop(&u->dialling));) {
+        struct upstream_wait *wait = CONTAINER_OF(link, struct upstream_wait, link);
+        stop_dialling(wait);
+        attempt_soon(wait);
+    }
+    return true;
+}
+
+void upstream_free(struct upstream *u)
+{
+    if (!u)
+        return;
+    INVARIANT(list_empty(&u->dialling));
+    settings_free(&u->settings);
+    pool_close(&u->pool, free, u);
+}
+
+struct loop *upstream_loop(const struct upstream *u)
+{
+    return u->settings.loop;
+}
+
+struct resolver *upstream_resolver(struct upstream *u)
+{
+    return u->settings.resolver;
+}
+
+size_t upstream_connection_count(const struct upstream *u)
+{
+    return u->pool.connection_count;
+}
+
+void upstream_forget(struct upstream *u, uint64_t pool)
+{
+    pool_retire(&u->pool, &pool);
+}
