@@ -1,0 +1,244 @@
+/* Each test has a small disk of its own: a tmpfs, in this process's own mount namespace. */
+#include "lines.h"
+
+#include "audit/runs.h"
+#include "audit/sink.h"
+#include "base/clock.h"
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define assert_soon(condition)                                                                     \
+    for (int64_t deadline = clock_ms() + 10000; !(condition); poll(NULL, 0, 2))                    \
+    assert_true(clock_ms() < deadline)
+
+static char disk[] = "/tmp/yett-sink-XXXXXX";
+static struct audit_sink *sink;
+static struct audit_log *log_;
+static struct problem problem;
+static int64_t sent;
+
+static int set_up(UNUSED void **state)
+{
+    sent = 0;
+    return mount("tmpfs", disk, "tmpfs", 0, "size=256k") || chdir(disk);
+}
+
+static bool stop(void)
+{
+    audit_log_close(log_);
+    bool complete = audit_sink_close(sink);
+    log_ = NULL;
+    sink = NULL;
+    return complete;
+}
+
+static int tear_down(UNUSED void **state)
+{
+    stop();
+    return chdir("/") || umount2(disk, MNT_DETACH);
+}
+
+static void start(const char *path, struct audit_observer observer)
+{
+    sink = audit_sink_open(path, observer, &problem);
+    assert_non_null(sink);
+    log_ = audit_log_open(NULL, audit_sink_port(sink));
+}
+
+static void send_events(size_t count)
+{
+    for (; count; count--) {
+        audit_begin(log_, "http", "s");
+        audit_number(log_, "serial", sent++);
+        audit_end(log_);
+    }
+    assert_soon(audit_log_flush(log_));
+}
+
+/* Checks that the text is whole events, numbered on from `next`, and returns the next number. */
+static int64_t check_text(struct slice text, int64_t next)
+{
+    struct slice line;
+    while (slice_take_until(&text, '\n', &line)) {
+        json_t *event = strict_json(line);
+        assert_int_equal(json_integer_value(json_object_get(event, "serial")), next++);
+        json_decref(event);
+    }
+    assert_int_equal(text.len, 0);
+    return next;
+}
+
+static int64_t check_file(const char *path, size_t offset, int64_t next)
+{
+    AUTO_BUF struct buf text = {0};
+    assert_true(file_read(path, MIB, &text, &problem));
+    return check_text(slice_after(buf_slice(&text), offset), next);
+}
+
+static void fill_disk(void)
+{
+    static const char zeros[4096];
+    AUTO_CLOSE int fd = open("ballast", O_WRONLY | O_CREAT, 0600);
+    while (write(fd, zeros, sizeof zeros) > 0)
+        continue;
+}
+
+static void count_line(void *owner, struct slice line)
+{
+    *(size_t *)owner += slice_ends(line, SLICE("}"));
+}
+
+static void test_events_are_observed_and_written_to_a_private_file(UNUSED void **state)
+{
+    size_t seen = 0;
+    start("audit", (struct audit_observer){count_line, &seen});
+    send_events(1000);
+    assert_true(audit_sink_flush(sink));
+    assert_int_equal(seen, 1000);
+    assert_int_equal(check_file("audit", 0, 0), 1000);
+    struct stat status;
+    assert_int_equal(stat("audit", &status), 0);
+    assert_int_equal(status.st_mode & 0777, 0600);
+}
+
+static void test_a_full_disk_tears_and_loses_nothing(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){0});
+    send_events(1);
+    assert_true(audit_sink_flush(sink));
+    fill_disk();
+    assert_true(audit_healthy(log_));
+
+    send_events(1000);
+    assert_false(audit_sink_flush(sink));
+    assert_false(audit_healthy(log_));
+    assert_false(audit_sink_healthy(sink));
+    /* Retries leave a half line for a moment, so the file is examined once it has been left. */
+    assert_true(audit_sink_reopen(sink, "next", &problem));
+    assert_false(audit_sink_flush(sink));
+    int64_t written = check_file("audit", 0, 0);
+    assert_in_range(written, 1, 100);
+
+    assert_int_equal(unlink("ballast"), 0);
+    assert_soon(audit_healthy(log_));
+    assert_true(stop());
+    assert_int_equal(check_file("next", 0, written), 1001);
+}
+
+static void test_closing_on_a_full_disk_says_that_events_were_lost(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){0});
+    fill_disk();
+    send_events(1);
+    assert_false(stop());
+}
+
+static void test_a_line_torn_by_a_crash_does_not_swallow_the_next(UNUSED void **state)
+{
+    assert_true(file_write("audit", SLICE("{\"v\""), 0600, FILE_REPLACE, &problem));
+    start("audit", (struct audit_observer){0});
+    send_events(2);
+    assert_true(stop());
+    assert_int_equal(check_file("audit", strlen("{\"v\"\n"), 0), 2);
+}
+
+static void test_reopening_follows_a_rotation_and_survives_a_bad_path(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){0});
+    send_events(500);
+    assert_int_equal(rename("audit", "old"), 0);
+    assert_false(audit_sink_reopen(sink, "missing/audit", &problem));
+    assert_non_null(strstr(problem.text, "missing/audit: No such file"));
+    assert_true(audit_sink_reopen(sink, "audit", &problem));
+    assert_true(audit_sink_flush(sink));
+    send_events(500);
+    assert_true(stop());
+    int64_t in_old = check_file("old", 0, 0);
+    assert_in_range(in_old, 0, 500);
+    assert_int_equal(check_file("audit", 0, in_old), 1000);
+}
+
+static bool read_until(int fd, struct buf *text, const char *ending)
+{
+    ssize_t n = read(fd, buf_reserve(text, 64 * KIB), 64 * KIB);
+    buf_commit(text, GREATER(n, 0));
+    return slice_ends(buf_slice(text), slice_of(ending));
+}
+
+static void test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads(UNUSED void **state)
+{
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    assert_null(audit_sink_open("pipe", (struct audit_observer){0}, &problem));
+    AUTO_CLOSE int reader = open("pipe", O_RDONLY | O_NONBLOCK);
+    start("pipe", (struct audit_observer){0});
+    int64_t began_ms = clock_ms();
+    send_events(2000);
+    assert_soon(!audit_healthy(log_));
+    assert_true(clock_ms() - began_ms >= AUDIT_STALL_MS);
+
+    AUTO_BUF struct buf text = {0};
+    assert_soon(read_until(reader, &text, "\"serial\":1999}\n"));
+    assert_int_equal(check_text(buf_slice(&text), 0), 2000);
+    assert_soon(audit_healthy(log_));
+
+    close_descriptor(&reader);
+    send_events(1);
+    assert_false(audit_sink_flush(sink));
+    assert_false(audit_healthy(log_));
+}
+
+static void test_old_runs_are_pruned_unless_they_are_open(UNUSED void **state)
+{
+    unsetenv("STATE_DIRECTORY");
+    setenv("XDG_STATE_HOME", disk, 1);
+    assert_null(audit_run_find(NULL, &problem));
+    AUTO_FREE char *running = audit_run_create("a", &problem);
+    start(running, (struct audit_observer){0});
+
+    char *paths[AUDIT_RUNS_KEPT + 1];
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        char id[32];
+        snprintf(id, sizeof id, "b/%03zu", i);
+        paths[i] = audit_run_create(id, &problem);
+        close(creat(paths[i], 0600));
+    }
+    assert_int_equal(access(running, F_OK), 0);
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        assert_int_equal(access(paths[i], F_OK), i ? 0 : -1);
+
+    AUTO_FREE char *latest = audit_run_find(NULL, &problem);
+    AUTO_FREE char *named = audit_run_find("b/007", &problem);
+    assert_string_equal(latest, paths[AUDIT_RUNS_KEPT]);
+    assert_string_equal(named, paths[7]);
+    assert_null(audit_run_find("007", &problem));
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        free(paths[i]);
+}
+
+int main(void)
+{
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        TEST(test_events_are_observed_and_written_to_a_private_file),
+        TEST(test_a_full_disk_tears_and_loses_nothing),
+        TEST(test_closing_on_a_full_disk_says_that_events_were_lost),
+        TEST(test_a_line_torn_by_a_crash_does_not_swallow_the_next),
+        TEST(test_reopening_follows_a_rotation_and_survives_a_bad_path),
+        TEST(test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads),
+        TEST(test_old_runs_are_pruned_unless_they_are_open),
+    };
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        !mkdtemp(disk)) {
+        perror("cannot make a mount namespace (run this through ctest)");
+        return 1;
+    }
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    rmdir(disk);
+    return failures;
+}
