@@ -41,6 +41,9 @@ struct http_connection *http_connect(struct stream *transport, enum http_version
 size_t http_connection_room(const struct http_connection *c); /* Streams that may be opened now. */
 struct http_stream *http_connection_open_stream(struct http_connection *c); /* NULL: no memory. */
 size_t http_connection_streams(const struct http_connection *c);            /* Open now. */
+/* Whether the peer has shown that it speaks this version. If not, on_room or on_closed follows
+ * within `head_ms`. */
+bool http_connection_greeted(const struct http_connection *c);
 /* The peer of this HTTP/1 connection is a proxy: targets go in absolute form, with `authorization`
  * (borrowed until on_closed; may be empty) as Proxy-Authorization, and a 407 is a failure. */
 void http_connection_use_proxy(struct http_connection *c, const struct slice *authorization);

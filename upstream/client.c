@@ -152,6 +152,7 @@ static const char *copy_request(struct client_call *call, const struct client_re
         .scheme = slice_of(scheme_name(url->scheme)),
         .authority = arena_copy(arena, buf_slice(&authority)),
         .target = arena_printf(arena, "%.*s%.*s", SLICE_ARG(url->path), SLICE_ARG(url->query)),
+        .sensitive_target = true,
         .body = bodiless ? BODY_NONE : BODY_SIZED,
         .length = request->body.len};
     for (size_t i = 0; i < request->field_count; i++) {

@@ -122,12 +122,12 @@ static void greet_origin(struct dial *d)
     const struct upstream_spec *spec = &d->settings->policy->gateway.upstream;
     const struct client_certificate_spec *own = upstream_spec_certificate(spec, &url->host);
     start_tls(d, DIAL_ORIGIN_TLS,
-              &(struct origin_tls_options){.host = &url->host,
-                                           .offer_http2 = !d->request->http1_only,
-                                           .has_certificate = own != NULL,
-                                           .certificate =
-                                               own ? (size_t)(own - spec->client_certificates) : 0,
-                                           .session = d->session});
+              &(struct origin_tls_options){
+                  .host = &url->host,
+                  .offer_http2 = !d->request->http1_only && !d->request->unguarded,
+                  .has_certificate = own != NULL,
+                  .certificate = own ? (size_t)(own - spec->client_certificates) : 0,
+                  .session = d->session});
 }
 
 static void greet_parent(struct dial *d)
@@ -248,6 +248,9 @@ static void on_connected(void *owner, int fd, const struct endpoint *to, int err
         return;
     }
     stream_set_owner(d->outcome.transport, on_transport, d);
+    /* A backend's answers are secrets. It gets HTTP/1, whose bodies are nowhere but here. */
+    if (d->request->unguarded)
+        stream_wipe_input(d->outcome.transport);
     if (!d->through_parent)
         greet_origin(d);
     else if (d->hop.scheme == SCHEME_HTTPS)

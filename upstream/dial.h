@@ -17,7 +17,7 @@ struct dial_outcome {
 };
 
 struct dial;
-typedef void dial_callback(void *owner, const struct dial_outcome *outcome);
+typedef void dial_callback(void *owner, struct dial_outcome *outcome);
 
 /* Calls back once, from the loop, and then frees the dial; NULL without memory. All is borrowed
  * until then, and `session` (which may be NULL) for as long as the transport is read. A dial must

@@ -113,7 +113,7 @@ static void refile(void *owner)
     struct pooled *c = owner;
     struct destination *d = c->destination;
     struct pool *pool = d->pool;
-    bool roomy = http_connection_room(c->http) > 0;
+    bool roomy = d->probe != c && http_connection_room(c->http) > 0;
     list_remove(&c->link);
     list_append(roomy ? &d->roomy : &d->full, &c->link);
     end_idleness(c);
@@ -125,6 +125,21 @@ static void refile(void *owner)
         end_idleness(oldest);
         http_connection_drain(oldest->http);
     }
+}
+
+static void end_probe(struct destination *d, bool answered)
+{
+    d->probe = NULL;
+    d->chose_http1 = !answered;
+    d->pool->probed(d);
+}
+
+static void on_room(void *owner)
+{
+    struct pooled *c = owner;
+    if (c->destination->probe == c && http_connection_greeted(c->http))
+        end_probe(c->destination, true);
+    refile(c);
 }
 
 static void finish_closing(struct pool *pool)
@@ -139,6 +154,8 @@ static void on_closed(void *owner, const struct http_failure *failure UNUSED)
 {
     struct pooled *c = owner;
     struct pool *pool = c->destination->pool;
+    if (c->destination->probe == c)
+        end_probe(c->destination, false);
     end_idleness(c);
     list_remove(&c->link);
     pool_leave(c->destination);
@@ -177,24 +194,25 @@ bool pool_reuse(struct pool *pool, const struct upstream_request *request,
     return false;
 }
 
-bool pool_adopt(struct destination *d, const struct dial_outcome *outcome,
-                const struct settings *settings, struct upstream_result *result)
+static struct pooled *add_connection(struct destination *d, const struct dial_outcome *outcome,
+                                     const struct settings *settings)
 {
-    static const struct http_connection_handler handler = {.on_room = refile,
+    static const struct http_connection_handler handler = {.on_room = on_room,
                                                            .on_closed = on_closed};
     struct slice authorization =
         outcome->ends_at_parent ? buf_slice(&settings->parent_authorization) : SLICE("");
     struct pooled *c = calloc(1, sizeof *c + authorization.len);
     if (!c) {
         stream_close(outcome->transport, CLOSE_NOW);
-        return false;
+        return NULL;
     }
     struct http_timeouts timeouts = {
+        .head_ms = settings->policy->gateway.timeouts.connect_ms,
         .idle_ms = LESSER(settings->policy->gateway.timeouts.idle_ms, POOL_IDLE_MS)};
     c->http = http_connect(outcome->transport, outcome->version, timeouts, &handler, c);
     if (!c->http) {
         free(c);
-        return false;
+        return NULL;
     }
     c->destination = d;
     c->peer = (struct verified_peer){d, outcome->verified};
@@ -208,7 +226,23 @@ bool pool_adopt(struct destination *d, const struct dial_outcome *outcome,
     d->chose_http1 = outcome->version == HTTP_1;
     d->users++;
     d->pool->connection_count++;
-    return open_stream(c, result);
+    return c;
+}
+
+bool pool_adopt(struct destination *d, const struct dial_outcome *outcome,
+                const struct settings *settings, struct upstream_result *result)
+{
+    struct pooled *c = add_connection(d, outcome, settings);
+    return c && open_stream(c, result);
+}
+
+bool pool_probe(struct destination *d, const struct dial_outcome *outcome,
+                const struct settings *settings)
+{
+    d->probe = add_connection(d, outcome, settings);
+    if (d->probe)
+        refile(d->probe);
+    return d->probe != NULL;
 }
 
 static void retire_connections(struct link *connections, bool closing)

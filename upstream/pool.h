@@ -28,19 +28,22 @@ struct destination {
     struct link dormant;     /* In the pool's list. */
     struct link roomy, full; /* Its connections; the last of `roomy` is the warmest. */
     SSL_SESSION *session;
-    bool chose_http1; /* At its last handshake. */
+    bool chose_http1; /* At its last handshake or probe. */
+    /* A cleartext connection that has offered HTTP/2, and carries nothing until it is answered. */
+    struct pooled *probe;
 
     /* upstream.c's: a dial that may turn out to serve many, and the waits that hope so. */
     struct upstream_wait *leader;
     struct link followers;
 };
 
-/* A zeroed one is empty. */
+/* Zeroed but for `probed`, it is empty. */
 struct pool {
     struct table destinations;
     struct link idle, dormant; /* Oldest first. */
     size_t connection_count, idle_count, dormant_count;
-    loop_callback *emptied; /* Set by pool_close. */
+    void (*probed)(struct destination *); /* Its probe was answered, or has closed. */
+    loop_callback *emptied;               /* Set by pool_close. */
     void *owner;
 };
 
@@ -54,6 +57,9 @@ MUST_USE bool pool_reuse(struct pool *pool, const struct upstream_request *reque
 /* Takes a dial's transport and opens its first stream. Fails only for want of memory. */
 MUST_USE bool pool_adopt(struct destination *destination, const struct dial_outcome *outcome,
                          const struct settings *settings, struct upstream_result *result);
+/* The same, but the connection becomes the destination's probe. */
+MUST_USE bool pool_probe(struct destination *destination, const struct dial_outcome *outcome,
+                         const struct settings *settings);
 
 /* Connections take no more streams and sessions are forgotten: for one sandbox, or with NULL all.
  */

@@ -3,6 +3,7 @@
  * destination follow it, and look in the pool again once it is over. */
 #include "upstream/upstream.h"
 
+#include "upstream/parent.h"
 #include "upstream/pool.h"
 
 struct upstream {
@@ -26,6 +27,12 @@ static bool wants_tunnel(const struct upstream_request *request)
     return request->url->scheme == SCHEME_TCP || request->url->scheme == SCHEME_TLS;
 }
 
+static void dismiss_followers(struct destination *d)
+{
+    for (struct link *link; (link = list_pop(&d->followers));)
+        attempt_soon(CONTAINER_OF(link, struct upstream_wait, link));
+}
+
 static void stop_dialling(struct upstream_wait *wait)
 {
     struct destination *d = wait->destination;
@@ -35,8 +42,7 @@ static void stop_dialling(struct upstream_wait *wait)
     if (!d || d->leader != wait)
         return;
     d->leader = NULL;
-    for (struct link *link; (link = list_pop(&d->followers));)
-        attempt_soon(CONTAINER_OF(link, struct upstream_wait, link));
+    dismiss_followers(d);
 }
 
 void upstream_cancel(struct upstream_wait *wait)
@@ -68,7 +74,21 @@ static void deliver_failure(struct upstream_wait *wait, const struct upstream_re
         deliver(CONTAINER_OF(link, struct upstream_wait, link), result);
 }
 
-static void on_dialled(void *owner, const struct dial_outcome *outcome)
+/* In the clear there is no ALPN, so the only way to learn whether an origin speaks HTTP/2 is to
+ * try. No request is risked on that. */
+static void probe(struct upstream_wait *wait, const struct dial_outcome *outcome)
+{
+    if (!pool_probe(wait->destination, outcome, &wait->upstream->settings)) {
+        deliver(wait, &no_memory);
+        return;
+    }
+    wait->probed = true;
+    wait->request.fresh = false;
+    stop_dialling(wait);
+    attempt_soon(wait);
+}
+
+static void on_dialled(void *owner, struct dial_outcome *outcome)
 {
     struct upstream_wait *wait = owner;
     struct upstream_result result = {outcome->fault, outcome->reason, outcome->hint,
@@ -77,6 +97,14 @@ static void on_dialled(void *owner, const struct dial_outcome *outcome)
     if (outcome->fault) {
         deliver_failure(wait, &result);
         return;
+    }
+    if (outcome->version == HTTP_2 && !outcome->verified) {
+        if (wait->destination->chose_http1) {
+            outcome->version = HTTP_1;
+        } else if (!wait->probed && !wait->destination->probe) {
+            probe(wait, outcome);
+            return;
+        }
     }
     if (wants_tunnel(&wait->request))
         result.tunnel = outcome->transport;
@@ -88,11 +116,9 @@ static void on_dialled(void *owner, const struct dial_outcome *outcome)
 static bool may_multiplex(const struct upstream_wait *wait)
 {
     const struct upstream_request *request = &wait->request;
-    if (request->fresh || request->http1_only)
+    if (request->fresh || request->http1_only || wait->destination->chose_http1)
         return false;
-    if (request->url->scheme == SCHEME_HTTPS)
-        return !wait->destination->chose_http1;
-    return request->url->scheme == SCHEME_HTTP && request->cleartext_http2;
+    return request->url->scheme == SCHEME_HTTPS || request->cleartext_http2;
 }
 
 static void attempt(void *owner)
@@ -107,7 +133,7 @@ static void attempt(void *owner)
     if (!wait->destination)
         wait->destination = pool_join(&u->pool, &wait->request);
     struct destination *d = wait->destination;
-    if (d && d->leader && may_multiplex(wait)) {
+    if (d && (d->leader || d->probe) && may_multiplex(wait)) {
         list_append(&d->followers, &wait->link);
         return;
     }
@@ -127,21 +153,33 @@ bool upstream_reuse(struct upstream *u, const struct upstream_request *request,
     return pool_reuse(&u->pool, request, result);
 }
 
+bool upstream_still_permits(const struct upstream *u, const struct url *url,
+                            const struct address_permit *permit,
+                            const struct endpoint *connected_to)
+{
+    const struct settings *settings = &u->settings;
+    struct guard guard = {permit, settings->listeners, settings->listener_count};
+    return parent_carries(settings->policy->gateway.upstream.proxy, &url->host) ||
+           guard_judge(&guard, connected_to).permitted;
+}
+
 void upstream_open(struct upstream *u, struct upstream_wait *wait,
                    const struct upstream_request *request, upstream_callback *callback, void *owner)
 {
     INVARIANT(u->settings.policy);
     *wait = (struct upstream_wait){
         .upstream = u, .request = *request, .callback = callback, .owner = owner};
-    wait->request.cleartext_http2 &= !request->http1_only;
+    wait->request.cleartext_http2 &= !request->http1_only && request->url->scheme == SCHEME_HTTP;
     attempt_soon(wait);
 }
 
 struct upstream *upstream_new(struct loop *loop)
 {
     struct upstream *u = calloc(1, sizeof *u);
-    if (u)
-        u->settings.loop = loop;
+    if (!u)
+        return NULL;
+    u->settings.loop = loop;
+    u->pool.probed = dismiss_followers;
     return u;
 }
 

@@ -58,7 +58,7 @@ struct upstream_request {
     uint64_t pool;
     const struct address_permit *permit; /* From the request's decision; may be NULL. */
     bool http1_only;                     /* For an upgrade. */
-    bool cleartext_http2;                /* With http://, speak HTTP/2 by prior knowledge. */
+    bool cleartext_http2;                /* With http://, try HTTP/2 by prior knowledge first. */
     bool fresh;     /* Not on a connection that was used before: for a retry. */
     bool unguarded; /* For the operator's own backends only. */
 };
@@ -91,6 +91,7 @@ struct upstream_wait {
     struct destination *destination;
     struct dial *dial;
     struct upstream_request request;
+    bool probed;
     upstream_callback *callback;
     void *owner;
 };
@@ -98,6 +99,10 @@ struct upstream_wait {
 /* The fast path: true, with a stream in `result`, if a pooled connection has room now. */
 MUST_USE bool upstream_reuse(struct upstream *u, const struct upstream_request *request,
                              struct upstream_result *result);
+/* After a reload: whether the guard would still let `url` be served from where it was connected. */
+bool upstream_still_permits(const struct upstream *u, const struct url *url,
+                            const struct address_permit *permit,
+                            const struct endpoint *connected_to);
 /* Reuses or dials, and calls back once, within the connect timeout. The request is copied; its URL
  * and permit are borrowed until the callback or the cancel. */
 void upstream_open(struct upstream *u, struct upstream_wait *wait,

@@ -144,9 +144,9 @@ static bool is_spent(struct h2_connection *c)
 static void time_header_block(struct h2_connection *c)
 {
     int32_t arriving = c->block.stream ? c->block.stream->id : 0;
-    if (h2_faces_origin(c) || !c->has_settings)
+    if (!c->has_settings)
         return;
-    if (!arriving)
+    if (!arriving || h2_faces_origin(c))
         timer_stop(&c->head_timer);
     else if (arriving != c->timed_block)
         timer_start(&c->head_timer, c->common.timeouts.head_ms);
@@ -236,7 +236,8 @@ static void on_head_timer(void *owner)
 {
     struct h2_connection *c = owner;
     if (!c->failure.fault)
-        c->failure = HTTP_HEAD_LATE;
+        c->failure = h2_faces_origin(c) ? HTTP_FAILED(ORIGIN_PROTOCOL, "no HTTP/2 SETTINGS came")
+                                        : HTTP_HEAD_LATE;
     h2_wake(c);
 }
 
@@ -268,8 +269,7 @@ static struct http_connection *start(struct stream *transport, const struct http
     timer_init(&c->head_timer, c->loop, on_head_timer, c);
     timer_init(&c->drain_timer, c->loop, on_drain_timer, c);
     timer_start(&c->idle_timer, common->timeouts.idle_ms);
-    if (!h2_faces_origin(c))
-        timer_start(&c->head_timer, common->timeouts.head_ms);
+    timer_start(&c->head_timer, common->timeouts.head_ms);
     stream_set_owner(transport, on_transport, c);
     return &c->common;
 }
@@ -321,6 +321,11 @@ static void abort_soon(struct http_connection *connection, enum fault fault)
     struct h2_connection *c = connection_of(connection);
     c->abort_fault = fault;
     h2_wake(c);
+}
+
+bool http_connection_greeted(const struct http_connection *c)
+{
+    return c->codec != &h2_codec || connection_of(c)->has_settings;
 }
 
 const struct http_codec h2_codec = {
