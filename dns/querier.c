@@ -171,9 +171,12 @@ static int read_response(struct address_query *query, bool v6, const unsigned ch
     return v6 ? read_v6_answers(query, response, len) : read_v4_answers(query, response, len);
 }
 
+/* The first failure stands: a closed port's error reaches one query, and the other times out. */
 static void note_failure(struct address_query *query, int status)
 {
     struct lookup *result = &query->result;
+    if (result->fault)
+        return;
     if (status == ARES_ETIMEOUT) {
         result->fault = FAULT_DNS_TIMEOUT;
         result->reason = "the resolver did not answer";
