@@ -11,6 +11,9 @@
 
 enum { TENANT_ID_BYTES = 256, TENANTS_MAX = 100000 };
 
+/* The keeper numbers attached tenants from 1, and the register numbers the others from here. */
+#define TENANT_FIRST_OWN_SERIAL (UINT64_C(1) << 40)
+
 /* Tenants of different kinds are different tenants, whatever their ids. */
 enum tenant_kind {
     TENANT_DEFAULT,     /* Every client of a gateway that has no `identity:`. */
@@ -30,6 +33,7 @@ struct tenant {
     struct throttle *throttle; /* NULL if its bandwidth has no limit. */
 
     atomic_uint connections, streams; /* Open now, on all threads. Counted by the pipeline. */
+    atomic_size_t held_bytes;         /* Of bodies held for inspection. Likewise. */
     /* Once set it stays set, the tenant is served no more, and pipeline_rejudge is called on every
      * thread. */
     atomic_bool ended;

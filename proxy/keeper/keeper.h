@@ -9,9 +9,9 @@
 struct policy;
 struct policy_source;
 
-/* `yett serve`: the calling process becomes the keeper. Takes the policy and the source that it was
- * compiled from. Says what goes wrong, and returns the status to exit with: 0 after a drain, 2 if
- * what the policy names is unusable, 125 if the gateway itself failed. */
+/* `yett serve`: the calling process becomes the keeper. Takes the policy, and borrows the source
+ * that it was compiled from. Says what goes wrong, and returns the status to exit with: 0 after a
+ * drain, 2 if what the policy names is unusable, 125 if the gateway itself failed. */
 int keeper_serve(struct policy_source *source, const struct policy *policy);
 
 /* The gateway of one `yett run`. */

@@ -1,0 +1,21 @@
+/* One generation of what the worker runs with: a policy, and what that names. It never changes. The
+ * control thread makes it, and frees it once every traffic thread has moved on. */
+#pragma once
+
+#include "base/channel.h"
+#include "policy/policy.h"
+#include "proxy/material.h"
+#include "upstream/upstream.h"
+
+struct settings {
+    const struct policy *policy;
+    struct slice material; /* For material_find. */
+    struct upstream_material upstream;
+    SSL_CTX **listener_tls; /* For each proxy listener; NULL where it has no TLS. */
+    size_t listener_tls_count;
+    struct arena arena;
+};
+
+/* From a `configure` message. NULL if any part is unusable. `loop` is the caller's own. */
+struct settings *settings_new(struct loop *loop, const struct message *message, struct problem *);
+void settings_free(struct settings *settings); /* Ignores NULL. */
