@@ -45,7 +45,7 @@ bool address_is_unspecified(const struct address *address)
 static struct address keep_prefix(struct address address, unsigned bits)
 {
     for (unsigned i = bits / 8; i < sizeof address.bytes; i++)
-        address.bytes[i] &= i == bits / 8 ? (uint8_t)(0xff00 >> (bits % 8)) : 0;
+        address.bytes[i] = (uint8_t)(i == bits / 8 ? address.bytes[i] & (0xff00 >> (bits % 8)) : 0);
     return address;
 }
 

@@ -136,7 +136,7 @@ static enum progress frame_send(struct frame *frame, int fd)
 
 static bool take_rights(struct msghdr *header, struct message *message)
 {
-    bool kept_all = !(header->msg_flags & MSG_CTRUNC);
+    bool kept_all = true;
     for (struct cmsghdr *part = CMSG_FIRSTHDR(header); part; part = CMSG_NXTHDR(header, part)) {
         if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS)
             continue;
@@ -192,7 +192,9 @@ static enum progress frame_receive(int fd, struct buf *storage, struct message *
     rest = slice_after(buf_slice(storage), HEADER_BYTES);
     message->json = json_loadb(rest.at, json_len, JSON_REJECT_DUPLICATES, NULL);
     message->bytes = slice_after(rest, json_len);
-    return json_is_object(message->json) && fd_count == message->fd_count ? PROGRESS_DONE
+    if (message->fd_count < fd_count)
+        close_all(message->fds, &message->fd_count);
+    return json_is_object(message->json) && message->fd_count <= fd_count ? PROGRESS_DONE
                                                                           : PROGRESS_BROKEN;
 }
 

@@ -14,7 +14,7 @@ struct message {
     json_t *json;
     struct slice bytes;
     int fds[MESSAGE_MAX_FDS];
-    size_t fd_count;
+    size_t fd_count; /* 0 if the receiver had no room for them all. */
 };
 
 /* "" if the member is absent or no string. */

@@ -392,6 +392,10 @@ void stream_close(struct stream *s, enum stream_close how)
     if (!s)
         return;
     INVARIANT(s->life == LIFE_OWNED);
+    /* The rest goes out unpaced, and the sandbox's next request waits until it has been earned. */
+    if (s->throttle && how != CLOSE_NOW)
+        for (int direction = THROTTLE_IN; direction <= THROTTLE_OUT; direction++)
+            throttle_charge(s->throttle, direction, clock_us(), queued(s));
     s->throttle = NULL;
     if (how == CLOSE_NOW) {
         finish(s);
