@@ -6,26 +6,30 @@
 #include <pcre2.h>
 
 #define ALL_READY_MADE "secrets"
-/* A token does not begin inside a word, but it may follow an escape such as \n or %20. The prefix
- * comes first so that PCRE2 can skip ahead to it. */
-#define TOKEN(prefix, rest)                                                                        \
-    prefix "(?:(?<![A-Za-z0-9]" prefix ")|(?<=\\\\[nrt]" prefix "|%.." prefix "))" rest
+/* The search is for the mark that ends a token's prefix, which is rare in text; `head` is what
+ * stands before it. A placeholder that was given the same prefix is no token. */
+#define PREFIX(head, mark) mark "(?<=" head mark ")(?![\\w-]{0,16}yett-placeholder-)"
+/* For a short prefix: it does not begin inside a word, but may follow an escape (\n, %20). */
+#define WORD(head, mark)                                                                           \
+    PREFIX(head, mark)                                                                             \
+    "(?:(?<![A-Za-z0-9]" head mark ")|(?<=\\\\[nrt]" head mark "|%.." head mark "))"
 
 static const struct ready_made {
     const char *name, *pattern;
 } ready_made[] = {
-    {"private_key", "-----BEGIN[ +](?:[A-Z0-9]{1,16}[ +]){0,3}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"},
-    {"aws_key", TOKEN("A[KS]IA", "[A-Z0-9]{16}(?![A-Za-z0-9+/])")},
-    {"github_token", "gh[pousr]_[A-Za-z0-9._-]{36}|github_pat_\\w{40}"},
-    {"gitlab_token", "glpat-[\\w-]{20}"},
-    {"openai_key", TOKEN("sk-", "(?:(?:proj|svcacct|admin)-[\\w-]{32}|[A-Za-z0-9]{32})")},
-    {"anthropic_key", "sk-ant-[a-z]{2,8}\\d\\d-[\\w-]{32}"},
-    {"google_key", TOKEN("AIza", "[\\w-]{35}(?![\\w+/-])")},
-    {"slack_token", "xox[abeprs]-\\d{1,16}-[A-Za-z0-9-]{16}"},
-    {"stripe_key", "_live_(?<=[sr]k_live_)[A-Za-z0-9]{24}"},
-    {"npm_token", TOKEN("npm_", "[A-Za-z0-9]{36}")},
-    {"pypi_token", "pypi-AgEI[\\w-]{50}"},
-    {"huggingface_token", TOKEN("hf_", "[A-Za-z]{34}")},
+    {"private_key", "-----BEGIN[ +](?:[A-Z0-9]{1,16}[ +]){0,3}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"
+                    "(?:[^-]++|-(?!-)){0,64}+"},
+    {"aws_key", WORD("A[KS]", "IA") "[A-Z0-9]{16}(?![A-Za-z0-9+])"},
+    {"github_token", PREFIX("gh[pousr]", "_") "[\\w.-]{36,}|" PREFIX("github_pat", "_") "\\w{40,}"},
+    {"gitlab_token", PREFIX("glpat", "-") "[\\w-]{20,}"},
+    {"openai_key", WORD("sk", "-") "(?:(?:proj|svcacct|admin)-[\\w-]{20,}|[A-Za-z0-9]{32,})"},
+    {"anthropic_key", PREFIX("sk-ant", "-") "[a-z]{2,8}\\d\\d-[\\w-]{20,}"},
+    {"google_key", WORD("A", "Iza") "[\\w-]{35}(?![\\w+-])"},
+    {"slack_token", PREFIX("xox[abeprs]", "-") "\\d{1,16}-[A-Za-z0-9-]{16,}"},
+    {"stripe_key", PREFIX("[sr]k_live", "_") "[A-Za-z0-9]{24,}"},
+    {"npm_token", WORD("npm", "_") "[A-Za-z0-9]{36,}"},
+    {"pypi_token", PREFIX("pypi", "-") "AgE[\\w-]{50,}"},
+    {"huggingface_token", WORD("hf", "_") "[A-Za-z]{34,}"},
 };
 
 struct pattern_list {
@@ -43,8 +47,9 @@ static bool add_pattern(struct reader *reader, const struct node *at, struct sli
 {
     int error;
     size_t offset;
-    pcre2_code *code = pcre2_compile((PCRE2_SPTR)text.at, text.len,
-                                     PCRE2_NEVER_UTF | PCRE2_NEVER_UCP, &error, &offset, NULL);
+    /* The callouts let whoever matches count the work, and stop it. */
+    uint32_t options = PCRE2_NEVER_UTF | PCRE2_NEVER_UCP | PCRE2_AUTO_CALLOUT;
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)text.at, text.len, options, &error, &offset, NULL);
     if (!code) {
         PCRE2_UCHAR why[160];
         pcre2_get_error_message(error, why, sizeof why);
@@ -141,4 +146,13 @@ bool block_spec_read(struct reader *reader, const struct node *node, const struc
     *block = (struct block_spec){list.patterns, list.count};
     *out = block;
     return true;
+}
+
+bool block_spec_ready_made(struct reader *reader, const struct node *at,
+                           const struct block_spec **out)
+{
+    struct node all = *at;
+    all.kind = NODE_TEXT;
+    all.text = SLICE(ALL_READY_MADE);
+    return block_spec_read(reader, &all, out);
 }

@@ -171,7 +171,7 @@ bool meter_spec_read(struct reader *reader, const struct node *node, const struc
         return false;
     meter->provider = (enum provider)provider;
     *out = meter;
-    return true;
+    return !meter->prompts || block_spec_ready_made(reader, node, &meter->masked);
 }
 
 static bool read_names(struct reader *reader, const struct node *node, struct name_list *list)

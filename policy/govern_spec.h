@@ -39,7 +39,8 @@ enum provider { PROVIDER_OPENAI, PROVIDER_ANTHROPIC, PROVIDER_GEMINI };
 
 struct meter_spec {
     enum provider provider;
-    bool prompts; /* Events hold the prompt and the completion. */
+    bool prompts;                    /* Events hold the prompt and the completion. */
+    const struct block_spec *masked; /* With `prompts`: what is left out of them. */
 };
 
 /* Patterns in which `*` is any run of characters. */
@@ -79,6 +80,9 @@ MUST_USE bool models_spec_read(struct reader *, const struct node *, const struc
 MUST_USE bool git_spec_read(struct reader *, const struct node *, const struct git_spec **);
 MUST_USE bool mcp_spec_read(struct reader *, const struct node *, const struct mcp_spec **);
 MUST_USE bool block_spec_read(struct reader *, const struct node *, const struct block_spec **);
+/* All the ready-made patterns. `at` is for an error. */
+MUST_USE bool block_spec_ready_made(struct reader *, const struct node *at,
+                                    const struct block_spec **);
 
 const char *budget_item_name(enum budget_item item); /* Its key in a policy. */
 const char *provider_name(enum provider provider);
@@ -92,4 +96,11 @@ bool name_list_has_ref(const struct name_list *list, struct slice ref);
 static inline bool git_spec_writes(const struct git_spec *git)
 {
     return git->push.count || git->delete.count;
+}
+
+/* Whether it limits tokens or money. `budget` may be NULL. */
+static inline bool budget_limits_tokens(const struct budget_spec *budget)
+{
+    return budget && (budget->limits[BUDGET_TOKENS] != BUDGET_UNLIMITED ||
+                      budget->limits[BUDGET_USD] != BUDGET_UNLIMITED);
 }

@@ -1,0 +1,296 @@
+#include "proxy/govern/usage.h"
+
+#include "proxy/govern/lanes.h"
+
+#define MAX_COUNT UINT64_C(1000000000000) /* So that no sum overflows. */
+
+enum place {
+    /* Counts, which index `usage_fields`. */
+    PROMPT,        /* OpenAI chat and Gemini. */
+    INPUT,         /* OpenAI responses and Anthropic. */
+    OUTPUT,        /* All. */
+    TOTAL,         /* OpenAI and Gemini. */
+    CACHED_WITHIN, /* OpenAI and Gemini count their cache in the input. */
+    WRITTEN_WITHIN,
+    CACHED_BESIDE, /* Anthropic does not. */
+    WRITTEN_BESIDE,
+    TOOL_PROMPT, /* Gemini counts these two apart. */
+    THOUGHTS,
+    RUNNING_PROMPT, /* Gemini's prompt, which it may report in every event. */
+    /* Other places. */
+    DOCUMENT,
+    MESSAGE,
+    MODEL,
+    CHOICES,
+    FINISH_REASON,
+    TEXT,
+    PASSED_THROUGH,
+};
+_Static_assert((int)DOCUMENT == (int)USAGE_FIELDS, "the counts come first");
+
+static const struct json_watch input_details[] = {
+    {SLICE_INIT("cached_tokens"), CACHED_WITHIN},
+    {SLICE_INIT("cache_write_tokens"), WRITTEN_WITHIN},
+    {{0}},
+};
+
+static const struct json_watch counts[] = {
+    {SLICE_INIT("prompt_tokens"), PROMPT},
+    {SLICE_INIT("input_tokens"), INPUT},
+    {SLICE_INIT("completion_tokens"), OUTPUT},
+    {SLICE_INIT("output_tokens"), OUTPUT},
+    {SLICE_INIT("total_tokens"), TOTAL},
+    {SLICE_INIT("prompt_tokens_details"), PASSED_THROUGH, input_details},
+    {SLICE_INIT("input_tokens_details"), PASSED_THROUGH, input_details},
+    {SLICE_INIT("cache_read_input_tokens"), CACHED_BESIDE},
+    {SLICE_INIT("cache_creation_input_tokens"), WRITTEN_BESIDE},
+    {{0}},
+};
+
+static const struct json_watch gemini_counts[] = {
+    {SLICE_INIT("promptTokenCount"), RUNNING_PROMPT},
+    {SLICE_INIT("candidatesTokenCount"), OUTPUT},
+    {SLICE_INIT("totalTokenCount"), TOTAL},
+    {SLICE_INIT("toolUsePromptTokenCount"), TOOL_PROMPT},
+    {SLICE_INIT("cachedContentTokenCount"), CACHED_WITHIN},
+    {SLICE_INIT("thoughtsTokenCount"), THOUGHTS},
+    {{0}},
+};
+
+/* What an event wraps its counts in: Anthropic's message, or OpenAI's response. */
+static const struct json_watch wrapper[] = {
+    {SLICE_INIT("usage"), PASSED_THROUGH, counts},
+    {SLICE_INIT("model"), MODEL},
+    {{0}},
+};
+
+static const struct json_watch candidate[] = {{SLICE_INIT("finishReason"), FINISH_REASON}, {{0}}};
+
+/* Every provider's text is some way down a chain of these keys. */
+static const struct json_watch text[] = {
+    {SLICE_INIT("text"), TEXT},
+    {SLICE_INIT("content"), TEXT, text},
+    {SLICE_INIT("arguments"), TEXT},
+    {SLICE_INIT("partial_json"), TEXT},
+    {SLICE_INIT("delta"), PASSED_THROUGH, text},
+    {SLICE_INIT("message"), PASSED_THROUGH, text},
+    {SLICE_INIT("parts"), PASSED_THROUGH, text},
+    {SLICE_INIT("tool_calls"), PASSED_THROUGH, text},
+    {SLICE_INIT("function"), PASSED_THROUGH, text},
+    {SLICE_INIT("finishReason"), FINISH_REASON},
+    {{0}},
+};
+
+#define COUNTING_MEMBERS                                                                           \
+    {SLICE_INIT("usage"), PASSED_THROUGH, counts},                                                 \
+        {SLICE_INIT("usageMetadata"), PASSED_THROUGH, gemini_counts},                              \
+        {SLICE_INIT("message"), MESSAGE, wrapper},                                                 \
+        {SLICE_INIT("response"), PASSED_THROUGH, wrapper}, {SLICE_INIT("model"), MODEL},           \
+        {SLICE_INIT("modelVersion"), MODEL},
+
+static const struct json_watch counting_members[] = {
+    {SLICE_INIT("choices"), CHOICES},
+    {SLICE_INIT("candidates"), PASSED_THROUGH, candidate},
+    COUNTING_MEMBERS{{0}},
+};
+
+static const struct json_watch recording_members[] = {
+    {SLICE_INIT("choices"), CHOICES, text},
+    {SLICE_INIT("candidates"), PASSED_THROUGH, text},
+    {SLICE_INIT("content"), PASSED_THROUGH, text},
+    {SLICE_INIT("output"), PASSED_THROUGH, text},
+    {SLICE_INIT("delta"), TEXT, text},
+    COUNTING_MEMBERS{{0}},
+};
+
+static const struct json_watch counting = {.id = DOCUMENT, .members = counting_members};
+static const struct json_watch recording = {.id = DOCUMENT, .members = recording_members};
+
+static bool has(const struct usage_fields *fields, enum place count)
+{
+    return fields->present >> count & 1;
+}
+
+static struct usage add_up(const struct usage_fields *fields)
+{
+    const uint64_t *n = fields->counts;
+    struct usage usage = {
+        .cached = GREATER(n[CACHED_WITHIN], n[CACHED_BESIDE]),
+        .cache_write = GREATER(n[WRITTEN_WITHIN], n[WRITTEN_BESIDE]),
+        .output = n[OUTPUT] + n[THOUGHTS],
+    };
+    if (has(fields, RUNNING_PROMPT))
+        usage.input = n[RUNNING_PROMPT] + n[TOOL_PROMPT];
+    else if (has(fields, PROMPT))
+        usage.input = n[PROMPT];
+    else
+        usage.input = n[INPUT] + n[CACHED_BESIDE] + n[WRITTEN_BESIDE];
+    /* Some servers count reasoning only in the total. */
+    if (n[TOTAL] > usage.input + usage.output)
+        usage.output = n[TOTAL] - usage.input;
+    usage.cached = LESSER(usage.cached, usage.input);
+    usage.cache_write = LESSER(usage.cache_write, usage.input - usage.cached);
+    return usage;
+}
+
+/* Counts are cumulative. Gemini's replace all before them; the others' replace those they name. */
+static void end_document(struct usage_reader *reader)
+{
+    const struct usage_fields *found = &reader->document.fields;
+    if (!found->present)
+        return;
+    bool running = has(found, RUNNING_PROMPT);
+    for (unsigned i = 0; i < USAGE_FIELDS; i++)
+        if (running || has(found, i))
+            reader->fields.counts[i] = has(found, i) ? found->counts[i] : 0;
+    reader->fields.present |= found->present;
+    reader->usage = add_up(&reader->fields);
+
+    if (running && !reader->document.finished)
+        reader->certainty = USAGE_RUNNING;
+    else
+        reader->certainty = reader->document.in_message ? USAGE_INPUT_ONLY : USAGE_FINAL;
+    const struct model_name *model = &reader->document.model;
+    if (model->len) {
+        memcpy(reader->model.text, model->text, model->len);
+        reader->model.len = model->len;
+    }
+    reader->event_is_only_usage = reader->document.has_choices && !reader->document.has_choice;
+}
+
+static void begin_document(struct usage_reader *reader)
+{
+    reader->document.fields.present = 0;
+    reader->document.model.len = 0;
+    reader->document.in_message = reader->document.finished = false;
+    reader->document.has_choices = reader->document.has_choice = false;
+}
+
+static void note_count(struct usage_fields *fields, const struct json_value *value)
+{
+    uint64_t count;
+    struct slice whole = slice_first(value->text, slice_find_byte(value->text, '.'));
+    if (value->kind == SCANNED_NUMBER && slice_to_u64(whole, &count)) {
+        fields->counts[value->id] = LESSER(count, MAX_COUNT);
+        fields->present |= 1U << value->id;
+    }
+}
+
+static void on_value(void *owner, const struct json_value *value)
+{
+    struct usage_reader *reader = owner;
+    unsigned place = value->id;
+    bool is_string = value->kind == SCANNED_STRING, opens = value->kind == SCANNED_OBJECT;
+    if (place < USAGE_FIELDS) {
+        note_count(&reader->document.fields, value);
+    } else if (place == DOCUMENT && opens) {
+        begin_document(reader);
+    } else if (place == DOCUMENT && value->kind == SCANNED_OBJECT_END) {
+        end_document(reader);
+    } else if (place == MESSAGE && opens) {
+        reader->document.in_message = reader->form == REPLY_EVENTS;
+    } else if (place == MODEL && is_string && value->text.len) {
+        reader->document.model.len = LESSER(value->text.len, MODEL_NAME_BYTES);
+        memcpy(reader->document.model.text, value->text.at, reader->document.model.len);
+    } else if (place == CHOICES) {
+        reader->document.has_choices = true;
+        reader->document.has_choice |= opens;
+    } else if (place == FINISH_REASON && is_string) {
+        reader->document.finished = true;
+    } else if (place == TEXT && is_string) {
+        size_t room = reader->max_completion_bytes - reader->completion.len;
+        buf_add(&reader->completion, slice_first(value->text, room));
+    }
+}
+
+void usage_reader_init(struct usage_reader *reader, size_t max_completion_bytes)
+{
+    *reader = (struct usage_reader){.max_completion_bytes = max_completion_bytes};
+    reader->scan.terms = (struct json_scan_terms){
+        .root = max_completion_bytes ? &recording : &counting,
+        .on_value = on_value,
+        .owner = reader,
+        .max_text_bytes = GREATER(max_completion_bytes, MODEL_NAME_BYTES),
+    };
+}
+
+void usage_reader_free(struct usage_reader *reader)
+{
+    json_scan_free(&reader->scan);
+    buf_free(&reader->completion);
+}
+
+/* Whether a key that begins with "usage" is there, with a value other than null. Most events have
+ * none, and this is several times quicker than parsing them. */
+static bool may_hold_counts(struct slice data)
+{
+    for (size_t i = 0; i + 1 < data.len; i += LANES) {
+        unsigned starts =
+            lanes_mask((lanes_load(data, i) == '"') & (lanes_load(data, i + 1) == 'u'));
+        for (; starts; starts &= starts - 1) {
+            struct slice key = slice_after(data, i + lanes_first(starts));
+            if (slice_starts(key, SLICE("\"usage")) && !slice_starts(key, SLICE("\"usage\":null")))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool take_event(struct usage_reader *reader, struct slice *rest)
+{
+    for (;;) {
+        struct slice data;
+        enum event_part part = event_stream_next(&reader->stream, rest, &data);
+        if (part == EVENT_NOTHING)
+            return false;
+        if (part == EVENT_END) {
+            reader->event_is_only_usage &= reader->in_event;
+            reader->in_event = false;
+            return true;
+        }
+        if (!reader->in_event) {
+            reader->in_event = true;
+            reader->events++;
+            reader->event_is_only_usage = false;
+            json_scan_restart(&reader->scan);
+        }
+        if (part == EVENT_DATA || reader->max_completion_bytes || may_hold_counts(data))
+            json_scan_feed(&reader->scan, data);
+    }
+}
+
+/* The first byte that is no space and no part of a byte order mark decides, whatever the
+ * Content-Type says. */
+static void find_form(struct usage_reader *reader, struct slice *rest)
+{
+    while (rest->len && slice_has_byte(SLICE(" \t\r\n\xef\xbb\xbf"), rest->at[0]))
+        *rest = slice_after(*rest, 1);
+    if (rest->len)
+        reader->form = rest->at[0] == '{' || rest->at[0] == '[' ? REPLY_JSON : REPLY_EVENTS;
+}
+
+bool usage_reader_take(struct usage_reader *reader, struct slice *rest)
+{
+    size_t before = rest->len;
+    if (reader->form == REPLY_UNSEEN)
+        find_form(reader, rest);
+    bool ended = reader->form == REPLY_EVENTS && take_event(reader, rest);
+    if (reader->form == REPLY_JSON) {
+        json_scan_feed(&reader->scan, *rest);
+        *rest = slice_after(*rest, rest->len);
+    }
+    reader->bytes += before - rest->len;
+    return ended;
+}
+
+void usage_reader_feed(struct usage_reader *reader, struct slice bytes)
+{
+    while (bytes.len)
+        usage_reader_take(reader, &bytes);
+}
+
+void usage_reader_finish(struct usage_reader *reader)
+{
+    if (reader->certainty == USAGE_RUNNING)
+        reader->certainty = USAGE_FINAL;
+}
