@@ -62,6 +62,7 @@ struct exchange {
 enum fault exchange_refuse(struct exchange *x, enum fault fault, const char *reason_format, ...)
     PRINTF_LIKE(3, 4);
 enum fault exchange_hint(struct exchange *x, const char *hint_format, ...) PRINTF_LIKE(2, 3);
+enum fault exchange_out_of_memory(struct exchange *x); /* Refuses, and allocates nothing. */
 
 /* For the event's `secrets`. The name must last as long as the policy. Repeats are dropped. */
 void exchange_note_secret(struct exchange *x, const char *name);

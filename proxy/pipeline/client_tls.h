@@ -1,0 +1,9 @@
+/* The server's side of the TLS connections that the gateway opens. */
+#pragma once
+
+#include "ca/leaf_cache.h"
+#include "http/connection.h"
+
+/* Ready to accept. `*context` serves every host, and is made at the first call. NULL on failure. */
+SSL *client_tls_new(SSL_CTX **context, const struct leaf *leaf);
+enum http_version client_tls_version(const SSL *tls); /* As ALPN settled it. */

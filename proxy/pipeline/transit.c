@@ -1,0 +1,319 @@
+#include "proxy/pipeline/transit.h"
+
+#include "audit/log.h"
+#include "base/clock.h"
+#include "proxy/pipeline/record.h"
+
+enum { ANNOUNCE_AFTER_US = 1000 * 1000 };
+
+static struct transit *transit_of(struct exchange *x)
+{
+    return CONTAINER_OF(x, struct transit, x);
+}
+
+PRINTF_LIKE(2, 0)
+static struct slice format_text(struct exchange *x, const char *format, va_list arguments)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_vprintf(&text, format, arguments);
+    return arena_copy(&x->arena, buf_slice(&text));
+}
+
+enum fault exchange_refuse(struct exchange *x, enum fault fault, const char *reason_format, ...)
+{
+    va_list arguments;
+    va_start(arguments, reason_format);
+    x->reply = (struct reply){.fault = fault, .reason = format_text(x, reason_format, arguments)};
+    va_end(arguments);
+    return fault;
+}
+
+enum fault exchange_hint(struct exchange *x, const char *hint_format, ...)
+{
+    va_list arguments;
+    va_start(arguments, hint_format);
+    x->reply.hint = format_text(x, hint_format, arguments);
+    va_end(arguments);
+    return x->reply.fault;
+}
+
+enum fault exchange_out_of_memory(struct exchange *x)
+{
+    x->reply = (struct reply){.fault = FAULT_NO_RESOURCES};
+    return FAULT_NO_RESOURCES;
+}
+
+void exchange_note_secret(struct exchange *x, const char *name)
+{
+    for (size_t i = 0; i < x->secret_count; i++)
+        if (strcmp(x->secret_names[i], name) == 0)
+            return;
+    if (x->secret_count < EXCHANGE_MAX_SECRETS)
+        x->secret_names[x->secret_count++] = name;
+}
+
+static void advance_task(void *transit)
+{
+    transit_advance(transit);
+}
+
+void exchange_continue(struct exchange *x)
+{
+    struct transit *t = transit_of(x);
+    if (t->stage <= STAGE_INSPECT)
+        task_schedule(x->worker->loop, &t->task, advance_task, t);
+}
+
+void transit_init(struct transit *t, const struct carrier *carrier, struct pipeline *pipeline,
+                  struct tenant *tenant, const struct address *peer)
+{
+    t->carrier = carrier;
+    t->pipeline = pipeline;
+    t->peer = *peer;
+    t->x.worker = pipeline->worker;
+    t->x.tenant = tenant_hold(tenant);
+    t->x.policy = policy_hold(pipeline->worker->policy);
+    t->x.ruleset = tenant ? policy_ruleset(t->x.policy, slice_of(tenant->ruleset)) : NULL;
+    t->x.started_us = t->moved_us = clock_us();
+    list_append(&pipeline->transits, &t->link);
+    pipeline_watch_transits(pipeline);
+}
+
+static struct question question_of(const struct transit *t)
+{
+    const struct http_head *request = t->x.request;
+    if (!request)
+        return (struct question){.url = &t->x.url};
+    return (struct question){&t->x.url, request->method, request->fields.at, request->fields.count};
+}
+
+static void explain(struct exchange *x, const struct decision *decision,
+                    const struct question *question)
+{
+    AUTO_BUF struct buf reason = {0};
+    AUTO_BUF struct buf hint = {0};
+    decision_write_reason(decision, question, &reason);
+    decision_write_hint(decision, question, &hint);
+    exchange_refuse(x, decision->fault, "%s", buf_text(&reason));
+    exchange_hint(x, "%s", buf_text(&hint));
+}
+
+void transit_deny_connection(struct transit *t, const struct decision *decision)
+{
+    /* The hint names a rule for the web where the port suggests it, since that is the narrower. */
+    struct url url = t->x.url;
+    if (url.port == scheme_port(SCHEME_HTTP))
+        url.scheme = SCHEME_HTTP;
+    else if (url.port == scheme_port(SCHEME_HTTPS) || url.scheme == SCHEME_TLS)
+        url.scheme = SCHEME_HTTPS;
+    t->x.decision = *decision;
+    explain(&t->x, decision, &(struct question){.url = &url});
+    transit_deny(t);
+}
+
+static enum fault check_standing(struct exchange *x, const struct ruleset *ruleset)
+{
+    if (ruleset && !atomic_load(&x->tenant->ended))
+        return FAULT_NONE;
+    return exchange_refuse(x, FAULT_REVOKED, "this sandbox has ended, or its access was withdrawn");
+}
+
+static enum fault check_rules(struct exchange *x, const struct ruleset *ruleset,
+                              const struct question *question, struct decision *decision)
+{
+    judge(ruleset, question, decision);
+    if (decision->verdict != VERDICT_ALLOW) {
+        explain(x, decision, question);
+        return x->reply.fault;
+    }
+    if (!x->request || !x->request->upgrade.len || decision->websocket)
+        return FAULT_NONE;
+    exchange_refuse(x, FAULT_UPGRADE_REFUSED,
+                    "a rule reads the bodies of these requests, and cannot read a WebSocket");
+    return exchange_hint(x, "add `websocket: true` to that rule");
+}
+
+static enum fault check_capacity(struct transit *t)
+{
+    struct exchange *x = &t->x;
+    const struct gateway_spec *gateway = &x->policy->gateway;
+    if (gateway->audit.on_error == ON_ERROR_DENY && !audit_healthy(x->worker->audit)) {
+        exchange_refuse(x, FAULT_AUDIT, "the audit log cannot be written, so nothing is let out");
+        return exchange_hint(x, "make room for the audit file; service returns by itself");
+    }
+    t->counted = true;
+    if (atomic_fetch_add(&x->tenant->streams, 1) < gateway->limits.streams)
+        return FAULT_NONE;
+    exchange_refuse(x, FAULT_TOO_MANY, "this sandbox already has %u requests open",
+                    gateway->limits.streams);
+    x->reply.retry_after_s = 1;
+    return exchange_hint(x, "let some finish, or raise gateway.limits.streams");
+}
+
+static enum fault check_all(struct transit *t)
+{
+    struct exchange *x = &t->x;
+    struct question question = question_of(t);
+    TRY(check_standing(x, x->ruleset));
+    TRY(check_rules(x, x->ruleset, &question, &x->decision));
+    TRY(check_capacity(t));
+    return chain_open(&t->chain, x);
+}
+
+void transit_judge(struct transit *t)
+{
+    if (check_all(t) != FAULT_NONE) {
+        transit_deny(t);
+        return;
+    }
+    t->verdict = VERDICT_ALLOW;
+    transit_advance(t);
+}
+
+void transit_advance(struct transit *t)
+{
+    enum step step = t->stage == STAGE_ADMIT ? chain_admit(&t->chain, &t->x) : STEP_NEXT;
+    if (step == STEP_NEXT) {
+        t->stage = STAGE_INSPECT;
+        step = chain_inspect(&t->chain, &t->x);
+    }
+    switch (step) {
+    case STEP_STOP:
+        transit_deny(t);
+        break;
+    case STEP_WAIT:
+        break;
+    case STEP_MORE:
+        INVARIANT(t->stage == STAGE_INSPECT);
+        t->stage = STAGE_HOLD;
+        t->carrier->want_body(t);
+        break;
+    case STEP_NEXT:
+        task_cancel(&t->task);
+        t->carrier->connect(t);
+        break;
+    }
+}
+
+static void dialled(void *transit, const struct upstream_result *result)
+{
+    struct transit *t = transit;
+    if (result->fault == FAULT_NONE) {
+        t->stage = STAGE_RELAYING;
+        t->address = result->address;
+        t->moved = true;
+        t->carrier->connected(t, result);
+        return;
+    }
+    exchange_refuse(&t->x, result->fault, "%s", result->reason ? result->reason : "");
+    exchange_hint(&t->x, "%s", result->hint ? result->hint : "");
+    if (result->fault == FAULT_ADDRESS_REFUSED)
+        transit_deny(t);
+    else
+        transit_fail(t);
+}
+
+void transit_connect(struct transit *t, struct upstream_request how, bool may_be_now)
+{
+    struct upstream_result result;
+    how.url = &t->x.url;
+    how.pool = t->x.tenant->serial;
+    how.permit = &t->x.decision.permit;
+    t->stage = STAGE_CONNECTING;
+    if (may_be_now && upstream_reuse(t->x.worker->upstream, &how, &result))
+        dialled(t, &result);
+    else
+        upstream_open(t->x.worker->upstream, &t->dial, &how, dialled, t);
+}
+
+void transit_deny(struct transit *t)
+{
+    t->verdict = VERDICT_DENY;
+    transit_fail(t);
+}
+
+void transit_fail(struct transit *t)
+{
+    INVARIANT(t->x.reply.fault != FAULT_NONE && t->stage != STAGE_OVER);
+    upstream_cancel(&t->dial);
+    task_cancel(&t->task);
+    if (t->stage == STAGE_REFUSING)
+        transit_finish(t);
+    else
+        t->carrier->fail(t);
+}
+
+void transit_abort(struct transit *t)
+{
+    transit_fail(t);
+    transit_finish(t);
+}
+
+static void destroy(void *transit)
+{
+    struct transit *t = transit;
+    tenant_release(t->x.tenant);
+    policy_release(t->x.policy);
+    arena_free(&t->x.arena);
+    free(t);
+}
+
+void transit_finish(struct transit *t)
+{
+    if (t->stage == STAGE_OVER)
+        return;
+    t->stage = STAGE_OVER;
+    upstream_cancel(&t->dial);
+    list_remove(&t->link);
+    chain_close(&t->chain, &t->x);
+    record_end(t);
+    t->carrier->release(t);
+    if (t->counted)
+        atomic_fetch_sub(&t->x.tenant->streams, 1);
+    task_schedule(t->x.worker->loop, &t->task, destroy, t);
+}
+
+void transit_check_age(struct transit *t, int64_t now_us)
+{
+    int64_t idle_ms = t->x.worker->policy->gateway.timeouts.idle_ms;
+    if (t->moved)
+        t->moved_us = now_us;
+    t->moved = false;
+    if (t->stage == STAGE_REFUSING) {
+        if ((now_us - t->moved_us) / 1000 >= LESSER(idle_ms, REFUSAL_WAIT_MS))
+            transit_finish(t);
+        return;
+    }
+    if (!t->announced && now_us - t->x.started_us >= ANNOUNCE_AFTER_US) {
+        t->announced = true;
+        record_open(t);
+    }
+    if (t->stage == STAGE_CONNECTING || (now_us - t->moved_us) / 1000 < idle_ms)
+        return;
+    exchange_refuse(&t->x, t->stage == STAGE_HOLD ? FAULT_CLIENT_TIMEOUT : FAULT_ORIGIN_TIMEOUT,
+                    "nothing moved for %.1f seconds", (double)idle_ms / 1000);
+    exchange_hint(&t->x, "raise gateway.timeouts.idle if so long a silence is normal");
+    transit_abort(t);
+}
+
+static enum fault check_again(struct transit *t)
+{
+    struct exchange *x = &t->x;
+    const struct ruleset *ruleset = policy_ruleset(x->worker->policy, slice_of(x->tenant->ruleset));
+    struct question question = question_of(t);
+    struct decision decision;
+    TRY(check_standing(x, ruleset));
+    if (x->policy == x->worker->policy)
+        return FAULT_NONE;
+    TRY(check_rules(x, ruleset, &question, &decision));
+    if (t->stage != STAGE_RELAYING ||
+        upstream_still_permits(x->worker->upstream, &x->url, &decision.permit, &t->address))
+        return FAULT_NONE;
+    return exchange_refuse(x, FAULT_ADDRESS_REFUSED, "the policy no longer permits this address");
+}
+
+void transit_rejudge(struct transit *t)
+{
+    if (t->stage != STAGE_REFUSING && check_again(t) != FAULT_NONE)
+        transit_abort(t);
+}
