@@ -351,8 +351,6 @@ static void origin_failed(void *relay, const struct http_failure *failure)
     /* RFC 9110 section 9.2.2: only what the origin did not act on, or may act on twice. */
     bool safe = failure->unprocessed || (failure->stale && is_idempotent(r->request->method));
     if (safe && r->replayable && r->retries++ < MAX_RETRIES) {
-        /* An origin that does not answer the preface speaks HTTP/1. */
-        r->cleartext_http2 &= failure->fault != FAULT_ORIGIN_PROTOCOL || !failure->unprocessed;
         dial(r, failure->stale, false);
     } else if (r->t.x.complete) {
         transit_finish(&r->t);

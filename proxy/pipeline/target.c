@@ -95,8 +95,7 @@ static enum fault restate(struct transit *t)
     x->request->scheme = slice_of(scheme_name(x->url.scheme));
     x->request->authority = arena_copy(&x->arena, buf_slice(text));
     x->request->target = join(&x->arena, x->url.path, x->url.query);
-    return text->failed || x->arena.failed ? exchange_out_of_memory(x)
-                                           : FAULT_NONE;
+    return text->failed || x->arena.failed ? exchange_out_of_memory(x) : FAULT_NONE;
 }
 
 enum fault target_settle(struct transit *t, const struct destination *destination)

@@ -23,7 +23,9 @@ enum fault exchange_refuse(struct exchange *x, enum fault fault, const char *rea
 {
     va_list arguments;
     va_start(arguments, reason_format);
-    x->reply = (struct reply){.fault = fault, .reason = format_text(x, reason_format, arguments)};
+    x->reply.fault = fault;
+    x->reply.reason = format_text(x, reason_format, arguments);
+    x->reply.hint = SLICE("");
     va_end(arguments);
     return fault;
 }

@@ -1,0 +1,165 @@
+"""Every way into the gateway leads to the same verdict, the same key and the same record."""
+import pytest
+
+from harness import need, pki
+
+POLICY = {
+    "secrets": {"key": {"env": "KEY"}},
+    "allow": [{"url": "https://api.test/v1/**",
+               "inject": {"headers": {"Authorization": "Bearer ${key}"}}},
+              "http://plain.test"],
+    "deny": ["DELETE https://api.test/**"],
+    "routes": [{"from": "http://llm.internal/**", "to": "https://api.test/**"}],
+}
+
+
+def by_connect(gateway, method, path):
+    return gateway.request(method, "https://api.test" + path)
+
+
+def by_absolute_form(gateway, method, path):
+    return gateway.connect().request(method, "https://api.test" + path, "api.test")
+
+
+def by_forward_to(gateway, method, path):
+    return gateway.connect().request(method, "/", "localhost",
+                                     {"X-Forward-To": "https://api.test" + path})
+
+
+def by_forward_to_origin(gateway, method, path):
+    return gateway.connect().request(method, path, "localhost",
+                                     {"X-Forward-To": "https://api.test"})
+
+
+def by_route(gateway, method, path):
+    return gateway.request(method, "http://llm.internal" + path)
+
+
+def by_capture(gateway, method, path):
+    wire = gateway.connect("transparent").start_tls(pki.client_context(gateway.ca_file), "api.test")
+    return wire.request(method, path, "api.test")
+
+
+def by_socks(gateway, method, path):
+    wire = gateway.connect()
+    wire.send(b"\5\1\0" + b"\5\1\0\3\x08api.test\1\xbb")
+    assert wire.read_exactly(12)[:4] == b"\5\0\5\0"
+    wire.start_tls(pki.client_context(gateway.ca_file), "api.test")
+    return wire.request(method, path, "api.test")
+
+
+@pytest.fixture
+def api(origin):
+    return origin("api.test")
+
+
+@pytest.fixture
+def plain(origin):
+    return origin("plain.test", tls=False)
+
+
+@pytest.fixture
+def gateway(api, plain, serve):
+    return serve(POLICY, env={"KEY": "sk-ways-in-0123"}, listen=["transparent"])
+
+
+@pytest.mark.parametrize("way", [by_connect, by_absolute_form, by_forward_to, by_forward_to_origin,
+                                 by_route, by_capture, by_socks])
+def test_one_pipeline(api, gateway, way):
+    assert way(gateway, "GET", "/v1/x?a=%2F").status == 200
+    for method, path, error in [("GET", "/admin", "not_allowed"), ("DELETE", "/v1/x", "denied")]:
+        refusal = way(gateway, method, path)
+        assert (refusal.status, refusal.json()["error"]) == (403, error)
+        assert refusal.headers["proxy-status"] == "yett; error=http_request_denied"
+        assert refusal.json()["reason"] and refusal.json()["hint"]
+
+    [seen] = api.requests
+    assert (seen.target, seen.headers["host"]) == ("/v1/x?a=%2F", "api.test")
+    assert seen.headers["authorization"] == "Bearer sk-ways-in-0123"
+    assert "x-forward-to" not in seen.headers
+    events = gateway.audit.wait_for(3, type="http")
+    assert [(e["verdict"], e["url"], e["status"], e["secrets"]) for e in events] == [
+        ("allow", "https://api.test/v1/x?a=%2F", 200, ["key"]),
+        ("deny", "https://api.test/admin", 403, []),
+        ("deny", "https://api.test/v1/x", 403, [])]
+
+
+def test_curl_through_socks(api, gateway):
+    done = gateway.curl("--proxy", f"socks5h://u:p@127.0.0.1:{gateway.port}", api.url + "/v1/x")
+    assert (done.returncode, done.stdout) == (0, "ok")
+
+
+def test_plain_http_inside_connect(plain, gateway):
+    assert gateway.tunnel("plain.test:80").request("GET", "/a", "plain.test").status == 200
+    assert plain.requests[0].target == "/a"
+
+
+def test_bytes_sent_with_the_connect_are_not_lost(plain, gateway):
+    wire = gateway.connect()
+    wire.send("CONNECT plain.test:80 HTTP/1.1\r\nHost: plain.test:80\r\n\r\n"
+              "GET /eager HTTP/1.1\r\nHost: plain.test\r\n\r\n")
+    assert wire.read_response(body=False).status == 200
+    assert wire.read_response().text == "ok"
+
+
+def test_a_refused_connect_names_the_host_and_the_fix(gateway):
+    refusal = gateway.try_connect("other.test:443")
+    assert refusal.status == 403 and "other.test" in refusal.json()["hint"]
+    assert gateway.audit.wait(type="http", method="CONNECT")["verdict"] == "deny"
+
+
+def test_a_captured_client_can_read_its_refusal(gateway):
+    wire = gateway.connect("transparent").start_tls(pki.client_context(gateway.ca_file), "no.test")
+    assert wire.request("GET", "/", "no.test").json()["error"] == "not_allowed"
+
+
+@pytest.mark.parametrize("server_name, host, status", [
+    ("api.test", "api.test:443", 200), ("API.test", "Api.Test.", 200),
+    ("api.test", "plain.test", 403), ("api.test", "api.test:8443", 403),
+    ("plain.test", "api.test", 403), ("plain.test", "plain.test", 403)])
+def test_one_name(api, gateway, server_name, host, status):
+    response = gateway.tls("api.test", server_name=server_name).request("GET", "/v1/x", host)
+    assert response.status == status
+    if status == 403:
+        assert response.json()["error"] == "name_mismatch" and not api.requests
+
+
+def test_a_tunnel_cannot_be_used_as_a_proxy(api, plain, gateway):
+    wire = gateway.tunnel("plain.test:80")
+    assert wire.request("GET", "https://api.test/v1/x", "api.test").status == 403
+    assert wire.request("GET", "/", "plain.test", {"X-Forward-To": api.url + "/v1/x"}).status == 200
+    assert wire.request("CONNECT", "api.test:443", "api.test:443").status == 400
+    assert not api.requests
+
+
+@pytest.mark.parametrize("value", ["api.test/v1", "tcp://api.test:443", "https://u@api.test/v1/x"])
+def test_a_bad_forward_to_gets_400(api, gateway, value):
+    response = gateway.connect().request("GET", "/", "localhost", {"X-Forward-To": value})
+    assert (response.status, response.json()["error"], api.requests) == (400, "bad_url", [])
+
+
+def test_the_proxy_login_stays_at_the_gateway(plain, gateway):
+    gateway.get("http://plain.test/", proxy_headers={"Proxy-Authorization": "Basic dTpw"})
+    assert "proxy-authorization" not in plain.requests[0].headers
+
+
+def test_a_refused_upload_keeps_the_connection(api, gateway):
+    wire = gateway.tls("api.test")
+    assert wire.request("POST", "/admin", "api.test", body=b"x" * 300_000).status == 403
+    assert wire.request("GET", "/v1/x", "api.test").status == 200
+
+
+def test_a_client_that_distrusts_the_ca_is_on_record(ca, gateway):
+    done = gateway.client([need("curl"), "--cacert", ca.cert, "https://api.test/v1/x"])
+    assert done.returncode == 60
+    event = gateway.audit.wait(type="tcp", error="client_tls_error")
+    assert event["destination"] == "api.test:443" and "trust" in event["hint"]
+
+
+@pytest.mark.parametrize("message, code", [
+    (b"\5\1\0\3\x07no.test\1\xbb", 2), (b"\5\3\0\1\0\0\0\0\0\1", 7)])
+def test_socks_refusals(gateway, message, code):
+    wire = gateway.connect()
+    wire.send(b"\5\1\0" + message)
+    assert wire.read_all()[:4] == bytes([5, 0, 5, code])
+    assert gateway.audit.wait(type="tcp")["verdict"] == "deny"
