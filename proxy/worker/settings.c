@@ -1,0 +1,113 @@
+#include "proxy/worker/settings.h"
+
+#include "proxy/worker/listener_tls.h"
+
+#include <openssl/ssl.h>
+
+static bool compile(struct settings *settings, struct slice material, struct problem *problem)
+{
+    AUTO_POLICY_SOURCE struct policy_source source = {0};
+    if (!policy_source_decode(&source, material_find(material, MATERIAL_POLICY, 0), problem))
+        return false;
+    settings->policy = policy_compile(&source, problem);
+    return settings->policy != NULL;
+}
+
+static bool gather_upstream(struct settings *settings, const json_t *listeners,
+                            struct problem *problem)
+{
+    struct slice material = settings->material;
+    size_t pair_count = settings->policy->gateway.upstream.client_certificate_count;
+    size_t listener_count = json_array_size(listeners);
+    struct client_certificate_pem *pairs =
+        ARENA_NEW(&settings->arena, struct client_certificate_pem, pair_count + 1);
+    struct endpoint *endpoints = ARENA_NEW(&settings->arena, struct endpoint, listener_count + 1);
+    if (settings->arena.failed)
+        return problem_set(problem, "the worker is out of memory");
+
+    for (size_t i = 0; i < pair_count; i++)
+        pairs[i] = (struct client_certificate_pem){
+            material_find(material, MATERIAL_CLIENT_CHAIN, i),
+            material_find(material, MATERIAL_CLIENT_KEY, i),
+        };
+    for (size_t i = 0; i < listener_count; i++)
+        if (!endpoint_parse(slice_of(json_string_value(json_array_get(listeners, i))),
+                            &endpoints[i]))
+            return problem_set(problem, "the keeper named a listener that is no address");
+
+    settings->upstream = (struct upstream_material){
+        .ca_pem = material_find(material, MATERIAL_UPSTREAM_CA, 0),
+        .client_certificates = pairs,
+        .client_certificate_count = pair_count,
+        .parent_password = material_find(material, MATERIAL_PARENT_PASSWORD, 0),
+        .etc_hosts = material_find(material, MATERIAL_ETC_HOSTS, 0),
+        .resolv_conf = material_find(material, MATERIAL_RESOLV_CONF, 0),
+        .listeners = endpoints,
+        .listener_count = listener_count,
+    };
+    return true;
+}
+
+/* A traffic thread cannot go back once another has moved on, so what might fail there is tried
+ * here first. */
+static bool try_upstream(const struct settings *settings, struct loop *loop,
+                         struct problem *problem)
+{
+    struct upstream *trial = upstream_new(loop);
+    if (!trial)
+        return problem_set(problem, "the worker is out of memory");
+    bool usable = upstream_configure(trial, settings->policy, &settings->upstream, problem);
+    upstream_free(trial);
+    return usable;
+}
+
+static bool make_listener_tls(struct settings *settings, struct problem *problem)
+{
+    const struct listen_specs *proxies = &settings->policy->gateway.listen.proxy;
+    settings->listener_tls = ARENA_NEW(&settings->arena, SSL_CTX *, proxies->count + 1);
+    if (!settings->listener_tls)
+        return problem_set(problem, "the worker is out of memory");
+    settings->listener_tls_count = proxies->count;
+    for (size_t i = 0; i < proxies->count; i++) {
+        struct listener_pem pem = {
+            material_find(settings->material, MATERIAL_LISTENER_CHAIN, i),
+            material_find(settings->material, MATERIAL_LISTENER_KEY, i),
+            material_find(settings->material, MATERIAL_LISTENER_CLIENT_CA, i),
+        };
+        if (!pem.chain.len)
+            continue;
+        settings->listener_tls[i] = listener_tls_new(&proxies->items[i], &pem, problem);
+        if (!settings->listener_tls[i])
+            return false;
+    }
+    return true;
+}
+
+struct settings *settings_new(struct loop *loop, const struct message *message,
+                              struct problem *problem)
+{
+    struct settings *settings = calloc(1, sizeof *settings);
+    if (!settings) {
+        problem_set(problem, "the worker is out of memory");
+        return NULL;
+    }
+    settings->arena.sensitive = true;
+    settings->material = arena_copy(&settings->arena, message->bytes);
+    if (compile(settings, message->bytes, problem) &&
+        gather_upstream(settings, json_object_get(message->json, "listeners"), problem) &&
+        try_upstream(settings, loop, problem) && make_listener_tls(settings, problem))
+        return settings;
+    settings_free(settings);
+    return NULL;
+}
+
+void settings_free(struct settings *settings)
+{
+    if (!settings)
+        return;
+    for (size_t i = 0; i < settings->listener_tls_count; i++)
+        SSL_CTX_free(settings->listener_tls[i]);
+    policy_release(settings->policy);
+    arena_free(&settings->arena);
+    free(settings);
+}
