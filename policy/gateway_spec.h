@@ -5,8 +5,10 @@
 #include "base/url.h"
 
 struct node;
+struct policy;
 struct reader;
 struct secret_source;
+struct secret_specs;
 
 struct listen_spec {
     struct endpoint endpoint;
@@ -140,6 +142,6 @@ const struct certificate_identity *identity_spec_certificate(const struct identi
 const struct source_identity *identity_spec_source(const struct identity_spec *,
                                                    const struct address *);
 
-/* `policies` is the mapping of named policies. Either node may be NULL. */
-MUST_USE bool gateway_spec_read(struct reader *, const struct node *gateway,
-                                const struct node *policies, struct gateway_spec *);
+/* The policy's named rulesets must be in place. The node may be NULL. */
+MUST_USE bool gateway_spec_read(struct reader *, const struct node *, struct secret_specs *,
+                                struct policy *);

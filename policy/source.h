@@ -13,7 +13,7 @@ enum source_entry_kind {
     SOURCE_ALLOW,    /* --allow RULE */
     SOURCE_DENY,     /* --deny RULE */
     SOURCE_SECRET,   /* --secret VAR@RULE; the secret's name is VAR. */
-    SOURCE_REGISTRY, /* "CLIENT URL", as found in that client's configuration. */
+    SOURCE_REGISTRY, /* A URL found in the configuration of npm, apt or conda. */
 };
 
 struct source_entry {

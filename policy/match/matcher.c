@@ -80,6 +80,7 @@ static bool add_rule(struct rule_index *index, const struct compiled_rule *rule,
 bool matcher_add_allow(struct matcher *matcher, const struct compiled_rule *rule,
                        struct arena *arena)
 {
+    matcher->injects |= rule->rule.inject != NULL;
     return add_rule(&matcher->allows, rule, STRICTLY, arena) &&
            (!rule_restricts(&rule->rule) ||
             add_rule(&matcher->restrictions, rule, GENEROUSLY, arena));
@@ -129,6 +130,29 @@ bool scope_has_host(const struct scope *scope, const struct host_query *host, en
     if (scope->host_kind == HOST_EVERY)
         return true;
     return !host->is_address && glob_matches(scope->host, host->name, STRICTLY);
+}
+
+static bool methods_cover(const struct compiled_rule *a, const struct compiled_rule *b)
+{
+    for (size_t i = 0; i < b->method_count; i++) {
+        struct methods one = {.names = {b->methods[i]}, .count = 1};
+        if (!methods_among(&one, a->methods, a->method_count, STRICTLY))
+            return false;
+    }
+    return b->method_count || !a->method_count;
+}
+
+bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum rigour rigour)
+{
+    struct scope scope = rigour == STRICTLY ? a->scope : rule_generous_scope(a);
+    struct host_query host = host_query_of_scope(&b->scope);
+    if (!scope_has_port(&scope, b->scope.port) || (b->scope.schemes & ~scope.schemes) ||
+        !scope_has_host(&scope, &host, rigour) || a->query.count || a->headers.count ||
+        !methods_cover(a, b))
+        return false;
+    /* A git rule's path is that of a repository, and its requests go beneath that. */
+    return a->whole_host ||
+           (!a->rule.git == !b->rule.git && glob_matches(a->path, b->path, rigour));
 }
 
 struct site_search {

@@ -73,6 +73,7 @@ struct matcher {
     const struct route *routes;
     size_t route_count;
     struct address_list addresses; /* For every rule. */
+    bool injects;
 };
 
 static inline const struct compiled_rule *rule_compiled(const struct rule *rule)
@@ -113,6 +114,9 @@ struct host_query {
 struct host_query host_query_of(const struct host *, uint16_t room[HOST_MAX_SYMBOLS]);
 struct host_query host_query_of_scope(const struct scope *);
 bool scope_has_host(const struct scope *, const struct host_query *, enum rigour);
+
+/* Whether `a`, matched with that rigour, is sure to match every request that `b` allows. */
+bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum rigour);
 
 typedef void site_visitor(const struct rule_index *, const struct site *, void *context);
 /* Visits each site that has the host, on any port. */

@@ -1,0 +1,13 @@
+summary: Node packages, from the registry that this host's npm uses
+client: npm
+registry_variable: npm_config_registry
+variables: [NPM_TOKEN]
+allow:
+  - url: ${registry}/**
+    methods: [GET, HEAD]
+    inject: &bearer {headers: {Authorization: "Bearer ${secret}"}}
+  - {url: "${registry}/-/npm/v1/security/**", methods: [POST], inject: *bearer}
+  # Dependencies that are named by their GitHub repository.
+  - {url: "https://codeload.github.com/**", methods: [GET, HEAD]}
+write:
+  - {url: "${registry}/**", inject: *bearer}

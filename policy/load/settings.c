@@ -1,0 +1,121 @@
+#include "policy/load/settings.h"
+
+#include "policy/govern_spec.h"
+#include "policy/inject_spec.h"
+#include "policy/load/edit.h"
+#include "policy/load/target.h"
+#include "policy/match/git_path.h"
+
+static bool read_condition(struct reader *reader, const struct node *key, const struct node *value,
+                           struct condition *condition)
+{
+    size_t count = node_list_count(value);
+    struct slice *values = READER_NEW(reader, struct slice, count);
+    if (!values)
+        return false;
+    if (!count)
+        return node_error(reader, key, "'%s' needs a value; write \"*\" for any", key->text.at);
+    for (size_t i = 0; i < count; i++) {
+        const struct node *item = node_list_item(value, i);
+        if (item->kind != NODE_TEXT)
+            return node_error(reader, item, "expected a value or a list of them; put text in quotes");
+        values[i] = slice_trim(item->text);
+    }
+    *condition = (struct condition){key->text, values, count};
+    return true;
+}
+
+static bool read_conditions(struct reader *reader, const struct node *map, bool of_headers,
+                            struct conditions *conditions)
+{
+    if (!map)
+        return true;
+    if (!read_map(reader, map, NULL))
+        return false;
+    struct condition *items = READER_NEW(reader, struct condition, map->count);
+    if (!items)
+        return false;
+    for (size_t i = 0; i < map->count; i++) {
+        const struct node *key = node_key(map, i), *value = node_value(map, i);
+        if (of_headers && (!field_name_valid(key->text) || slice_equal_nocase(key->text, SLICE("host"))))
+            return node_error(reader, key, "expected the name of a header other than Host");
+        if (slice_find(value->text, SLICE("${")) < value->text.len)
+            return node_error(reader, value, "this is a value that the request must bring; to send "
+                              "a secret, move it under 'inject'");
+        if (!read_condition(reader, key, value, &items[i]))
+            return false;
+    }
+    *conditions = (struct conditions){items, map->count};
+    return true;
+}
+
+/* Left blank, these would quietly permit everything. */
+static bool refuse_blanks(struct reader *reader, const struct node *map)
+{
+    for (const char *const *name = NAMES("methods", "models", "mcp"); *name; name++)
+        if (node_find_key(map, *name) && !node_get(map, *name))
+            return node_error(reader, node_find_key(map, *name),
+                              "'%s' has no value; fill it in, or remove the key", *name);
+    return true;
+}
+
+bool settings_read(struct loader *loader, const struct node *map, struct compiled_rule *compiled)
+{
+    struct reader *reader = loader->reader;
+    struct rule *rule = &compiled->rule;
+    const struct node *git = node_get(map, "git"), *git_key = node_find_key(map, "git");
+    if (git_key && !git && !(git = node_new_map(reader, git_key)))
+        return false;
+    return refuse_blanks(reader, map) &&
+           read_conditions(reader, node_get(map, "query"), false, &compiled->query) &&
+           read_conditions(reader, node_get(map, "headers"), true, &compiled->headers) &&
+           read_ranges(reader, node_get(map, "addresses"), &compiled->addresses.ranges,
+                       &compiled->addresses.count) &&
+           read_bool(reader, node_get(map, "plaintext"), &rule->plaintext) &&
+           read_bool(reader, node_get(map, "websocket"), &rule->websocket) &&
+           inject_spec_read(reader, node_get(map, "inject"), loader->secrets, &rule->inject) &&
+           rate_spec_read(reader, node_get(map, "rate"), &rule->rate) &&
+           meter_spec_read(reader, node_get(map, "meter"), &rule->meter) &&
+           models_spec_read(reader, node_get(map, "models"), &rule->models) &&
+           git_spec_read(reader, git, &rule->git) &&
+           mcp_spec_read(reader, node_get(map, "mcp"), &rule->mcp) &&
+           block_spec_read(reader, node_get(map, "block"), &rule->block);
+}
+
+static bool check_injection(struct reader *reader, const struct compiled_rule *compiled)
+{
+    const struct rule *rule = &compiled->rule;
+    if (compiled->scope.host_kind == HOST_EVERY)
+        return node_error(reader, rule->node,
+                          "a rule for every host cannot inject, since anyone would get the secret; "
+                          "name the host");
+    if ((compiled->scope.schemes & SCHEME_BIT(SCHEME_HTTP)) && !rule->plaintext)
+        return node_error(reader, rule->node,
+                          "'%s' would send a secret without TLS; write https://, or give the rule "
+                          "'plaintext: true' in a policy file",
+                          rule->text.at);
+    return true;
+}
+
+bool settings_settle(struct reader *reader, enum rule_role role, struct compiled_rule *compiled)
+{
+    const struct rule *rule = &compiled->rule;
+    if ((compiled->scope.schemes & TUNNEL_SCHEMES) &&
+        (rule->inject || rule_restricts(rule) || !rule_is_total(compiled)))
+        return node_error(reader, rule->node,
+                          "a tunnel cannot be judged inside, so it takes only 'url' and 'addresses'; "
+                          "remove the rest, or write https://");
+    if (rule->inject && !check_injection(reader, compiled))
+        return false;
+    if (role == ROLE_ALLOW && compiled->scope.host_kind == HOST_EVERY)
+        node_warning(reader, rule->node,
+                     "'%s' allows every public host, so data can be sent anywhere", rule->text.at);
+    if (!rule->git)
+        return true;
+    compiled->may_push = git_spec_writes(rule->git);
+    compiled->whole_host = false;
+    struct symbols repository = compiled->path;
+    if (repository.at[repository.len - 1] == SYMBOL_SEPARATOR)
+        repository.len--;
+    return target_set_path(reader, git_path_without_suffix(repository, STRICTLY), compiled);
+}
