@@ -53,7 +53,7 @@ static void configure_upstream(struct worker *worker)
         worker_fail(problem.text);
 }
 
-void crew_adopt(struct crew_member *member, const struct settings *settings)
+void crew_adopt(struct crew_member *member, const struct worker_settings *settings)
 {
     struct worker *worker = &member->worker;
     worker->settings = settings;
@@ -112,7 +112,7 @@ void crew_enlist(struct crew *crew, int keeper_fd)
     crew->members[crew->count++] = member;
 }
 
-void crew_start(struct crew *crew, const struct settings *settings)
+void crew_start(struct crew *crew, const struct worker_settings *settings)
 {
     crew->running = true;
     for (size_t i = 0; i < crew->count; i++) {

@@ -30,7 +30,7 @@ struct crew {
 
 void crew_enlist(struct crew *crew, int keeper_fd); /* Takes the descriptor. */
 /* `settings` is borrowed until a later crew_adopt has run on every thread. */
-void crew_start(struct crew *crew, const struct settings *settings);
+void crew_start(struct crew *crew, const struct worker_settings *settings);
 /* Cuts what is still open, joins the threads and frees them. */
 void crew_stop(struct crew *crew);
 
@@ -39,7 +39,7 @@ void crew_stop(struct crew *crew);
 void crew_each(struct crew *crew, void (*each)(struct crew_member *member, void *owner),
                loop_callback *done, void *owner);
 /* On the member's own thread: it moves to these settings, and judges again what is open. */
-void crew_adopt(struct crew_member *member, const struct settings *settings);
+void crew_adopt(struct crew_member *member, const struct worker_settings *settings);
 
 /* For what the worker cannot go on without. Says why, once, and ends the process from any thread.
  */

@@ -35,7 +35,7 @@ struct arrival {
 
 static SSL_CTX *listener_tls(const struct worker *worker, enum socket_kind kind, size_t index)
 {
-    const struct settings *settings = worker->settings;
+    const struct worker_settings *settings = worker->settings;
     return kind == SOCKET_PROXY && index < settings->listener_tls_count
                ? settings->listener_tls[index]
                : NULL;

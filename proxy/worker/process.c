@@ -28,7 +28,7 @@ struct process {
     struct crew crew;
     struct roster *roster;
     struct admin *admin;
-    struct settings *settings; /* The newest; NULL until one has been usable. */
+    struct worker_settings *settings; /* The newest; NULL until one has been usable. */
     uint64_t reloads_applied, reloads_failed;
     int64_t drain_deadline_ms; /* 0 until told to drain. */
     struct timer drain_poll;
@@ -37,7 +37,7 @@ struct process {
 
 struct change {
     struct process *process;
-    struct settings *fresh, *stale;
+    struct worker_settings *fresh, *stale;
 };
 
 static void adopt_change(struct crew_member *member, void *owner)
@@ -53,7 +53,7 @@ static void finish_change(void *owner)
     struct process *process = change->process;
     roster_review(process->roster, process->settings->policy);
     process->reloads_applied += change->stale != NULL;
-    settings_free(change->stale);
+    worker_settings_free(change->stale);
     free(change);
     channel_send(process->keeper, (struct message){json_pack("{ss}", "type", "configured")});
 }
@@ -61,7 +61,7 @@ static void finish_change(void *owner)
 static void configure(struct process *process, struct message *message)
 {
     struct problem problem;
-    struct settings *fresh = settings_new(process->loop, message, &problem);
+    struct worker_settings *fresh = worker_settings_new(process->loop, message, &problem);
     if (!fresh) {
         channel_send(process->keeper, protocol_why("rejected", problem.text));
         return;
@@ -247,7 +247,7 @@ static void finish(struct process *process)
     loop_run_once(process->loop, 0);
     timer_stop(&process->drain_poll);
     roster_free(process->roster);
-    settings_free(process->settings);
+    worker_settings_free(process->settings);
     audit_log_close(process->log);
     channel_free(process->keeper);
     loop_free(process->loop);

@@ -4,7 +4,8 @@
 
 #include <openssl/ssl.h>
 
-static bool compile(struct settings *settings, struct slice material, struct problem *problem)
+static bool compile(struct worker_settings *settings, struct slice material,
+                    struct problem *problem)
 {
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     if (!policy_source_decode(&source, material_find(material, MATERIAL_POLICY, 0), problem))
@@ -13,7 +14,7 @@ static bool compile(struct settings *settings, struct slice material, struct pro
     return settings->policy != NULL;
 }
 
-static bool gather_upstream(struct settings *settings, const json_t *listeners,
+static bool gather_upstream(struct worker_settings *settings, const json_t *listeners,
                             struct problem *problem)
 {
     struct slice material = settings->material;
@@ -50,7 +51,7 @@ static bool gather_upstream(struct settings *settings, const json_t *listeners,
 
 /* A traffic thread cannot go back once another has moved on, so what might fail there is tried
  * here first. */
-static bool try_upstream(const struct settings *settings, struct loop *loop,
+static bool try_upstream(const struct worker_settings *settings, struct loop *loop,
                          struct problem *problem)
 {
     struct upstream *trial = upstream_new(loop);
@@ -61,7 +62,7 @@ static bool try_upstream(const struct settings *settings, struct loop *loop,
     return usable;
 }
 
-static bool make_listener_tls(struct settings *settings, struct problem *problem)
+static bool make_listener_tls(struct worker_settings *settings, struct problem *problem)
 {
     const struct listen_specs *proxies = &settings->policy->gateway.listen.proxy;
     settings->listener_tls = ARENA_NEW(&settings->arena, SSL_CTX *, proxies->count + 1);
@@ -83,10 +84,10 @@ static bool make_listener_tls(struct settings *settings, struct problem *problem
     return true;
 }
 
-struct settings *settings_new(struct loop *loop, const struct message *message,
-                              struct problem *problem)
+struct worker_settings *worker_settings_new(struct loop *loop, const struct message *message,
+                                            struct problem *problem)
 {
-    struct settings *settings = calloc(1, sizeof *settings);
+    struct worker_settings *settings = calloc(1, sizeof *settings);
     if (!settings) {
         problem_set(problem, "the worker is out of memory");
         return NULL;
@@ -97,11 +98,11 @@ struct settings *settings_new(struct loop *loop, const struct message *message,
         gather_upstream(settings, json_object_get(message->json, "listeners"), problem) &&
         try_upstream(settings, loop, problem) && make_listener_tls(settings, problem))
         return settings;
-    settings_free(settings);
+    worker_settings_free(settings);
     return NULL;
 }
 
-void settings_free(struct settings *settings)
+void worker_settings_free(struct worker_settings *settings)
 {
     if (!settings)
         return;

@@ -7,7 +7,7 @@
 #include "proxy/material.h"
 #include "upstream/upstream.h"
 
-struct settings {
+struct worker_settings {
     const struct policy *policy;
     struct slice material; /* For material_find. */
     struct upstream_material upstream;
@@ -17,5 +17,6 @@ struct settings {
 };
 
 /* From a `configure` message. NULL if any part is unusable. `loop` is the caller's own. */
-struct settings *settings_new(struct loop *loop, const struct message *message, struct problem *);
-void settings_free(struct settings *settings); /* Ignores NULL. */
+struct worker_settings *worker_settings_new(struct loop *loop, const struct message *message,
+                                            struct problem *);
+void worker_settings_free(struct worker_settings *settings); /* Ignores NULL. */

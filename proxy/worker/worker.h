@@ -13,7 +13,7 @@ struct worker {
     /* Replaced between turns of the loop, and then pipeline_rejudge is called. What keeps a pointer
      * into it past this turn takes a reference. */
     const struct policy *policy;
-    const struct settings *settings; /* Replaced with the policy, and never to be kept. */
+    const struct worker_settings *settings; /* Replaced with the policy, and never to be kept. */
     struct audit_log *audit;
     struct upstream *upstream;
     struct leaf_cache *leaves;
