@@ -18,7 +18,9 @@ services:
     network_mode: none
     entrypoint: [sh, -c]
     command:
-      - yett env --policy /etc/yett/policy.yaml --dir /trust --proxy http://gateway:3128 >/trust/env
+      - >-
+        yett env --policy /etc/yett/policy.yaml --as agent --dir /trust
+        --proxy http://gateway:3128 >/trust/env
 
   gateway:
     <<: *yett

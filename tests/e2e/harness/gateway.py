@@ -5,6 +5,7 @@ import pathlib
 import signal
 import socket
 import subprocess
+import threading
 import urllib.parse
 
 from . import isolation, pki
@@ -12,6 +13,25 @@ from .audit import Audit
 from .process import (PATIENCE, Server, assert_no_sanitizer_report, descriptors, free_port, memory,
                       need)
 from .wire import Wire
+
+
+class ServiceManager:
+    """Takes sd_notify messages, as systemd would."""
+
+    def __init__(self, path):
+        self.is_ready = False
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(str(path))
+        path.chmod(0o666)
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        with self._socket:
+            while notice := self._socket.recv(4096):
+                self.is_ready |= b"READY=1" in notice
+
+    def close(self):
+        self._socket.shutdown(socket.SHUT_RD)
 
 
 class Gateway(Server):
@@ -44,9 +64,7 @@ class Gateway(Server):
         self.policy_path = site.write_policy(policy, gateway=self._defaults)
         self.proxy_url = f"http://127.0.0.1:{self.ports['proxy']}"
         self._wires = set()
-        self._notices = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
-        self._notices.bind(str(self.path / "notify"))
-        (self.path / "notify").chmod(0o666)
+        self._manager = ServiceManager(self.path / "notify")
         argv = [*prefix, binary, "serve", "--policy", self.policy_path]
         env = site.environment({"NOTIFY_SOCKET": self.path / "notify", **(env or {})})
         super().__init__(isolation.unprivileged(argv) if unprivileged else argv,
@@ -54,12 +72,7 @@ class Gateway(Server):
         self._judged = False
 
     def ready(self):
-        with contextlib.suppress(BlockingIOError):
-            if b"READY=1" in self._notices.recv(4096):
-                # Unread notices would fill the socket's queue.
-                self._notices.close()
-                return True
-        return False
+        return self._manager.is_ready
 
     def wait(self, timeout=PATIENCE):
         self._judged = True
@@ -70,6 +83,7 @@ class Gateway(Server):
         for wire in list(self._wires):
             wire.close()
         super().__exit__(*exception)
+        self._manager.close()
         assert_no_sanitizer_report(self.stderr)
         assert judged or self.process.returncode == 0, self.stderr
 
