@@ -24,8 +24,8 @@ bool parent_proxy_bypassed(const struct parent_proxy_spec *proxy, const struct h
     return false;
 }
 
-const struct client_certificate_spec *upstream_spec_certificate(const struct upstream_spec *upstream,
-                                                                const struct host *host)
+const struct client_certificate_spec *
+upstream_spec_certificate(const struct upstream_spec *upstream, const struct host *host)
 {
     for (size_t i = 0; i < upstream->client_certificate_count; i++)
         if (host_pattern_matches(upstream->client_certificates[i].host, host))

@@ -61,7 +61,8 @@ static const struct node *read_document(struct reader *reader, const struct poli
     const struct node *version = node_get(root, "version");
     uint64_t number;
     if (!version)
-        node_error(reader, root, "a policy is a mapping with a version; begin it with 'version: 1'");
+        node_error(reader, root,
+                   "a policy is a mapping with a version; begin it with 'version: 1'");
     else if (!read_number(reader, version, 1, 1, &number))
         node_error(reader, version, "this yett reads only version 1; write 'version: 1'");
     else
@@ -95,8 +96,10 @@ static bool name_rulesets(struct owned_policy *owned, const struct node *policie
             continue;
         const struct node *key = node_key(policies, i - 1);
         if (!is_policy_name(key->text))
-            return node_error(reader, key, "a policy's name is up to %d letters, digits, '-', '_' "
-                              "and '.'; rename it", POLICY_NAME_BYTES);
+            return node_error(reader, key,
+                              "a policy's name is up to %d letters, digits, '-', '_' "
+                              "and '.'; rename it",
+                              POLICY_NAME_BYTES);
         if (!table_add(&owned->names, &set->entry, key->text))
             return reader_out_of_memory(reader);
         set->ruleset.name = key->text.at;
@@ -117,8 +120,10 @@ static bool read_ruleset(struct loader *loader, const struct node *node, struct 
     bool top_level = ruleset == ruleset->policy->top;
     struct rule_list allows = {loader, &set->matcher, ROLE_ALLOW, top_level};
     struct rule_list denies = {loader, &set->matcher, ROLE_DENY, top_level};
-    return rule_list_read(&allows, node_get(node, "allow"), &ruleset->allows, &ruleset->allow_count) &&
-           rule_list_read(&denies, node_get(node, "deny"), &ruleset->denies, &ruleset->deny_count) &&
+    return rule_list_read(&allows, node_get(node, "allow"), &ruleset->allows,
+                          &ruleset->allow_count) &&
+           rule_list_read(&denies, node_get(node, "deny"), &ruleset->denies,
+                          &ruleset->deny_count) &&
            routes_read(loader->reader, node_get(node, "routes"), &set->matcher) &&
            budget_spec_read(loader->reader, node_get(node, "budget"), &ruleset->budget) &&
            tunnels_check(loader->reader, &set->matcher);

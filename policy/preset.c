@@ -15,7 +15,8 @@ size_t preset_count(void)
 struct preset preset_at(size_t index)
 {
     struct slice file_name = slice_of(files[index].name);
-    return (struct preset){slice_take_item(&file_name, '.'), {files[index].bytes, files[index].len}};
+    return (struct preset){slice_take_item(&file_name, '.'),
+                           {files[index].bytes, files[index].len}};
 }
 
 size_t preset_find(struct slice name)

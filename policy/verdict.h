@@ -15,8 +15,8 @@ struct address_list {
     size_t count;
 };
 
-/* The guarded addresses that a request may go to: the `addresses` of the allows that match it,
- * and `upstream.addresses`. */
+/* The guarded addresses that a request may go to: those that its rules name or list, and
+ * `upstream.addresses`. It has the loopback ones when a rule names host.internal. */
 struct address_permit {
     const struct address_list *lists[DECISION_MAX_RULES];
     size_t count;

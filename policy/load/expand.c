@@ -28,18 +28,22 @@ static bool unknown_preset(struct reader *reader, const struct node *name)
 {
     struct slice word = slice_trim(name->text);
     if (slice_equal_nocase(word, SLICE("localhost")))
-        return node_error(reader, name, "a sandbox's own loopback needs no rule; for a port on the "
+        return node_error(reader, name,
+                          "a sandbox's own loopback needs no rule; for a port on the "
                           "host's, write http://" LOOPBACK_HOST ":PORT");
     if (is_known_method(word))
-        return node_error(reader, name, "%s is a method with no URL; inside [ ] a comma ends the "
-                          "rule, so put the whole rule in quotes", name->text.at);
+        return node_error(reader, name,
+                          "%s is a method with no URL; inside [ ] a comma ends the "
+                          "rule, so put the whole rule in quotes",
+                          name->text.at);
     const char *names[MOST_PRESETS + 1] = {0};
     INVARIANT(preset_count() <= MOST_PRESETS);
     for (size_t i = 0; i < preset_count(); i++)
         names[i] = arena_copy(reader->arena, preset_at(i).name).at;
     node_unknown(reader, name, "preset", names);
     struct problem said = *reader->problem;
-    return problem_set(reader->problem, "%s (a host with no dot needs https:// before it)", said.text);
+    return problem_set(reader->problem, "%s (a host with no dot needs https:// before it)",
+                       said.text);
 }
 
 static bool find_preset(struct expansion *x, const struct node *name)
@@ -92,7 +96,8 @@ static bool read_secret(struct expansion *x)
     const struct secret_source *secret =
         secret_specs_find(x->list->loader->secrets, slice_trim(node->text));
     if (!secret) /* It is not quoted, since it may be the key itself. */
-        return node_error(x->reader, node, "expected the name of a secret; define it under "
+        return node_error(x->reader, node,
+                          "expected the name of a secret; define it under "
                           "secrets:, as in NAME: {env: VARIABLE}");
     x->secret = arena_printf(x->reader->arena, "${%s}", secret->name);
     /* Secrets stay open to change until secret_specs_finish. */
@@ -124,8 +129,10 @@ static bool read_registries(struct expansion *x)
         const struct node *item = node_list_item(given, i);
         if (slice_has_byte(item->text, '@') ||
             !registries_add(found, item->text, i == 0, x->reader->arena))
-            return node_error(x->reader, item, "expected up to %d URLs with no login or wildcard, "
-                              "such as https://mirror.example/%s", REGISTRY_MAX_URLS, x->name.at);
+            return node_error(x->reader, item,
+                              "expected up to %d URLs with no login or wildcard, "
+                              "such as https://mirror.example/%s",
+                              REGISTRY_MAX_URLS, x->name.at);
     }
     if (!given)
         registries_of_host(x->list->loader->source, client->text, found, x->reader->arena);
@@ -161,8 +168,8 @@ static bool add_rule(struct expansion *x, const struct node *written, const stru
     if (!x->in_git_section)
         rule.rule.git = NULL;
     /* A denied preset shuts its URLs to every method. */
-    if (!url || !target_read(x->reader, url, role == ROLE_ALLOW ? node_get(written, "methods") : NULL,
-                             role, &rule))
+    if (!url || !target_read(x->reader, url,
+                             role == ROLE_ALLOW ? node_get(written, "methods") : NULL, role, &rule))
         return false;
     const struct node *meter = rule.rule.meter ? NULL : node_get(written, "meter");
     if (role == ROLE_ALLOW && !(read_inject(x, inject, &rule.rule) &&
@@ -219,11 +226,12 @@ bool preset_expand(struct rule_list *list, const struct node *name,
     if (git && !node_get(x.tree, "git"))
         return lacks(&x, "git");
     if (!read_secret(&x) || !read_registries(&x) || (git && !add_section(&x, "git")) ||
-        !add_section(&x, "allow") || ((write || list->role == ROLE_DENY) && !add_section(&x, "write")))
+        !add_section(&x, "allow") ||
+        ((write || list->role == ROLE_DENY) && !add_section(&x, "write")))
         return false;
     if ((x.secret.len || arguments->rule.inject) && !x.injected)
-        return node_error(x.reader, x.at, "no rule of the preset %s sends a credential%s", x.name.at,
-                          node_get(x.tree, "write") ? " without 'write: true'; add that"
-                                                    : "; remove it");
+        return node_error(
+            x.reader, x.at, "no rule of the preset %s sends a credential%s", x.name.at,
+            node_get(x.tree, "write") ? " without 'write: true'; add that" : "; remove it");
     return true;
 }

@@ -25,7 +25,8 @@ static struct node *new_list(struct reader *reader, const struct policy_source *
     const struct node **items = READER_NEW(reader, const struct node *, room);
     if (!list || !items)
         return NULL;
-    *list = (struct node){NODE_LIST, .origin = PLACES[kind].origin, .text = SLICE(""), .items = items};
+    *list =
+        (struct node){NODE_LIST, .origin = PLACES[kind].origin, .text = SLICE(""), .items = items};
     return list;
 }
 
@@ -70,15 +71,17 @@ static bool read_secret_flag(struct reader *reader, struct slice text, struct se
     const struct node *at = &PLACES[SOURCE_SECRET];
     struct slice variable;
     if (!slice_take_until(&text, '@', &variable) || !is_variable_name(variable) || !text.len)
-        return node_error(reader, at, "expected a variable's name (never its value), then @ and a "
+        return node_error(reader, at,
+                          "expected a variable's name (never its value), then @ and a "
                           "rule, as in OPENAI_API_KEY@api.openai.com");
     flag->variable = node_new_text(reader, at, variable);
     flag->rule = node_new_text(reader, at, text);
     flag->is_preset = is_preset_name(text);
     /* The rule is read again later, which is when its warnings count. */
     size_t warned = reader->warnings.len;
-    bool read = flag->variable && flag->rule &&
-                (flag->is_preset || target_read(reader, flag->rule, NULL, ROLE_ALLOW, &flag->target));
+    bool read =
+        flag->variable && flag->rule &&
+        (flag->is_preset || target_read(reader, flag->rule, NULL, ROLE_ALLOW, &flag->target));
     buf_truncate(&reader->warnings, warned);
     return read;
 }
@@ -89,7 +92,8 @@ static const struct node *define_secret(struct reader *reader, const struct node
     const struct node *secrets = node_get(root, "secrets");
     const struct node *known = node_find_key(secrets, variable->text.at);
     if (known && known->line) {
-        node_error(reader, known, "--secret %s defines this name too; rename it", variable->text.at);
+        node_error(reader, known, "--secret %s defines this name too; rename it",
+                   variable->text.at);
         return NULL;
     }
     if (!read_map(reader, secrets, NULL))
@@ -97,7 +101,8 @@ static const struct node *define_secret(struct reader *reader, const struct node
     const struct node *secret = node_with(reader, node_new_map(reader, variable), "env", variable);
     secret = node_with(reader, secret, "placeholder", variable);
     secrets = secrets ? secrets : node_new_map(reader, variable);
-    return node_with(reader, root, "secrets", node_with(reader, secrets, variable->text.at, secret));
+    return node_with(reader, root, "secrets",
+                     node_with(reader, secrets, variable->text.at, secret));
 }
 
 static bool flag_covers(const struct secret_flag *a, const struct secret_flag *b)
@@ -126,8 +131,8 @@ static const struct node *secret_rule(struct reader *reader, const struct policy
                      node_with(reader, empty, "swap", swapped));
 }
 
-static const struct node *add_secret_flags(struct reader *reader, const struct policy_source *source,
-                                           const struct node *root)
+static const struct node *
+add_secret_flags(struct reader *reader, const struct policy_source *source, const struct node *root)
 {
     size_t count = 0;
     for (const struct source_entry *entry = source->entries; entry; entry = entry->next)

@@ -10,7 +10,8 @@ enum {
     V4_PREFIX_BITS = 96,
 };
 
-bool read_key_pair(struct reader *reader, const struct node *map, const char **cert, const char **key)
+bool read_key_pair(struct reader *reader, const struct node *map, const char **cert,
+                   const char **key)
 {
     if (!node_get(map, "cert") != !node_get(map, "key"))
         return node_error(reader, map, "'cert' and 'key' come together; add the other");
@@ -30,8 +31,8 @@ bool read_paths(struct reader *reader, const struct node *node, const char *cons
     return items != NULL;
 }
 
-bool read_addresses(struct reader *reader, const struct node *node, const struct address **addresses,
-                    size_t *count)
+bool read_addresses(struct reader *reader, const struct node *node,
+                    const struct address **addresses, size_t *count)
 {
     *count = node_list_count(node);
     struct address *items = READER_NEW(reader, struct address, *count);
@@ -63,9 +64,11 @@ static bool read_on_error(struct reader *reader, const struct node *map, enum on
 static bool read_store_url(struct reader *reader, const struct node *node, struct store_spec *store)
 {
     struct slice rest = slice_trim(node->text), scheme = slice_take_item(&rest, ':');
-    bool known = slice_equal_nocase(scheme, SLICE("redis")) || slice_equal_nocase(scheme, SLICE("valkey"));
+    bool known =
+        slice_equal_nocase(scheme, SLICE("redis")) || slice_equal_nocase(scheme, SLICE("valkey"));
     if (slice_has_byte(rest, '@'))
-        return node_error(reader, node, "this URL takes no login; use 'user' and 'password: {env: NAME}'");
+        return node_error(reader, node,
+                          "this URL takes no login; use 'user' and 'password: {env: NAME}'");
     uint64_t database = 0;
     if (!known || !slice_take_prefix(&rest, SLICE("//")) ||
         !authority_parse(slice_take_item(&rest, '/'), REDIS_PORT, &store->host, &store->port) ||
@@ -121,16 +124,20 @@ static bool read_dns(struct reader *reader, const struct node *node, struct dns_
         return false;
     dns->mode = (enum dns_mode)mode;
     if ((dns->mode == DNS_FIXED) != (dns->address_count > 0))
-        return node_error(reader, node, "'mode: fixed' and 'address' come together; give both or neither");
-    if (!address_range_parse(range ? slice_trim(range->text) : SLICE("198.18.0.0/15"), &dns->range) ||
+        return node_error(reader, node,
+                          "'mode: fixed' and 'address' come together; give both or neither");
+    if (!address_range_parse(range ? slice_trim(range->text) : SLICE("198.18.0.0/15"),
+                             &dns->range) ||
         !address_is_v4(&dns->range.first) || dns->range.bits < V4_PREFIX_BITS + 8 ||
         dns->range.bits > V4_PREFIX_BITS + 24 || address_is_loopback(&dns->range.first))
-        return node_error(reader, range, "expected an IPv4 range from /8 to /24 that is not "
+        return node_error(reader, range,
+                          "expected an IPv4 range from /8 to /24 that is not "
                           "loopback, such as 198.18.0.0/15");
     return true;
 }
 
-static bool read_bounds(struct reader *reader, const struct node *node, struct gateway_spec *gateway)
+static bool read_bounds(struct reader *reader, const struct node *node,
+                        struct gateway_spec *gateway)
 {
     const struct node *timeouts = node_get(node, "timeouts"), *limits = node_get(node, "limits");
     gateway->timeouts.connect_ms = 10 * SECOND_MS;
@@ -147,7 +154,8 @@ static bool read_bounds(struct reader *reader, const struct node *node, struct g
            read_map(reader, limits, NAMES("connections", "streams")) &&
            read_count(reader, node_get(limits, "connections"), MOST_AT_ONCE,
                       &gateway->limits.connections) &&
-           read_count(reader, node_get(limits, "streams"), MOST_AT_ONCE, &gateway->limits.streams) &&
+           read_count(reader, node_get(limits, "streams"), MOST_AT_ONCE,
+                      &gateway->limits.streams) &&
            read_count(reader, node_get(node, "workers"), MOST_WORKERS, &gateway->workers);
 }
 

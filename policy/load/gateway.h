@@ -5,8 +5,8 @@
 #include "policy/policy.h"
 
 /* `listen:` and `identity:`, which are checked against each other. */
-MUST_USE bool gateway_read_clients(struct reader *, const struct node *gateway, struct secret_specs *,
-                                   struct policy *);
+MUST_USE bool gateway_read_clients(struct reader *, const struct node *gateway,
+                                   struct secret_specs *, struct policy *);
 MUST_USE bool gateway_read_upstream(struct reader *, const struct node *upstream,
                                     struct secret_specs *, struct upstream_spec *);
 

@@ -20,11 +20,12 @@ static bool read_policy_name(struct reader *reader, const struct node *entry,
     return known && node_unknown(reader, node, "policy", known);
 }
 
-static bool read_tokens(struct reader *reader, const struct node *node, struct secret_specs *secrets,
-                        struct identity_spec *identity)
+static bool read_tokens(struct reader *reader, const struct node *node,
+                        struct secret_specs *secrets, struct identity_spec *identity)
 {
     const struct node *keys = NULL;
-    if (!read_map(reader, node, NAMES("keys")) || (node && !read_required(reader, node, "keys", &keys)))
+    if (!read_map(reader, node, NAMES("keys")) ||
+        (node && !read_required(reader, node, "keys", &keys)))
         return false;
     size_t count = node_list_count(keys);
     const struct secret_source **sources = READER_NEW(reader, const struct secret_source *, count);
@@ -46,7 +47,8 @@ static bool read_certificates(struct reader *reader, const struct node *list, st
         const struct node *entry = node_list_item(list, i), *name;
         items[i].idle_ms = DEFAULT_IDLE_MS;
         if (!read_map(reader, entry, NAMES("name", "policy", "idle")) ||
-            !read_required(reader, entry, "name", &name) || !read_text(reader, name, &items[i].name) ||
+            !read_required(reader, entry, "name", &name) ||
+            !read_text(reader, name, &items[i].name) ||
             !read_policy_name(reader, entry, policy, &items[i].policy) ||
             !read_duration(reader, node_get(entry, "idle"), &items[i].idle_ms))
             return false;
@@ -71,7 +73,8 @@ static bool read_sources(struct reader *reader, const struct node *list, struct 
         if (!address_range_parse(slice_trim(range->text), &items[i].range))
             return node_error(reader, range, "expected one range, such as 172.18.0.0/16");
         if (items[i].range.bits == (address_is_v4(&items[i].range.first) ? 96 : 0))
-            node_warning(reader, range, "anyone who can reach a listener may use this policy and "
+            node_warning(reader, range,
+                         "anyone who can reach a listener may use this policy and "
                          "its secrets; narrow the range");
     }
     return items != NULL;
@@ -85,7 +88,8 @@ static bool read_endpoint(struct reader *reader, const struct node *node, struct
         return true;
     slice_take_prefix(&text, SLICE("localhost:"));
     if (!slice_to_u64(text, &port) || port > UINT16_MAX)
-        return node_error(reader, node, "expected an IP address and a port, such as \"127.0.0.1:3128\" "
+        return node_error(reader, node,
+                          "expected an IP address and a port, such as \"127.0.0.1:3128\" "
                           "or \"[::1]:3128\"");
     *endpoint = (struct endpoint){address_from_v4(0x7f000001), (uint16_t)port};
     return true;
@@ -97,7 +101,8 @@ static bool read_listener(struct reader *reader, const struct node *node, enum l
     const struct node *address = node;
     if (node->kind == NODE_MAP &&
         !(read_map(reader, node,
-                   use == USE_PROXY ? NAMES("address", "cert", "key", "client_ca") : NAMES("address")) &&
+                   use == USE_PROXY ? NAMES("address", "cert", "key", "client_ca")
+                                    : NAMES("address")) &&
           read_required(reader, node, "address", &address) &&
           read_key_pair(reader, node, &listener->cert, &listener->key) &&
           read_path(reader, node_get(node, "client_ca"), &listener->client_ca)))
@@ -119,8 +124,10 @@ static bool read_listeners(struct reader *reader, const struct node *list, enum 
 {
     size_t count = node_list_count(list);
     if (count > MOST_LISTENERS)
-        return node_error(reader, list, "more than %d listeners of one kind; listen on a wildcard "
-                          "address instead", MOST_LISTENERS);
+        return node_error(reader, list,
+                          "more than %d listeners of one kind; listen on a wildcard "
+                          "address instead",
+                          MOST_LISTENERS);
     struct listen_spec *items = READER_NEW(reader, struct listen_spec, count);
     *specs = (struct listen_specs){items, count};
     for (size_t i = 0; items && i < count; i++)
@@ -129,7 +136,8 @@ static bool read_listeners(struct reader *reader, const struct node *list, enum 
     return items != NULL;
 }
 
-static bool read_control(struct reader *reader, const struct node *node, struct control_spec *control)
+static bool read_control(struct reader *reader, const struct node *node,
+                         struct control_spec *control)
 {
     const struct node *path = node;
     if (node && node->kind == NODE_MAP &&

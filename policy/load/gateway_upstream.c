@@ -5,7 +5,8 @@
 
 enum { DNS_PORT = 53 };
 
-static bool read_bypass(struct reader *reader, const struct node *list, struct parent_proxy_spec *proxy)
+static bool read_bypass(struct reader *reader, const struct node *list,
+                        struct parent_proxy_spec *proxy)
 {
     size_t count = node_list_count(list);
     struct slice *names = READER_NEW(reader, struct slice, count);
@@ -26,8 +27,8 @@ static bool read_bypass(struct reader *reader, const struct node *list, struct p
     return true;
 }
 
-static bool read_parent(struct reader *reader, const struct node *node, struct secret_specs *secrets,
-                        struct upstream_spec *upstream)
+static bool read_parent(struct reader *reader, const struct node *node,
+                        struct secret_specs *secrets, struct upstream_spec *upstream)
 {
     if (!node)
         return true;
@@ -44,7 +45,8 @@ static bool read_parent(struct reader *reader, const struct node *node, struct s
           read_bypass(reader, node_get(node, "bypass"), proxy)))
         return false;
     if (slice_has_byte(url->text, '@'))
-        return node_error(reader, url, "this URL takes no login; use 'user' and 'password: {env: NAME}'");
+        return node_error(reader, url,
+                          "this URL takes no login; use 'user' and 'password: {env: NAME}'");
     if (!url_parse(slice_trim(url->text), &proxy->url) || proxy->url.path.len != 1 ||
         proxy->url.query.len)
         return node_error(reader, url, "expected http://HOST:PORT or https://HOST:PORT");
@@ -70,7 +72,8 @@ static bool read_resolvers(struct reader *reader, const struct node *list,
     return items != NULL;
 }
 
-static bool read_hosts(struct reader *reader, const struct node *map, struct upstream_spec *upstream)
+static bool read_hosts(struct reader *reader, const struct node *map,
+                       struct upstream_spec *upstream)
 {
     if (!read_map(reader, map, NULL))
         return false;
@@ -81,8 +84,10 @@ static bool read_hosts(struct reader *reader, const struct node *map, struct ups
     for (size_t i = 0; items && i < count; i++) {
         const struct node *name = node_key(map, i);
         if (!host_parse(slice_trim(name->text), &items[i].name) || items[i].name.is_address)
-            return node_error(reader, name, "expected one host's name in ASCII, with no wildcard or port");
-        if (!read_addresses(reader, node_value(map, i), &items[i].addresses, &items[i].address_count))
+            return node_error(reader, name,
+                              "expected one host's name in ASCII, with no wildcard or port");
+        if (!read_addresses(reader, node_value(map, i), &items[i].addresses,
+                            &items[i].address_count))
             return false;
         if (!items[i].address_count)
             return node_error(reader, name, "this host has no address; add one");
@@ -94,7 +99,8 @@ static bool read_client_certificates(struct reader *reader, const struct node *l
                                      struct upstream_spec *upstream)
 {
     size_t count = node_list_count(list);
-    struct client_certificate_spec *items = READER_NEW(reader, struct client_certificate_spec, count);
+    struct client_certificate_spec *items =
+        READER_NEW(reader, struct client_certificate_spec, count);
     upstream->client_certificates = items;
     upstream->client_certificate_count = count;
     for (size_t i = 0; items && i < count; i++) {

@@ -27,8 +27,8 @@ bool rule_list_add(struct rule_list *list, const struct compiled_rule *draft)
     struct loader *loader = list->loader;
     struct reader *reader = loader->reader;
     if (loader->rule_count == POLICY_MAX_RULES)
-        return node_error(reader, draft->rule.node,
-                          "more than %d rules; join some with wildcards", POLICY_MAX_RULES);
+        return node_error(reader, draft->rule.node, "more than %d rules; join some with wildcards",
+                          POLICY_MAX_RULES);
     struct compiled_rule *rule = READER_NEW(reader, struct compiled_rule, 1);
     if (!rule)
         return false;
@@ -83,9 +83,11 @@ static bool read_rule(struct rule_list *list, const struct node *node)
                preset_expand(list, preset, &rule);
     }
     if (!url)
-        return node_error(reader, node, "this rule names no destination; add a 'url' or a 'preset'");
+        return node_error(reader, node,
+                          "this rule names no destination; add a 'url' or a 'preset'");
     if (is_preset_name(url->text))
-        return node_error(reader, url, "a word with no dot is a preset; write preset: in place of "
+        return node_error(reader, url,
+                          "a word with no dot is a preset; write preset: in place of "
                           "url:, or put https:// before a host");
     return target_read(reader, url, node_get(map, "methods"), list->role, &rule) &&
            (!rule.rule.rate || name_counter(list, rule.rule.text, &rule.rule)) &&

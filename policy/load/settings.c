@@ -18,7 +18,8 @@ static bool read_condition(struct reader *reader, const struct node *key, const 
     for (size_t i = 0; i < count; i++) {
         const struct node *item = node_list_item(value, i);
         if (item->kind != NODE_TEXT)
-            return node_error(reader, item, "expected a value or a list of them; put text in quotes");
+            return node_error(reader, item,
+                              "expected a value or a list of them; put text in quotes");
         values[i] = slice_trim(item->text);
     }
     *condition = (struct condition){key->text, values, count};
@@ -37,10 +38,12 @@ static bool read_conditions(struct reader *reader, const struct node *map, bool 
         return false;
     for (size_t i = 0; i < map->count; i++) {
         const struct node *key = node_key(map, i), *value = node_value(map, i);
-        if (of_headers && (!field_name_valid(key->text) || slice_equal_nocase(key->text, SLICE("host"))))
+        if (of_headers &&
+            (!field_name_valid(key->text) || slice_equal_nocase(key->text, SLICE("host"))))
             return node_error(reader, key, "expected the name of a header other than Host");
         if (slice_find(value->text, SLICE("${")) < value->text.len)
-            return node_error(reader, value, "this is a value that the request must bring; to send "
+            return node_error(reader, value,
+                              "this is a value that the request must bring; to send "
                               "a secret, move it under 'inject'");
         if (!read_condition(reader, key, value, &items[i]))
             return false;
@@ -102,9 +105,10 @@ bool settings_settle(struct reader *reader, enum rule_role role, struct compiled
     const struct rule *rule = &compiled->rule;
     if ((compiled->scope.schemes & TUNNEL_SCHEMES) &&
         (rule->inject || rule_restricts(rule) || !rule_is_total(compiled)))
-        return node_error(reader, rule->node,
-                          "a tunnel cannot be judged inside, so it takes only 'url' and 'addresses'; "
-                          "remove the rest, or write https://");
+        return node_error(
+            reader, rule->node,
+            "a tunnel cannot be judged inside, so it takes only 'url' and 'addresses'; "
+            "remove the rest, or write https://");
     if (rule->inject && !check_injection(reader, compiled))
         return false;
     if (role == ROLE_ALLOW && compiled->scope.host_kind == HOST_EVERY)

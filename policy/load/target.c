@@ -52,9 +52,10 @@ static bool add_method(struct reader *reader, const struct node *at, struct slic
         return true;
     }
     if (!field_name_valid(name) || has_any_of(name, ".*"))
-        return node_error(reader, at,
-                          "a rule is methods and then one URL; give each URL a rule of its own, and "
-                          "write a space in a URL as %%20");
+        return node_error(
+            reader, at,
+            "a rule is methods and then one URL; give each URL a rule of its own, and "
+            "write a space in a URL as %%20");
     if (slice_equal_nocase(name, SLICE("any")) || slice_equal_nocase(name, SLICE("all")))
         return node_error(reader, at, "for every method, name none");
     if (slice_equal_nocase(name, SLICE("connect")))
@@ -153,17 +154,19 @@ bool host_pattern_read(struct reader *reader, const struct node *at, struct slic
                           "the host holds a character that is not ASCII; write an international "
                           "name in its xn-- form, as `idn2 NAME` prints it");
     if (slice_starts(text, SLICE(".")))
-        return node_error(reader, at, "a host does not begin with a dot; for all names beneath it, "
-                          "write \"**%.*s\"", SLICE_ARG(text));
+        return node_error(reader, at,
+                          "a host does not begin with a dot; for all names beneath it, "
+                          "write \"**%.*s\"",
+                          SLICE_ARG(text));
     char disguised[HOST_MAX_BYTES + 1];
     bool wild = slice_has_byte(text, '*') && text.len <= sizeof disguised;
     if (wild && !disguise_pattern(reader, at, text, disguised))
         return false;
     struct host host;
     if (!host_parse(wild ? (struct slice){disguised, text.len} : text, &host))
-        return node_error(reader, at,
-                          "'%.*s' is not a host; write a name such as example.com, or an IP address",
-                          SLICE_ARG(slice_first(text, HOST_MAX_BYTES)));
+        return node_error(
+            reader, at, "'%.*s' is not a host; write a name such as example.com, or an IP address",
+            SLICE_ARG(slice_first(text, HOST_MAX_BYTES)));
     for (size_t i = 0; wild && i < host.len; i++)
         host.text[i] = ascii_lower(text.at[i]);
     *pattern = arena_copy(reader->arena, host_slice(&host));
@@ -209,11 +212,31 @@ static bool take_scheme(struct reader *reader, const struct node *at, struct sli
     return true;
 }
 
+/* A rule that names an address, or the host's loopback, lifts the guard for it. */
+static bool permit_named_host(struct reader *reader, struct slice host, struct compiled_rule *rule)
+{
+    struct slice named = host;
+    if (slice_equal(host, SLICE(LOOPBACK_HOST)))
+        named = SLICE("127.0.0.0/8 ::1");
+    else if (rule->scope.host_kind != HOST_ADDRESS)
+        return true;
+    size_t count = rule->addresses.count;
+    struct address_range *ranges = READER_NEW(reader, struct address_range, count + 2);
+    if (!ranges)
+        return false;
+    for (size_t i = 0; i < count; i++)
+        ranges[i] = rule->addresses.ranges[i];
+    while (named.len)
+        count += address_range_parse(slice_take_item(&named, ' '), &ranges[count]);
+    rule->addresses = (struct address_list){ranges, count};
+    return true;
+}
+
 static bool read_authority(struct reader *reader, const struct node *at, struct slice text,
                            struct compiled_rule *rule)
 {
     struct address address;
-    size_t host_len = slice_starts(text, SLICE("[")) ? slice_find_byte(text, ']') + 1
+    size_t host_len = slice_starts(text, SLICE("["))  ? slice_find_byte(text, ']') + 1
                       : address_parse(text, &address) ? text.len
                                                       : slice_find_byte(text, ':');
     struct slice port_text = slice_after(text, host_len), pattern;
@@ -221,16 +244,19 @@ static bool read_authority(struct reader *reader, const struct node *at, struct 
     uint64_t port = rule->scope.port;
     if (rule->names_port && (!slice_take_prefix(&port_text, SLICE(":")) ||
                              !slice_to_u64(port_text, &port) || !port || port > UINT16_MAX))
-        return node_error(reader, at, "the port must be a number from 1 to 65535, as in "
+        return node_error(reader, at,
+                          "the port must be a number from 1 to 65535, as in "
                           "https://example.com:8443");
     rule->scope.port = (uint16_t)port;
-    if (!host_pattern_read(reader, at, slice_first(text, host_len), &pattern, &rule->scope.host_kind))
+    if (!host_pattern_read(reader, at, slice_first(text, host_len), &pattern,
+                           &rule->scope.host_kind))
         return false;
     /* A service on the host's loopback is seldom behind TLS. */
     if (!rule->names_scheme && rule->names_port && slice_equal(pattern, SLICE(LOOPBACK_HOST)))
         rule->scope.schemes = WEB_SCHEMES;
     uint16_t room[HOST_MAX_SYMBOLS];
-    return keep_symbols(reader, host_symbols(pattern, room), &rule->scope.host);
+    return keep_symbols(reader, host_symbols(pattern, room), &rule->scope.host) &&
+           permit_named_host(reader, pattern, rule);
 }
 
 bool target_set_path(struct reader *reader, struct symbols path, struct compiled_rule *rule)
@@ -262,12 +288,14 @@ static bool read_path_pattern(struct reader *reader, const struct node *at, stru
     }
     if (rule->scope.host_kind == HOST_ADDRESS && !rule->names_scheme &&
         is_digits(slice_after(text, 1)))
-        return node_error(reader, at, "a rule names one host, not a range; to let a name resolve "
+        return node_error(reader, at,
+                          "a rule names one host, not a range; to let a name resolve "
                           "into a range, list it under 'addresses'");
     uint16_t room[RULE_MAX_BYTES], scratch[RULE_MAX_BYTES];
     struct symbols path;
     if (!path_pattern_symbols(text, room, &path))
-        return node_error(reader, at, "** stands alone between slashes; write /a/** or /**/*.zip, "
+        return node_error(reader, at,
+                          "** stands alone between slashes; write /a/** or /**/*.zip, "
                           "or \\* for a star");
     if (path_has_dot_segment(path, 0, scratch))
         return node_error(reader, at, "the path has a '.' or '..' segment; write where it leads");
@@ -312,15 +340,17 @@ bool target_read(struct reader *reader, const struct node *url, const struct nod
                           RULE_MAX_BYTES);
     struct slice prefix = take_method_prefix(&text), rest = text;
     if (prefix.len && is_preset_name(text) && !slice_has_byte(prefix, '/'))
-        return node_error(reader, url, "a preset stands alone, with no methods; give each preset or "
+        return node_error(reader, url,
+                          "a preset stands alone, with no methods; give each preset or "
                           "URL a rule of its own");
     if (!read_methods(reader, url, prefix, methods, rule) || !take_scheme(reader, url, &rest, rule))
         return false;
     struct slice authority = slice_first(rest, slice_find_byte(rest, '/'));
     if (has_any_of(rest, "?#"))
-        return node_error(reader, url,
-                          "a rule's URL takes no ?query or #fragment; to require a parameter, write "
-                          "{url: ..., query: {name: value}}");
+        return node_error(
+            reader, url,
+            "a rule's URL takes no ?query or #fragment; to require a parameter, write "
+            "{url: ..., query: {name: value}}");
     if (slice_has_byte(authority, '@'))
         return node_error(reader, url,
                           "a rule's URL takes no login; keep the password under secrets:, and send "

@@ -7,7 +7,8 @@
 bool is_preset_name(struct slice text);
 bool is_known_method(struct slice word); /* In any letter case. */
 
-/* Sets the rule's text, scope, path and methods. `methods` is the long form's key, or NULL. */
+/* Sets the rule's text, scope, path and methods, and adds to its addresses any that it names.
+ * `methods` is the long form's key, or NULL. */
 MUST_USE bool target_read(struct reader *, const struct node *url, const struct node *methods,
                           enum rule_role, struct compiled_rule *);
 MUST_USE bool target_set_path(struct reader *, struct symbols path, struct compiled_rule *);

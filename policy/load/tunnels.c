@@ -59,14 +59,14 @@ bool tunnels_check(struct reader *reader, const struct matcher *matcher)
         AUTO_BUF struct buf place = {0};
         node_write_place(clash.rule->rule.node, &place);
         bool by_default = !scope_has_port(&clash.rule->scope, site->scope.port);
-        return node_error(reader, site->first->rule.node,
-                          "the tunnel '%s' cannot be judged inside, so it would get round the %s "
-                          "'%s' (%s); %s",
-                          site->first->rule.text.at, clash.what, clash.rule->rule.text.at,
-                          buf_text(&place),
-                          by_default ? "that rule has no scheme and so covers every port: put "
-                                       "https:// before it"
-                                     : "remove one of them, or allow https:// in place of the tunnel");
+        return node_error(
+            reader, site->first->rule.node,
+            "the tunnel '%s' cannot be judged inside, so it would get round the %s "
+            "'%s' (%s); %s",
+            site->first->rule.text.at, clash.what, clash.rule->rule.text.at, buf_text(&place),
+            by_default ? "that rule has no scheme and so covers every port: put "
+                         "https:// before it"
+                       : "remove one of them, or allow https:// in place of the tunnel");
     }
     return true;
 }

@@ -1,0 +1,196 @@
+#include "policy/review.h"
+
+#include "policy/match/matcher.h"
+#include "policy/node.h"
+
+/* A search for the first rule that covers `subject` and passes `wanted`. */
+struct cover_search {
+    const struct compiled_rule *subject;
+    bool (*wanted)(const struct rule *cover, const struct rule *subject); /* May be NULL. */
+    enum rigour rigour;
+    const struct compiled_rule *found;
+};
+
+static void try_cover(const void *value, void *context)
+{
+    const struct compiled_rule *rule = value;
+    struct cover_search *search = context;
+    if (rule_earlier(search->found, rule) != rule)
+        return;
+    if (search->wanted && (rule->order >= search->subject->order ||
+                           !search->wanted(&rule->rule, &search->subject->rule)))
+        return;
+    if (rule_covers(rule, search->subject, search->rigour))
+        search->found = rule;
+}
+
+static void try_site(const struct rule_index *index, const struct site *site, void *context)
+{
+    const struct cover_search *search = context;
+    trie_visit(&index->edges, &site->paths, search->subject->path, try_cover, context);
+    trie_visit(&index->edges, &site->repositories, search->subject->path, try_cover, context);
+}
+
+static const struct rule *covering_deny(const struct matcher *matcher,
+                                        const struct compiled_rule *rule)
+{
+    struct cover_search search = {.subject = rule, .rigour = GENEROUSLY};
+    struct host_query host = host_query_of_scope(&rule->scope);
+    matcher_visit_denies(matcher, &host, try_site, &search);
+    return search.found ? &search.found->rule : NULL;
+}
+
+static const struct rule *earlier_allow(const struct matcher *matcher,
+                                        const struct compiled_rule *rule,
+                                        bool (*wanted)(const struct rule *, const struct rule *))
+{
+    struct cover_search search = {.subject = rule, .wanted = wanted, .rigour = STRICTLY};
+    struct host_query host = host_query_of_scope(&rule->scope);
+    rule_index_visit(&matcher->allows, &host, STRICTLY, try_site, &search);
+    return search.found ? &search.found->rule : NULL;
+}
+
+static bool makes_needless(const struct rule *cover, const struct rule *subject)
+{
+    return !subject->inject && !rule_restricts(subject) && !cover->git &&
+           !rule_compiled(subject)->addresses.count && !subject->preset.len;
+}
+
+static bool takes_inject(const struct rule *cover, const struct rule *subject)
+{
+    return cover->inject && subject->inject && cover->node != subject->node;
+}
+
+static bool takes_restriction(const struct rule *cover, const struct rule *subject)
+{
+    return cover->node != subject->node &&
+           ((cover->meter && subject->meter && !subject->preset.len) ||
+            (cover->models && subject->models) || (cover->git && subject->git) ||
+            (cover->mcp && subject->mcp));
+}
+
+static void warn_of(struct reader *reader, const struct rule *rule, const char *what,
+                    const struct rule *other, const char *fix)
+{
+    AUTO_BUF struct buf place = {0};
+    node_write_place(other->node, &place);
+    node_warning(reader, rule->node, "'%s' is shadowed: %s '%s' (%s); %s", rule->text.at, what,
+                 other->text.at, buf_text(&place), fix);
+}
+
+static void review_shadows(struct reader *reader, const struct matcher *matcher,
+                           const struct compiled_rule *compiled)
+{
+    const struct rule *rule = &compiled->rule, *other;
+    /* Denying part of a preset is a fair way to narrow it. */
+    if (!rule->preset.len && (other = covering_deny(matcher, compiled)))
+        warn_of(reader, rule, "all of it is refused by the deny", other, "remove one of them");
+    else if (rule->inject && (other = earlier_allow(matcher, compiled, takes_inject)))
+        warn_of(reader, rule, "its credential is never sent, since the first comes from", other,
+                "put the narrower rule first");
+    else if (rule_reads_bodies(rule) &&
+             (other = earlier_allow(matcher, compiled, takes_restriction)))
+        warn_of(reader, rule, "only the first meter, models, git or mcp applies, which is that of",
+                other, "put the narrower rule first");
+    else if ((other = earlier_allow(matcher, compiled, makes_needless)))
+        warn_of(reader, rule, "all of it is already allowed by", other,
+                "it restricts nothing, so narrow that rule or remove this one");
+}
+
+/* Hosts on which anyone can have a bucket, a page or a tunnel of their own. */
+static bool covers_shared_hosting(const struct compiled_rule *rule)
+{
+    static const char *const hosts[] = {
+        "storage.googleapis.com",
+        "s3.amazonaws.com",
+        "any.s3.amazonaws.com",
+        "any.storage.googleapis.com",
+        "any.blob.core.windows.net",
+        "any.amazonaws.com",
+        "any.cloudfront.net",
+        "any.github.io",
+        "any.workers.dev",
+        "any.herokuapp.com",
+        "any.vercel.app",
+        "any.ngrok.io",
+    };
+    for (size_t i = 0; rule->whole_host && i < COUNT_OF(hosts); i++) {
+        uint16_t room[HOST_MAX_SYMBOLS];
+        struct host_query host = {.name = host_symbols(slice_of(hosts[i]), room)};
+        if (scope_has_host(&rule->scope, &host, STRICTLY))
+            return true;
+    }
+    return false;
+}
+
+static bool covers_top_level_domain(const struct scope *scope)
+{
+    struct symbols rest = scope->host, label;
+    size_t names = 0;
+    while (symbols_take_segment(&rest, &label))
+        names += label.at[0] < SYMBOL_SEPARATOR;
+    return scope->host_kind == HOST_WILDCARD && names < 2;
+}
+
+static bool lifts_the_guard(struct address_list list)
+{
+    for (size_t i = 0; i < list.count; i++)
+        if (list.ranges[i].bits < (address_is_v4(&list.ranges[i].first) ? 96 + 8 : 7))
+            return true;
+    return false;
+}
+
+static const char *danger_of(const struct compiled_rule *compiled)
+{
+    const struct rule *rule = &compiled->rule;
+    const struct scope *scope = &compiled->scope;
+    uint16_t room[HOST_MAX_SYMBOLS];
+    if (lifts_the_guard(compiled->addresses))
+        return "may resolve to any private address; narrow its 'addresses'";
+    if (scope->host_kind == HOST_EVERY) /* The policy's own warnings have it. */
+        return NULL;
+    if (rule->inject && scope->host_kind == HOST_WILDCARD)
+        return "sends its secret to every host that matches; name the host";
+    if (rule->inject && (scope->schemes & SCHEME_BIT(SCHEME_HTTP)) &&
+        !host_query_of_scope(scope).is_reserved)
+        return "sends its secret without TLS; write https:// if the origin has it";
+    if (covers_top_level_domain(scope))
+        return "allows a whole top-level domain; narrow it";
+    if (!rule->preset.len && covers_shared_hosting(compiled))
+        return "allows a service where anyone can receive data; name your own host or path";
+    if (symbols_equal(scope->host, host_symbols(SLICE("localhost"), room)))
+        return "is not the host's loopback; for that, write " LOOPBACK_HOST;
+    return NULL;
+}
+
+static void review_route(struct reader *reader, const struct ruleset *ruleset,
+                         const struct route *route)
+{
+    struct decision decision;
+    if (judge_connection(ruleset, &route->to.host, route->to.port, &decision) == PASSAGE_NONE)
+        node_warning(reader, route->node, "no rule allows %s, where this route leads; allow it",
+                     route->to.host.text);
+}
+
+static void review_ruleset(struct reader *reader, const struct ruleset *ruleset)
+{
+    for (size_t i = 0; i < ruleset->allow_count && !reader_warnings_full(reader); i++) {
+        const struct compiled_rule *rule = rule_compiled(ruleset->allows[i]);
+        review_shadows(reader, ruleset->matcher, rule);
+        const char *danger = danger_of(rule);
+        if (danger)
+            node_warning(reader, rule->rule.node, "'%s' %s", rule->rule.text.at, danger);
+    }
+    for (size_t i = 0; i < ruleset->matcher->route_count; i++)
+        review_route(reader, ruleset, &ruleset->matcher->routes[i]);
+}
+
+void policy_review(const struct policy *policy, struct buf *out)
+{
+    struct reader reader = {0};
+    review_ruleset(&reader, policy->top);
+    for (size_t i = 0; i < policy->named_count; i++)
+        review_ruleset(&reader, policy->named[i]);
+    buf_add(out, buf_slice(&reader.warnings));
+    reader_release(&reader);
+}
