@@ -3,7 +3,7 @@
 
 #include "policy/secret_spec.h"
 
-enum { INJECT_MAX_SECRETS = 32, INJECT_MAX_TEXTS = 64 };
+enum { INJECT_MAX_SECRETS = 32, INJECT_MAX_TEXTS = 64, AWS_TEXTS = 3 };
 
 /* What a client signs with in place of real AWS keys. */
 #define AWS_PLACEHOLDER_ID "AKIAYETTPLACEHOLDER0"

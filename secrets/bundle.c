@@ -5,7 +5,7 @@
 #include "upstream/upstream.h"
 
 /* A shorter piece of base64 would turn up in ordinary text by chance. */
-enum { MIN_BASE64_PATTERN_BYTES = 8 };
+enum { MIN_BASE64_PATTERN_BYTES = 4 };
 
 struct secret_bundle {
     unsigned references;
