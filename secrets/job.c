@@ -66,11 +66,14 @@ void job_succeed_static(struct job *job, int64_t usual_refresh_ms)
     int64_t now_ms = clock_ms();
     job->value->refresh_ms = now_ms + refresh_ms;
     job->value->expires_ms = now_ms + ttl_ms;
+    job->value->revoke_by_ms = SECRET_NEVER;
     job_succeed(job);
 }
 
 void job_succeed_lasting(struct job *job, int64_t lifetime_ms)
 {
+    /* Twice over, since a last renewal or a clock that runs ahead may stretch it. */
+    job->value->revoke_by_ms = clock_ms() + 2 * GREATER(lifetime_ms, REVOKE_TIMEOUT_MS);
     if (job->source->ttl_ms)
         lifetime_ms = LESSER(lifetime_ms, job->source->ttl_ms);
     int64_t refresh_ms = lifetime_ms / 3 * 2;

@@ -31,6 +31,7 @@ struct job {
     struct secret_value *value;
     struct arena arena; /* Scratch, wiped with the job. */
     void *state;
+    unsigned redirects;
     void (*cancel)(struct job *job); /* Set while something is under way outside. */
 
     enum job_outcome outcome;

@@ -53,7 +53,7 @@ static void on_job_end(void *owner)
 static void on_timer(void *owner)
 {
     struct revocation *r = owner;
-    if (r->value->expires_ms <= clock_ms()) {
+    if (r->value->revoke_by_ms <= clock_ms()) {
         revocation_end(r);
         return;
     }
@@ -71,7 +71,7 @@ static void on_timer(void *owner)
 void revocation_plan(struct entry *entry, struct secret_value *value, int64_t after_ms)
 {
     int64_t now_ms = clock_ms();
-    if (!value || !value->revocable || value->expires_ms <= now_ms)
+    if (!value || !value->revocable || value->revoke_by_ms <= now_ms)
         return;
     struct revocation *r = calloc(1, sizeof *r);
     if (!r) {
@@ -81,8 +81,8 @@ void revocation_plan(struct entry *entry, struct secret_value *value, int64_t af
     *r = (struct revocation){.entry = entry, .value = value_hold(value)};
     list_append(&entry->revocations, &r->link);
     timer_init(&r->timer, entry->shelf->loop, on_timer, r);
-    if (after_ms != SECRET_NEVER || value->expires_ms != SECRET_NEVER)
-        timer_start(&r->timer, LESSER(after_ms, value->expires_ms - now_ms + 1));
+    if (after_ms != SECRET_NEVER || value->revoke_by_ms != SECRET_NEVER)
+        timer_start(&r->timer, LESSER(after_ms, value->revoke_by_ms - now_ms + 1));
 }
 
 void revocations_hurry(struct entry *entry)

@@ -1,4 +1,4 @@
-/* A secret as the keeper holds it: text, named fields, or both. Immutable once it is fetched,
+/* A secret as the keeper holds it: text, named fields, or both. Immutable once it is settled,
  * reference-counted, and wiped at its last release. */
 #pragma once
 
@@ -25,6 +25,7 @@ struct secret_value {
 
     /* For what the keeper can renew or revoke. */
     bool renewable, revocable;
+    int64_t revoke_by_ms;    /* It may be good at the backend until then, whatever `ttl:` says. */
     int64_t granted_ms;      /* The length of the first grant. */
     struct slice lease;      /* Vault's id for it. */
     struct slice granted_to; /* The Vault token that it lives and dies with. */
