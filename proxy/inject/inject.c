@@ -50,6 +50,11 @@ static enum fault check_request(struct injector *s, struct exchange *x)
     return FAULT_NONE;
 }
 
+static struct secret_need need_of(const struct exchange *x)
+{
+    return (struct secret_need){x->decision.inject->inject, x->tenant->serial, x->tenant->id};
+}
+
 static void on_secrets(void *owner, struct secret_bundle *bundle, const char *missing)
 {
     struct injector *s = owner;
@@ -71,7 +76,7 @@ static enum step on_admit(void *state, struct exchange *x)
     s->checked = true;
     if (check_request(s, x) != FAULT_NONE)
         return STEP_STOP;
-    struct secret_need need = {s->rule->inject, x->tenant->serial, x->tenant->id};
+    struct secret_need need = need_of(x);
     s->bundle = secret_cache_get(x->worker->secrets, &need);
     if (s->bundle)
         return STEP_NEXT;
@@ -148,6 +153,19 @@ static void on_close(void *state, struct exchange *x UNUSED)
     if (s->signing)
         signing_end(s->signing);
     secret_bundle_release(s->bundle);
+}
+
+void inject_scrub(struct exchange *x, struct slice text, struct buf *out)
+{
+    if (!x->decision.inject) {
+        buf_add(out, text);
+        return;
+    }
+    struct secret_need need = need_of(x);
+    struct secret_bundle *bundle = secret_cache_get(x->worker->secrets, &need);
+    if (bundle && scrub_text(secret_bundle_patterns(bundle), &x->arena, &text))
+        buf_add(out, text);
+    secret_bundle_release(bundle);
 }
 
 const struct filter inject_filter = {

@@ -5,3 +5,7 @@
 #include "proxy/pipeline/filter.h"
 
 extern const struct filter inject_filter;
+
+/* Appends the text with the secrets of the exchange's rule masked: for what another filter has
+ * pieced together. If those secrets are no longer at hand, it appends nothing. */
+void inject_scrub(struct exchange *x, struct slice text, struct buf *out);
