@@ -1,12 +1,14 @@
 #include "proxy/pipeline/chain.h"
 
 #include "proxy/govern/filters.h"
+#include "proxy/inject/inject.h"
 #include "proxy/pipeline/decode.h"
 
 /* Whatever judges a request sees it before a secret is in it, and whatever reads a response sees it
  * decoded and scrubbed. Blocking is first, so that no other refusal records what it would match. */
 static const struct filter *const filters[] = {
-    &block_filter, &limits_filter, &llm_filter, &git_filter, &mcp_filter, &decode_filter,
+    &block_filter, &limits_filter, &llm_filter,    &git_filter,
+    &mcp_filter,   &inject_filter, &decode_filter,
 };
 
 _Static_assert(COUNT_OF(filters) <= CHAIN_MAX_FILTERS, "a chain must have room for every filter");
