@@ -19,7 +19,8 @@
 
 enum { ATTACH_DETACH_MS = 30 * 1000 }; /* The longest wait for leases to be revoked. */
 
-MUST_USE bool attach_request(int control, const char *id, const char *policy, uint64_t bandwidth,
-                             struct problem *);
+/* A gateway that will not listen has sent `refused` or hung up, so a failure shows in the answer.
+ */
+void attach_request(int control, const char *id, const char *policy, uint64_t bandwidth);
 /* Ends the attachment and waits for the keeper to finish with it. */
 MUST_USE bool attach_end(int control, struct problem *);

@@ -1,0 +1,190 @@
+#include "base/buf.h"
+#include "cli/command.h"
+#include "policy/policy.h"
+#include "proxy/keeper/keeper.h"
+#include "sandbox/launch.h"
+
+#include <unistd.h>
+
+static const struct flag flags[] = {
+    {"policy", "FILE", "The policy; none is loaded unless it is named"},
+    {"allow", "RULE", "Allow a URL, a host or a preset", .repeats = true},
+    {"deny", "RULE", "Deny it, whatever allows it", .repeats = true},
+    {"secret", "VAR@RULE", "Allow RULE, and use $VAR there; the sandbox gets a placeholder",
+     .repeats = true},
+    {"learn", NULL, "Let unlisted public hosts through, to draft a policy with `yett learn`"},
+    {"audit", "FILE", "Append the record here (default: the state directory)"},
+    {"verbose", NULL, "Show each event on standard error", 'v'},
+    {"quiet", NULL, "No summary of refusals at the end", 'q'},
+    {"gateway", "SOCKET", "Use the gateway of `yett serve`, by its control socket"},
+    {"as", "POLICY", "The named policy to use on that gateway"},
+    {"workspace", "DIR[:rw]", "Work in DIR: on a copy, or with :rw on DIR itself"},
+    {"out", "DIR", "Collect here what changed in the workspace"},
+    {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
+    {"ro", "PATH", "Show a path of the host, read-only", .repeats = true},
+    {"rw", "PATH", "Show a path of the host, writable", .repeats = true},
+    {"writable-git", NULL, "Let the sandbox change git's hooks and config beneath writable paths"},
+    {"env", "NAME[=VALUE]", "Set a variable, or pass the caller's", .repeats = true},
+    {"publish", "[HOST:]PORT", "Expose a port on the host's loopback", .repeats = true},
+    {"memory", "SIZE", "Memory and swap, such as 2GiB"},
+    {"cpus", "N", "CPUs, such as 1.5"},
+    {"cpu-time", "DURATION", "CPU time of all processes together"},
+    {"pids", "N", "Processes and threads at once"},
+    {"disk", "SIZE", "All that the sandbox writes, except through to the host"},
+    {"io", "SIZE", "Bytes a second read from, and written to, each disk"},
+    {"bandwidth", "SIZE", "Bytes a second through the gateway"},
+    {"timeout", "DURATION", "End the sandbox after this long, such as 10m"},
+    {"profile", "strict", "1 CPU, 512MiB, 128 processes, 5m; nothing writable can be run"},
+    {"runtime", "gvisor", "Run on gVisor's kernel (runsc) instead of the host's"},
+    {"trace", NULL, "Record programs run, files opened and connections tried"},
+    {"id", "NAME", "The run's name in the record (default: random)"},
+    {0},
+};
+
+struct gateway_choice {
+    const char *socket_path; /* NULL for a gateway of the run's own. */
+    struct keeper_run own;
+};
+
+static int connect_gateway(void *owner, struct problem *problem)
+{
+    struct gateway_choice *choice = owner;
+    pid_t keeper;
+    return choice->socket_path ? keeper_connect(choice->socket_path, problem)
+                               : keeper_fork(&choice->own, &keeper, problem);
+}
+
+static bool check_gateway_flags(const struct arguments *arguments, struct problem *problem)
+{
+    static const char *const own_only[] = {"allow", "deny", "secret", "learn", "audit", "verbose"};
+    if (!argument(arguments, "gateway"))
+        return !argument(arguments, "as") || problem_set(problem, "--as needs --gateway");
+    for (size_t i = 0; i < COUNT_OF(own_only); i++)
+        if (argument(arguments, own_only[i]))
+            return problem_set(problem,
+                               "--%s does not go with --gateway, whose own policy and record apply",
+                               own_only[i]);
+    return true;
+}
+
+static const struct policy *compile(const struct arguments *arguments, struct policy_source *source,
+                                    struct problem *problem)
+{
+    const char *path = argument(arguments, "policy");
+    if (path && !policy_source_read(source, path, problem))
+        return NULL;
+    for (size_t i = 0; i < arguments->flag_count; i++) {
+        const struct given_flag *given = &arguments->flags[i];
+        if (strcmp(given->flag->name, "allow") == 0)
+            policy_source_add(source, SOURCE_ALLOW, given->value);
+        else if (strcmp(given->flag->name, "deny") == 0)
+            policy_source_add(source, SOURCE_DENY, given->value);
+        else if (strcmp(given->flag->name, "secret") == 0)
+            policy_source_add(source, SOURCE_SECRET, given->value);
+    }
+    source->learn = argument(arguments, "learn") != NULL;
+    return policy_compile(source, problem);
+}
+
+static bool add_flags(const struct arguments *arguments, struct arena *arena,
+                      struct sandbox_spec *spec, struct problem *problem)
+{
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+    CLEANUP(reader_release)
+    struct reader reader = {.arena = arena,
+                            .problem = problem,
+                            .directory = directory ? directory : "/nonexistent",
+                            .home = getenv("HOME")};
+    for (size_t i = 0; i < arguments->flag_count; i++) {
+        const struct flag *flag = arguments->flags[i].flag;
+        /* A copy, because the spec borrows it and the sandbox's init wipes the arguments. */
+        struct slice value =
+            arena_printf(arena, "%s", flag->value ? arguments->flags[i].value : "true");
+        if (sandbox_spec_has_flag(flag->name) &&
+            !sandbox_spec_add_flag(&reader, flag->name, must_have((void *)value.at), spec))
+            return false;
+    }
+    return true;
+}
+
+static void say_lines(struct slice lines)
+{
+    while (lines.len) {
+        struct slice line = slice_take_item(&lines, '\n');
+        say("%.*s", SLICE_ARG(line));
+    }
+}
+
+static int launch(const struct arguments *arguments, struct policy_source *source,
+                  const struct policy *policy, const struct sandbox_spec *spec)
+{
+    char random_id[sizeof "run-0123456789ab"];
+    uint64_t tag;
+    random_fill(&tag, sizeof tag);
+    snprintf(random_id, sizeof random_id, "run-%012llx", (unsigned long long)(tag >> 16));
+    const char *id = spec->id ? spec->id : random_id, *as = argument(arguments, "as");
+    struct gateway_choice gateway = {
+        .socket_path = argument(arguments, "gateway"),
+        .own = {.source = source,
+                .policy = policy,
+                .id = id,
+                .audit = argument(arguments, "audit"),
+                .verbose = argument(arguments, "verbose"),
+                .quiet = argument(arguments, "quiet")},
+    };
+    return launch_sandbox(&(struct launch){
+        .spec = spec,
+        .id = id,
+        .command = arguments->words,
+        .policy_name = as ? as : "",
+        .private_files = policy->private_files,
+        .private_file_count = policy->private_file_count,
+        .connect = connect_gateway,
+        .owner = &gateway,
+    });
+}
+
+static int run(const struct arguments *arguments)
+{
+    struct problem problem;
+    if (!arguments->word_count)
+        return usage_error(arguments->command, "name a command to run, after --");
+    if (!check_gateway_flags(arguments, &problem))
+        return usage_error(arguments->command, "%s", problem.text);
+
+    AUTO_POLICY_SOURCE struct policy_source source = {0};
+    AUTO_POLICY const struct policy *policy = compile(arguments, &source, &problem);
+    AUTO_ARENA struct arena arena = {0};
+    struct sandbox_spec spec =
+        policy && policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
+    if (!policy || !add_flags(arguments, &arena, &spec, &problem)) {
+        say("%s", problem.text);
+        return EXIT_OWN_FAILURE;
+    }
+    if (!argument(arguments, "quiet"))
+        say_lines(policy->warnings);
+    if (source.learn)
+        say("LEARNING: every public host is allowed for this run; `yett learn` then drafts a "
+            "policy");
+    return launch(arguments, &source, policy, &spec);
+}
+
+const struct command command_run = {
+    .name = "run",
+    .summary = "Run a command in a sandbox that reaches only what is allowed",
+    .usage = "[OPTIONS] -- COMMAND [ARGUMENT]...",
+    .details =
+        "The command sees the system's programs, an empty home and an empty working directory,\n"
+        "and no network but the gateway. From --workspace on, each option is also a key under\n"
+        "`sandbox:` in a policy.\n\n"
+        "The exit status is the command's; or 124 on a timeout, 137 on running out of memory,\n"
+        "125 if yett itself failed, and 126 or 127 if the command could not start.\n\n"
+        "Examples:\n"
+        "  yett run --allow pypi -- pip download requests\n"
+        "  yett run --workspace . --secret OPENAI_API_KEY@api.openai.com -- python3 agent.py\n"
+        "  yett run --policy agent.yaml --workspace .:rw --home ~/.agent -- bash\n"
+        "  yett run --profile strict --workspace . --out result -- python3 generated.py\n",
+    .flags = flags,
+    .wraps_command = true,
+    .run = run,
+};

@@ -1,0 +1,156 @@
+#include "sandbox/confine/referee.h"
+
+#include "base/address.h"
+#include "sandbox/confine/calls.h"
+#include "sandbox/confine/filter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { TEXT_BYTES = 4096, MOST_ARGUMENTS = 64 };
+
+/* As much as is mapped. */
+static size_t peek(const struct seccomp_notif *request, uint64_t address, void *out, size_t len)
+{
+    if (!(request->data.arch & __AUDIT_ARCH_64BIT))
+        address = (uint32_t)address;
+    struct iovec local = {out, len}, remote = {(void *)(uintptr_t)address, len};
+    ssize_t got = process_vm_readv((pid_t)request->pid, &local, 1, &remote, 1, 0);
+    return got > 0 ? (size_t)got : 0;
+}
+
+static struct slice peek_text(const struct seccomp_notif *request, uint64_t address,
+                              char room[TEXT_BYTES])
+{
+    struct slice text = {room, peek(request, address, room, TEXT_BYTES)};
+    return slice_first(text, slice_find_byte(text, '\0'));
+}
+
+static struct slice peek_destination(const struct seccomp_notif *request, char room[TEXT_BYTES])
+{
+    union {
+        struct sockaddr_storage any;
+        struct sockaddr_un local;
+    } name = {0};
+    peek(request, request->data.args[1], &name,
+         LESSER(sizeof name - 1, (uint32_t)request->data.args[2]));
+    struct endpoint endpoint;
+    if (endpoint_from_sockaddr((struct sockaddr *)&name.any, &endpoint))
+        return slice_of(endpoint_format(&endpoint, room));
+    if (name.any.ss_family != AF_UNIX)
+        return SLICE("");
+    bool abstract = !name.local.sun_path[0];
+    snprintf(room, TEXT_BYTES, "unix:%s%.*s", abstract ? "@" : "",
+             (int)sizeof name.local.sun_path - 1, name.local.sun_path + abstract);
+    return slice_of(room);
+}
+
+static void record_arguments(struct audit_log *log, const struct seccomp_notif *request,
+                             uint64_t list)
+{
+    size_t width = request->data.arch & __AUDIT_ARCH_64BIT ? sizeof(uint64_t) : sizeof(uint32_t);
+    audit_list_begin(log, "argv");
+    for (size_t i = 0; i < MOST_ARGUMENTS; i++) {
+        char room[TEXT_BYTES];
+        uint64_t pointer = 0;
+        if (peek(request, list + i * width, &pointer, width) != width || !pointer)
+            break;
+        audit_list_item(log, peek_text(request, pointer, room));
+    }
+    audit_list_end(log);
+}
+
+static void record_caller(struct audit_log *log, const struct seccomp_notif *request,
+                          const struct call *call, enum verdict verdict)
+{
+    audit_verdict(log, verdict);
+    audit_string(log, "name", call->name);
+    audit_number(log, "pid", request->pid);
+}
+
+/* The user asked for each of these, so none is folded. */
+static void record_traced(const struct referee *referee, const struct seccomp_notif *request,
+                          const struct call *call)
+{
+    struct audit_log *log = referee->log;
+    const __u64 *arguments = request->data.args + call->argument;
+    char room[TEXT_BYTES];
+    audit_begin(log, "syscall", referee->sandbox);
+    record_caller(log, request, call, VERDICT_ALLOW);
+    if (call->rule == CALL_CONNECT)
+        audit_text(log, "destination", peek_destination(request, room));
+    else
+        audit_text(log, "path", peek_text(request, arguments[0], room));
+    if (call->rule == CALL_EXEC)
+        record_arguments(log, request, arguments[1]);
+    if (call->rule == CALL_OPEN)
+        audit_bool(log, "write", (arguments[1] & O_ACCMODE) != O_RDONLY);
+    audit_end(log);
+}
+
+static void record_refused(const struct referee *referee, const struct seccomp_notif *request,
+                           const struct call *call)
+{
+    if (!audit_begin_folding(referee->log, "syscall", referee->sandbox, VERDICT_DENY,
+                             slice_of(call->name)))
+        return;
+    record_caller(referee->log, request, call, VERDICT_DENY);
+    audit_string(referee->log, "reason",
+                 call->rule == CALL_MODE || call->rule == CALL_OPEN
+                     ? "a sandbox cannot make setuid or setgid files"
+                     : "no sandbox may make this call");
+    audit_end(referee->log);
+}
+
+static bool is_only_traced(const struct seccomp_notif *request, const struct call *call)
+{
+    const __u64 *arguments = request->data.args + call->argument;
+    return call->rule == CALL_EXEC || call->rule == CALL_CONNECT ||
+           (call->rule == CALL_OPEN && !filter_refuses_open(arguments[1], arguments[2]));
+}
+
+static struct seccomp_notif_resp decide(const struct referee *referee,
+                                        const struct seccomp_notif *request)
+{
+    struct seccomp_notif_resp proceed = {request->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    const struct call *call = call_find(request->data.arch, request->data.nr);
+    if (call && is_only_traced(request, call)) {
+        record_traced(referee, request, call);
+        return proceed;
+    }
+    if (call && call->rule == CALL_KILL) {
+        /* One that has left the launcher's group has no name for it, and so cannot come back. */
+        pid_t group = getpgid((pid_t)request->pid);
+        if (group > 0 && group != getpgrp())
+            return proceed;
+        uint32_t signal = (uint32_t)request->data.args[1];
+        if (signal < NSIG)
+            referee->signal_group(referee->owner, (int)signal);
+        return (struct seccomp_notif_resp){request->id, .error = signal < NSIG ? 0 : -EINVAL};
+    }
+    if (call)
+        record_refused(referee, request, call);
+    return (struct seccomp_notif_resp){request->id, .error = -EPERM};
+}
+
+bool referee_serve(const struct referee *referee)
+{
+    /* Receiving would block if nothing waits, whatever the descriptor's flags. */
+    struct pollfd state = {.fd = referee->listener, .events = POLLIN};
+    if (poll(&state, 1, 0) <= 0 || !(state.revents & POLLIN))
+        return !(state.revents & POLLHUP);
+    struct seccomp_notif request = {0};
+    if (ioctl(referee->listener, SECCOMP_IOCTL_NOTIF_RECV, &request) == 0) {
+        struct seccomp_notif_resp response = decide(referee, &request);
+        ioctl(referee->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    }
+    return true;
+}

@@ -1,0 +1,18 @@
+/* The launcher's end of the seccomp filter: records each call that the filter hands over, and
+ * answers it. Answers depend only on registers; what is read from the caller's memory, which it
+ * could change meanwhile, goes only into the record. */
+#pragma once
+
+#include "audit/log.h"
+
+struct referee {
+    int listener;
+    struct audit_log *log;
+    const char *sandbox;
+    /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
+    void (*signal_group)(void *owner, int signal);
+    void *owner;
+};
+
+/* Answers one call, if one waits. False once no process is left that could call. */
+bool referee_serve(const struct referee *);

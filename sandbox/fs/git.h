@@ -1,0 +1,19 @@
+/* Git runs what a repository's hooks and configuration name. Beneath a writable share, the sandbox
+ * must not be able to choose what the user's next `git status` runs on the host. */
+#pragma once
+
+#include "sandbox/fs/covers.h"
+
+enum { GIT_SEARCH_DEPTH = 3, GIT_SEARCH_DIRECTORIES = 4096 };
+
+/* A zeroed one is empty. */
+struct git_guard {
+    /* Files that would redirect git, and that could not be covered because they did not exist. */
+    struct buf absent;
+};
+
+/* Finds the repositories in the writable shares, and adds their covers. */
+MUST_USE bool git_guard_begin(struct git_guard *, const struct plan *, struct buf *covers,
+                              struct problem *);
+/* Once the sandbox is gone: moves aside any such file that has appeared, and says so. Frees. */
+void git_guard_end(struct git_guard *);

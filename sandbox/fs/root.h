@@ -1,0 +1,25 @@
+/* The sandbox's filesystem. One tmpfs is its root and holds all that it can write, so one size
+ * bounds it all. That root is mounted read-only, with the writable directories bound over it. */
+#pragma once
+
+#include "sandbox/plan.h"
+
+#define ROOT_EMPTY_DIRECTORY SANDBOX_OWN_DIRECTORY "/empty"
+#define ROOT_SHUT_DIRECTORY SANDBOX_OWN_DIRECTORY "/shut-directory"
+#define ROOT_SHUT_FILE SANDBOX_OWN_DIRECTORY "/shut-file"
+
+struct root {
+    int proc; /* The sandbox's /proc. */
+    /* The directory that takes changes to the workspace; -1 if they are written through. */
+    int changes;
+};
+
+/* In the launcher, for a borrowed user: only there can root reach every share and lend it. */
+MUST_USE bool root_lend_shares(struct plan *, struct problem *);
+
+/* In the init: builds the filesystem and enters it. Its root stays writable until root_seal. */
+MUST_USE bool root_enter(struct plan *, struct root *, struct problem *);
+MUST_USE bool root_seal(const struct plan *, struct problem *);
+
+/* The mount attributes of what the sandbox may write. */
+unsigned root_writable_attributes(const struct plan *);

@@ -1,0 +1,35 @@
+/* The cgroup of one sandbox. Only the command joins it, so the init is safe from its limits. */
+#pragma once
+
+#include "sandbox/limits/place.h"
+#include "sandbox/plan.h"
+
+struct cgroup {
+    struct cgroup_place place;
+    char name[32];
+    int directories[CONTROLLER_COUNT]; /* Locked while the run lasts; -1 for none. */
+};
+
+struct usage {
+    uint64_t cpu_ms, memory_bytes, pids, io_read_bytes, io_write_bytes;
+};
+
+/* Finds a place (see cgroup_place_find). Fails if a limit that was asked for has none. Whatever
+ * the outcome, cgroup_remove must follow; that is harmless on a zeroed one. */
+MUST_USE bool cgroup_prepare(struct cgroup *, const struct plan *, struct problem *);
+/* Makes it and sets the limits. A default limit that cannot be set is left out. */
+MUST_USE bool cgroup_create(struct cgroup *, const struct plan *, struct problem *);
+/* New descriptors by which to join: under v2 the directory, under v1 each `tasks` file. */
+MUST_USE bool cgroup_open_entries(const struct cgroup *, int fds[CONTROLLER_COUNT], size_t *count,
+                                  struct problem *);
+/* Like fork, with the child in the cgroup. If it cannot join, it exits with `failure_status`. */
+pid_t cgroup_fork_into(int version, const int *entries, size_t count, int failure_status);
+
+bool cgroup_has(const struct cgroup *, enum controller);
+void cgroup_read_usage(const struct cgroup *, struct usage *); /* Sets only what it knows. */
+uint64_t cgroup_cpu_ms(const struct cgroup *);
+bool cgroup_ran_out_of_memory(const struct cgroup *);
+
+/* Removes those that killed launchers left in the same place. */
+void cgroup_sweep(const struct cgroup *);
+void cgroup_remove(struct cgroup *); /* Once no process is in it. */

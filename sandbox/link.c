@@ -1,0 +1,24 @@
+#include "sandbox/link.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+void link_send(int link, json_t *json, const int *fds, size_t fd_count)
+{
+    struct message message = {.json = json, .fd_count = fd_count};
+    INVARIANT(fd_count <= MESSAGE_MAX_FDS);
+    for (size_t i = 0; i < fd_count; i++)
+        message.fds[i] = fds[i];
+    if (!message_send(link, message))
+        shutdown(link, SHUT_WR);
+}
+
+void link_fail(int link, int status, const struct problem *problem)
+{
+    /* The text goes as raw bytes, because a path in it need not be UTF-8. */
+    struct message message = {.json = json_pack("{ss si}", "type", "failed", "status", status),
+                              .bytes = slice_of(problem->text)};
+    if (!message_send(link, message))
+        say("%s", problem->text);
+    _exit(status);
+}

@@ -1,0 +1,223 @@
+#include "sandbox/plan.h"
+
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+const char *const plan_system_paths[] = {
+    "/usr",
+    "/etc",
+    "/opt",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix/store",
+    "/var/lib/dpkg",
+    "/var/cache/fontconfig",
+    "/sys/devices/system/cpu",
+    NULL,
+};
+
+const char *const plan_scratch_paths[] = {
+    "/tmp", "/var/tmp", "/dev/shm", SANDBOX_HOME, SANDBOX_WORKSPACE, NULL,
+};
+
+enum { DEFAULT_PIDS = 4096 };
+
+static const struct sandbox_limits strict_limits = {
+    .millicpus = 1000,
+    .memory_bytes = 512 * MIB,
+    .pids = 128,
+    .disk_bytes = 512 * MIB,
+    .timeout_ms = 5 * 60 * 1000,
+};
+
+const char *path_beneath(const char *path, const char *directory)
+{
+    size_t len = strlen(directory);
+    bool beneath = strncmp(path, directory, len) == 0 && (path[len] == '\0' || path[len] == '/');
+    return beneath ? path + len : NULL;
+}
+
+static void fill_limits(struct sandbox_limits *limits, const struct sandbox_limits *from)
+{
+    if (!limits->millicpus)
+        limits->millicpus = from->millicpus;
+    if (!limits->memory_bytes)
+        limits->memory_bytes = from->memory_bytes;
+    if (!limits->pids)
+        limits->pids = from->pids;
+    if (!limits->disk_bytes)
+        limits->disk_bytes = from->disk_bytes;
+    if (!limits->timeout_ms)
+        limits->timeout_ms = from->timeout_ms;
+}
+
+static bool settle_limits(struct plan *plan, struct problem *problem)
+{
+    struct sysinfo host;
+    if (sysinfo(&host) != 0)
+        return problem_errno(problem, "cannot learn the size of this host's memory");
+    uint64_t mebibytes = (uint64_t)host.totalram * host.mem_unit / MIB;
+    struct sandbox_limits defaults = {
+        .memory_bytes = mebibytes * 3 / 4 * MIB,
+        .disk_bytes = mebibytes / 2 * MIB,
+        .pids = DEFAULT_PIDS,
+    };
+    plan->asked = plan->spec->limits;
+    if (plan->strict)
+        fill_limits(&plan->asked, &strict_limits);
+    plan->limits = plan->asked;
+    fill_limits(&plan->limits, &defaults);
+    return true;
+}
+
+static const char *keep(struct plan *plan, const char *text)
+{
+    return must_have((void *)arena_printf(&plan->arena, "%s", text).at);
+}
+
+static bool is_reserved(const char *target)
+{
+    return strcmp(target, "/") == 0 || strcmp(target, "/dev") == 0 ||
+           strcmp(target, "/home") == 0 || path_beneath(target, "/proc") ||
+           path_beneath(SANDBOX_OWN_DIRECTORY, target);
+}
+
+/* `target` is NULL for a share that keeps its path. */
+static bool add_share(struct plan *plan, const char *flag, const char *path, const char *target,
+                      enum share_kind kind, struct problem *problem)
+{
+    char source[PATH_MAX];
+    struct stat status;
+    if (!realpath(path, source) || stat(source, &status) != 0)
+        return problem_errno(problem, "--%s %s", flag, path);
+    if (!S_ISDIR(status.st_mode) && (target || strcmp(flag, "workspace") == 0))
+        return problem_set(problem, "--%s %s is not a directory; for a file use --ro or --rw", flag,
+                           path);
+    if (is_reserved(source))
+        return problem_set(problem,
+                           "--%s %s would cover the sandbox's own; name what is needed "
+                           "beneath it",
+                           flag, source);
+
+    struct share share = {.source = keep(plan, source), .kind = kind, .tree = -1};
+    share.target = target ? target : share.source;
+    if (!target && strcmp(path, source) != 0 && !strstr(path, "/.."))
+        share.alias = path;
+    size_t at = 0;
+    while (at < plan->share_count && strcmp(plan->shares[at].target, share.target) < 0)
+        at++;
+    if (at < plan->share_count && strcmp(plan->shares[at].target, share.target) == 0)
+        return plan->shares[at].kind == kind ||
+               problem_set(problem, "%s is given twice, in different ways; keep one", source);
+    memmove(&plan->shares[at + 1], &plan->shares[at], (plan->share_count - at) * sizeof share);
+    plan->shares[at] = share;
+    plan->share_count++;
+    if (strcmp(flag, "workspace") == 0)
+        plan->workspace = share.target;
+    return true;
+}
+
+static bool settle_shares(struct plan *plan, struct problem *problem)
+{
+    const struct sandbox_spec *spec = plan->spec;
+    size_t most = 2;
+    for (const struct sandbox_path *path = spec->paths; path; path = path->next)
+        most++;
+    plan->shares = must_have(ARENA_NEW(&plan->arena, struct share, most));
+    plan->workspace = SANDBOX_WORKSPACE;
+
+    if (spec->out && spec->workspace && spec->write_through)
+        return problem_set(problem, "--out has nothing to collect from a workspace that is written "
+                                    "through; drop --out or the :rw");
+    if (spec->workspace &&
+        !add_share(plan, "workspace", spec->workspace, NULL,
+                   spec->write_through ? SHARE_WRITABLE : SHARE_COPY_ON_WRITE, problem))
+        return false;
+    if (spec->home && (!directory_make(spec->home, 0700, problem) ||
+                       !add_share(plan, "home", spec->home, SANDBOX_HOME, SHARE_WRITABLE, problem)))
+        return false;
+    for (const struct sandbox_path *path = spec->paths; path; path = path->next)
+        if (!add_share(plan, path->writable ? "rw" : "ro", path->path, NULL,
+                       path->writable ? SHARE_WRITABLE : SHARE_READ_ONLY, problem))
+            return false;
+    return true;
+}
+
+/* The init wipes the caller's arguments, so the command needs a copy. */
+static void keep_command(struct plan *plan, char **command)
+{
+    size_t count = 0;
+    while (command[count])
+        count++;
+    plan->command = must_have(ARENA_NEW(&plan->arena, char *, count + 1));
+    for (size_t i = 0; i < count; i++)
+        plan->command[i] = (char *)keep(plan, command[i]);
+}
+
+static bool settle_standard_streams(struct plan *plan, struct problem *problem)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct stat status;
+        if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode))
+            return problem_set(problem,
+                               "descriptor %d is a directory, which would lead out of "
+                               "the sandbox; use --ro to show it",
+                               fd);
+        plan->terminal = plan->terminal || tcgetpgrp(fd) > 0;
+    }
+    return true;
+}
+
+bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *id, char **command,
+               struct problem *problem)
+{
+    plan->spec = spec;
+    plan->id = keep(plan, id);
+    plan->strict = spec->profile == PROFILE_STRICT;
+    plan->user = user_choose();
+    if (spec->runtime == RUNTIME_GVISOR)
+        return problem_set(problem, "this build cannot run gVisor");
+    keep_command(plan, command);
+    return settle_limits(plan, problem) && settle_standard_streams(plan, problem) &&
+           settle_shares(plan, problem);
+}
+
+void plan_free(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->share_count; i++)
+        close_descriptor(&plan->shares[i].tree);
+    arena_free(&plan->arena);
+}
+
+bool plan_is_system(const char *host_path)
+{
+    for (const char *const *path = plan_system_paths; *path; path++)
+        if (path_beneath(host_path, *path))
+            return true;
+    return false;
+}
+
+bool plan_shows(const struct plan *plan, const char *host_path)
+{
+    for (size_t i = 0; i < plan->share_count; i++) {
+        const struct share *share = &plan->shares[i];
+        if ((share->target == share->source && path_beneath(host_path, share->source)) ||
+            (share->alias && path_beneath(host_path, share->alias)))
+            return true;
+    }
+    return plan_is_system(host_path);
+}
+
+bool plan_copies_on_write(const struct plan *plan)
+{
+    return plan->spec->workspace && !plan->spec->write_through;
+}

@@ -1,0 +1,59 @@
+/* What a sandbox will be: the spec with its defaults filled in and its paths resolved on the host.
+ * The launcher makes it before the fork, so the sandbox's init has a copy. It holds no secret. */
+#pragma once
+
+#include "policy/sandbox_spec.h"
+#include "sandbox/user.h"
+
+#include <signal.h>
+
+#define SANDBOX_HOME "/home/" SANDBOX_USER
+#define SANDBOX_WORKSPACE "/workspace"
+#define SANDBOX_OWN_DIRECTORY "/run/yett"
+#define SANDBOX_TRUST_DIRECTORY SANDBOX_OWN_DIRECTORY "/trust"
+
+enum share_kind { SHARE_READ_ONLY, SHARE_WRITABLE, SHARE_COPY_ON_WRITE };
+
+/* A part of the host that the user asked to show. */
+struct share {
+    const char *source; /* With no link in it. */
+    const char *target;
+    const char *alias; /* The path as the user wrote it, if a link made that differ; else NULL. */
+    enum share_kind kind;
+    int tree; /* Its detached mount, or -1 until that is made. */
+};
+
+struct plan {
+    struct arena arena;
+    const struct sandbox_spec *spec; /* What was asked for. */
+    struct sandbox_limits asked;     /* The spec's and the profile's: these must be enforced. */
+    struct sandbox_limits limits;    /* The same, with defaults. */
+    struct host_user user;
+    char **command;
+    const char *id;
+    const char *workspace; /* The working directory, as the sandbox sees it. */
+    struct share *shares;  /* Each before those beneath it. */
+    size_t share_count;
+    bool strict;
+    bool terminal; /* The command stays in the caller's process group, on its terminal. */
+    sigset_t caller_mask;
+};
+
+/* The host's directories that every sandbox sees, read-only, where they exist. Ends with NULL. */
+extern const char *const plan_system_paths[];
+/* The directories that are the sandbox's own to write. Ends with NULL. */
+extern const char *const plan_scratch_paths[];
+
+/* Into a zeroed plan, which needs freeing even after a failure. Borrows the spec; copies the rest.
+ */
+MUST_USE bool plan_make(struct plan *, const struct sandbox_spec *, const char *id, char **command,
+                        struct problem *);
+void plan_free(struct plan *);
+
+bool plan_is_system(const char *host_path);
+/* Whether a path of the host is there, under the same name, in the sandbox. */
+bool plan_shows(const struct plan *, const char *host_path);
+bool plan_copies_on_write(const struct plan *);
+
+/* What follows `directory` in `path`: "" or "/more". NULL if the path is not beneath it. */
+const char *path_beneath(const char *path, const char *directory);

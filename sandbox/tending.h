@@ -1,0 +1,11 @@
+/* What the init does while the command runs: reaps, passes signals on, keeps the time limit and
+ * the covers, and relays published ports. */
+#pragma once
+
+#include "base/slice.h"
+#include "sandbox/net/publish.h"
+#include "sandbox/plan.h"
+
+/* Ends every other process when the command ends, reports that on the link, and exits. */
+_Noreturn void tend(const struct plan *, pid_t command, struct slice covers, struct publisher *,
+                    int link);

@@ -1,0 +1,165 @@
+#include "sandbox/user.h"
+
+#include "sandbox/sysfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Reserved and never assigned, so no daemon shares it, as some do with `nobody`. */
+enum { SPARE_ID = 65533, PROC_PATH_BYTES = 64 };
+
+static bool is_mapped(const char *map_file, uint64_t id)
+{
+    char room[SYSFILE_BYTES];
+    struct slice text = sysfile_read(AT_FDCWD, map_file, room);
+    uint64_t first, outside, count;
+    while (slice_to_u64(sysfile_take_word(&text), &first) &&
+           slice_to_u64(sysfile_take_word(&text), &outside) &&
+           slice_to_u64(sysfile_take_word(&text), &count))
+        if (id >= first && id - first < count)
+            return true;
+    return false;
+}
+
+struct host_user user_choose(void)
+{
+    if (geteuid() == 0 && is_mapped("/proc/self/uid_map", SPARE_ID) &&
+        is_mapped("/proc/self/gid_map", SPARE_ID))
+        return (struct host_user){.uid = SPARE_ID, .gid = SPARE_ID, .borrowed = true};
+    struct stat etc;
+    bool owns_system = stat("/etc", &etc) == 0 && etc.st_uid == geteuid() && geteuid() != 65534;
+    return (struct host_user){.uid = geteuid(), .gid = getegid(), .owns_system = owns_system};
+}
+
+static bool setting_is(const char *path, const char *value)
+{
+    char room[SYSFILE_BYTES];
+    return sysfile_has_word(sysfile_read(AT_FDCWD, path, room), value);
+}
+
+static bool add_fix(struct problem *problem, const char *fix)
+{
+    struct problem cause = *problem;
+    return problem_set(problem, "%s; %s", cause.text, fix);
+}
+
+bool user_explain_restriction(struct problem *problem)
+{
+    if (geteuid() != 0 && setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1"))
+        return add_fix(problem,
+                       "AppArmor restricts user namespaces here: copy yett's deploy/apparmor/yett "
+                       "to /etc/apparmor.d and run `sudo apparmor_parser -r /etc/apparmor.d/yett`");
+    return false;
+}
+
+static void explain_fork(struct problem *problem, int error)
+{
+    if (error == ENOSPC)
+        add_fix(problem, "user namespaces are off or used up: raise user.max_user_namespaces, and "
+                         "the other user.max_*_namespaces, with sysctl");
+    else if (error == EPERM && setting_is("/proc/sys/kernel/unprivileged_userns_clone", "0"))
+        add_fix(problem, "run `sudo sysctl kernel.unprivileged_userns_clone=1`");
+    else if (error == EPERM || error == EACCES)
+        add_fix(problem, "user namespaces are restricted here: in a container, allow them in its "
+                         "seccomp profile; under AppArmor (Ubuntu 24.04), load yett's "
+                         "deploy/apparmor/yett; `yett doctor` says more");
+}
+
+pid_t user_fork(unsigned long namespaces, struct problem *problem)
+{
+    /* Not clone3, which the seccomp profiles of container runtimes refuse. */
+    pid_t pid = (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+    if (pid < 0) {
+        int error = errno;
+        problem_errno(problem, "cannot make the sandbox's namespaces");
+        explain_fork(problem, error);
+    }
+    return pid;
+}
+
+static int open_process(pid_t pid)
+{
+    char path[PROC_PATH_BYTES];
+    snprintf(path, sizeof path, "/proc/%d", pid);
+    return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+bool user_map(const struct host_user *user, pid_t child, struct problem *problem)
+{
+    AUTO_CLOSE int process = open_process(child);
+    /* With root mapped too, the system's files show their true owner, which ssh insists on. */
+    const char *root = user->borrowed ? "0 0 1\n" : "";
+    if ((user->borrowed || sysfile_write(process, "setgroups", "deny")) &&
+        sysfile_write(process, "uid_map", "%s%d %u 1\n", root, SANDBOX_UID, user->uid) &&
+        sysfile_write(process, "gid_map", "%s%d %u 1\n", root, SANDBOX_GID, user->gid))
+        return true;
+    problem_errno(problem, "cannot give the sandbox its user");
+    return user_explain_restriction(problem);
+}
+
+/* A user namespace that exists only to describe a mapping. */
+static int open_mapping(const struct host_user *user, uid_t owner, gid_t group)
+{
+    struct problem ignored;
+    pid_t holder = user_fork(CLONE_NEWUSER, &ignored);
+    if (holder < 0)
+        return -1;
+    if (holder == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pause();
+        _exit(0);
+    }
+    AUTO_CLOSE int process = open_process(holder);
+    bool mapped = sysfile_write(process, "uid_map", "%u %u 1\n", owner, user->uid) &&
+                  sysfile_write(process, "gid_map", "%u %u 1\n", group, user->gid);
+    int mapping = mapped ? openat(process, "ns/user", O_RDONLY | O_CLOEXEC) : -1;
+    kill(holder, SIGKILL);
+    waitpid(holder, NULL, 0);
+    return mapping;
+}
+
+bool user_lend_tree(const struct host_user *user, int tree, uid_t owner, gid_t group)
+{
+    AUTO_CLOSE int mapping = open_mapping(user, owner, group);
+    struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)mapping};
+    return mapping >= 0 && mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
+                                         sizeof attributes) == 0;
+}
+
+bool user_become(const struct host_user *user, struct problem *problem)
+{
+    if (!user->borrowed)
+        return true;
+    if (setgroups(0, NULL) != 0 || setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) != 0 ||
+        setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) != 0)
+        return problem_errno(problem, "cannot become the sandbox's user");
+    return true;
+}
+
+bool user_keep_capabilities(uint64_t mask, struct problem *problem)
+{
+    int capability = 0;
+    while (prctl(PR_CAPBSET_DROP, capability) == 0)
+        capability++;
+    bool bounded = errno == EINVAL && capability > CAP_SETFCAP;
+
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {
+        {.effective = (uint32_t)mask, .permitted = (uint32_t)mask},
+        {.effective = (uint32_t)(mask >> 32), .permitted = (uint32_t)(mask >> 32)},
+    };
+    if (!bounded || syscall(SYS_capset, &header, sets) != 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return problem_errno(problem, "cannot drop privileges");
+    return true;
+}
