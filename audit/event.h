@@ -14,6 +14,8 @@
     X(PACKET, "packet")                                                                            \
     X(DNS, "dns")                                                                                  \
     X(LLM, "llm")                                                                                  \
+    X(MCP, "mcp")                                                                                  \
+    X(GIT, "git")                                                                                  \
     X(SYSCALL, "syscall")                                                                          \
     X(FILE, "file")                                                                                \
     X(RESOURCE, "resource")                                                                        \

@@ -13,8 +13,9 @@ enum { REFUSALS_SHOWN = 10 };
 struct audit_monitor {
     bool live;
     struct view_style style;
-    pthread_mutex_t lock; /* Over the refusals. */
+    pthread_mutex_t lock; /* Over the two below. */
     struct refusals refusals;
+    uint64_t learned;
 };
 
 /* If standard error is gone, there is nobody to tell. */
@@ -23,16 +24,24 @@ static void print(struct buf *text)
     bool printed UNUSED = fd_write_all(STDERR_FILENO, buf_slice(text));
 }
 
+static bool holds(struct slice line, struct slice field)
+{
+    return slice_find(line, field) < line.len;
+}
+
 static void see(void *owner, struct slice line)
 {
     struct audit_monitor *monitor = owner;
     /* Parsing every line would cost a run more than serving its request did. */
-    bool denied = slice_find(line, SLICE("\"verdict\":\"deny\"")) < line.len;
+    bool wanted = monitor->live || holds(line, SLICE("\"verdict\":\"deny\"")) ||
+                  holds(line, SLICE("\"learned\":true"));
     struct audit_event event;
-    if ((!denied && !monitor->live) || !audit_event_parse(line, &event))
+    if (!wanted || !audit_event_parse(line, &event))
         return;
     pthread_mutex_lock(&monitor->lock);
     refusals_add(&monitor->refusals, &event);
+    monitor->learned += (event.type == EVENT_HTTP || event.type == EVENT_TCP) && !event.denied &&
+                        event_flag(&event, "learned");
     pthread_mutex_unlock(&monitor->lock);
 
     /* Samples come by the clock, and would bury what the command does. */
@@ -62,24 +71,35 @@ struct audit_observer audit_monitor_observer(struct audit_monitor *monitor)
     return (struct audit_observer){see, monitor};
 }
 
+static void add_next_step(struct buf *text, const char *step, const char *path)
+{
+    if (!path || strcmp(path, "-") == 0)
+        return;
+    buf_printf(text, "yett: %s ", step);
+    terminal_escape(text, slice_of(path));
+    buf_add_byte(text, '\n');
+}
+
 void audit_monitor_summarize(struct audit_monitor *monitor, const char *path)
 {
     AUTO_BUF struct buf text = {0};
     pthread_mutex_lock(&monitor->lock);
-    double total = monitor->refusals.total;
-    if (total > 0) {
-        buf_printf(&text, "yett: %.0f %s refused:\n", total,
-                   total == 1 ? "attempt was" : "attempts were");
+    double refused = monitor->refusals.total;
+    if (refused > 0) {
+        buf_printf(&text, "yett: %.0f %s refused:\n", refused,
+                   refused == 1 ? "attempt was" : "attempts were");
         refusals_write(&monitor->refusals, REFUSALS_SHOWN, "  ", &text);
+        add_next_step(&text, "to see them all: yett log --verdict deny", path);
+    }
+    if (monitor->learned) {
+        buf_printf(&text, "yett: --learn let through %llu %s that no rule allows\n",
+                   (unsigned long long)monitor->learned,
+                   monitor->learned == 1 ? "request" : "requests");
+        add_next_step(&text, "to draft a policy: yett learn", path);
     }
     refusals_free(&monitor->refusals);
+    monitor->learned = 0;
     pthread_mutex_unlock(&monitor->lock);
-
-    if (total > 0 && path && strcmp(path, "-") != 0) {
-        buf_add_text(&text, "yett: to see them all: yett log --verdict deny ");
-        terminal_escape(&text, slice_of(path));
-        buf_add_byte(&text, '\n');
-    }
     print(&text);
 }
 

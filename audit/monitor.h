@@ -9,7 +9,8 @@ struct audit_monitor;
 /* `live` is --verbose. Ends the program without memory. */
 struct audit_monitor *audit_monitor_new(bool live);
 struct audit_observer audit_monitor_observer(struct audit_monitor *monitor);
-/* Names the refusals so far, each with what would permit it, and forgets them; prints nothing if
- * there were none. Call it after audit_sink_flush, from any thread. `path` is the record's. */
+/* Names the refusals so far, each with what would permit it, counts what only --learn let through,
+ * and forgets both; with neither it prints nothing. Call it after audit_sink_flush, from any
+ * thread. `path` is the record's. */
 void audit_monitor_summarize(struct audit_monitor *monitor, const char *path);
 void audit_monitor_free(struct audit_monitor *monitor); /* After audit_sink_close. Ignores NULL. */

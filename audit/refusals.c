@@ -3,25 +3,11 @@
 
 #include "audit/view.h"
 
-/* In ASCII, since YAML takes some characters beyond it for the end of a line. */
-static void add_text(struct buf *out, struct slice text)
-{
-    for (size_t i = 0; i < LESSER(text.len, (size_t)VIEW_VALUE_BYTES); i++) {
-        uint8_t byte = text.at[i];
-        if (byte >= ' ' && byte < 0x7f)
-            buf_add_byte(out, text.at[i]);
-        else
-            buf_printf(out, "\\x%02x", byte);
-    }
-    if (text.len > VIEW_VALUE_BYTES)
-        buf_add_text(out, "...");
-}
-
 static void add_pair(struct buf *out, struct slice kind, struct slice target)
 {
-    add_text(out, kind);
+    view_ascii(out, kind);
     buf_add_text(out, kind.len ? " " : "");
-    add_text(out, target);
+    view_ascii(out, target);
 }
 
 /* False for what is not worth a person's attention. */
@@ -34,7 +20,7 @@ static bool describe(struct buf *out, const struct audit_event *event)
     } else if (event->type == EVENT_TCP) {
         add_pair(out, SLICE("connection to"), event_text(event, "destination"));
     } else if (event->type == EVENT_PACKET) {
-        add_text(out, event_text(event, "protocol"));
+        view_ascii(out, event_text(event, "protocol"));
         add_pair(out, SLICE(" to"), event_text(event, "destination"));
     } else if (event->type == EVENT_DNS) {
         /* Programs try reverse lookups in passing, and do without them. */
@@ -52,7 +38,7 @@ void refusals_add(struct refusals *refusals, const struct audit_event *event)
         return;
     struct slice hint = event_text(event, "hint");
     buf_add_byte(&key, '\n');
-    add_text(&key, hint.len ? hint : event_text(event, "reason"));
+    view_ascii(&key, hint.len ? hint : event_text(event, "reason"));
 
     struct tally *tally = &refusals->tally;
     struct tally_row *row =

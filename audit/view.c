@@ -23,6 +23,7 @@ static const char *const *headline_fields(enum event_type type)
     static const char *const flow[] = {"protocol", "destination", NULL};
     static const char *const lookup[] = {"qtype", "name", NULL};
     static const char *const call[] = {"provider", "model", NULL};
+    static const char *const act[] = {"host", "tool", "path", "refs", NULL};
     static const char *const syscall[] = {"name", "path", "destination", NULL};
     static const char *const file[] = {"change", "path", NULL};
     static const char *const happening[] = {"event", "action", "name", NULL};
@@ -38,6 +39,9 @@ static const char *const *headline_fields(enum event_type type)
         return lookup;
     case EVENT_LLM:
         return call;
+    case EVENT_MCP:
+    case EVENT_GIT:
+        return act;
     case EVENT_SYSCALL:
         return syscall;
     case EVENT_FILE:
@@ -69,6 +73,19 @@ bool view_wants_colour(int fd)
 void view_text(struct buf *out, struct slice text)
 {
     terminal_escape(out, slice_first(text, VIEW_VALUE_BYTES));
+    if (text.len > VIEW_VALUE_BYTES)
+        buf_add_text(out, "...");
+}
+
+void view_ascii(struct buf *out, struct slice text)
+{
+    for (size_t i = 0; i < LESSER(text.len, (size_t)VIEW_VALUE_BYTES); i++) {
+        uint8_t byte = text.at[i];
+        if (byte >= ' ' && byte < 0x7f)
+            buf_add_byte(out, text.at[i]);
+        else
+            buf_printf(out, "\\x%02x", byte);
+    }
     if (text.len > VIEW_VALUE_BYTES)
         buf_add_text(out, "...");
 }

@@ -18,5 +18,7 @@ void view_event(struct buf *out, const struct audit_event *event, struct view_st
 void view_event_json(struct buf *out, const struct audit_event *event); /* In ASCII. */
 
 void view_text(struct buf *out, struct slice text); /* Escaped, and cut. */
+/* The same in ASCII, for a YAML comment: YAML ends a line at some characters beyond it. */
+void view_ascii(struct buf *out, struct slice text);
 void view_size(struct buf *out, double bytes);
 void view_dollars(struct buf *out, double usd);

@@ -36,7 +36,8 @@ static const struct refusal unidentified = {FAULT_UNIDENTIFIED, DNS_REFUSED,
                                             "add its range to gateway.identity.sources"};
 static const struct refusal no_host = {FAULT_BAD_URL, DNS_NXDOMAIN, "no host can have this name"};
 static const struct refusal not_allowed = {FAULT_NOT_ALLOWED, DNS_NXDOMAIN,
-                                           "no rule allows this name", "--allow ", true};
+                                           "no rule allows this name",
+                                           "to permit it, pass --allow ", true};
 static const struct refusal denied = {FAULT_DENIED, DNS_NXDOMAIN, "a deny rule covers this name",
                                       "remove or narrow that rule"};
 static const struct refusal unrecorded = {FAULT_AUDIT, DNS_SERVFAIL,

@@ -82,8 +82,8 @@ function words(value) {
 
 function headline({event}) {
   const fields = event.type === "llm" ? ["provider", "model"] :
-    ["event", "action", "change", "method", "qtype", "protocol", "name", "url", "destination", "path",
-     "command", "argv", "cause"];
+    ["event", "action", "change", "method", "qtype", "protocol", "name", "url", "destination",
+     "host", "tool", "path", "refs", "command", "argv", "cause"];
   const parts = fields.filter(field => event[field]).map(field => words(event[field]));
   return parts.join(" ") || plain(event.reason);
 }
