@@ -34,7 +34,7 @@ static void finish(struct keeper *keeper, const char *failure)
     if (!keeper->run && failure)
         say("the reload failed, and the old policy stays: %s", failure);
     if (!keeper->run && !failure)
-        say("reloaded %s", keeper->source->name);
+        say("reloaded");
     if (!keeper->run && keeper->phase == KEEPER_SERVING)
         notify_ready();
     control_on_reload_ended(keeper, failure);

@@ -1,5 +1,6 @@
 #include "proxy/keeper/welcome.h"
 
+#include "audit/runs.h"
 #include "base/file.h"
 #include "policy/inject_spec.h"
 
@@ -51,11 +52,15 @@ static void hide_all(struct welcome *welcome, const struct keeper *keeper)
     for (size_t i = 0; i < policy->private_file_count; i++)
         append(welcome, welcome->hidden, policy->private_files[i]);
 
-    /* The usual state directory holds the records of other runs, and perhaps a CA. */
+    /* Whatever this policy says, the records of other runs are there, and perhaps a CA. */
     struct problem ignored;
+    AUTO_FREE char *runs = audit_runs_directory(&ignored);
     AUTO_FREE char *state = state_directory(&ignored);
-    if (state)
-        append(welcome, welcome->hidden, state);
+    AUTO_FREE char *key = state ? path_join(state, AUTHORITY_KEY_FILE) : NULL;
+    if (runs)
+        append(welcome, welcome->hidden, runs);
+    if (key)
+        append(welcome, welcome->hidden, key);
     AUTO_FREE char *audit = keeper->run_audit_path ? realpath(keeper->run_audit_path, NULL) : NULL;
     struct stat status;
     if (audit && stat(audit, &status) == 0 && S_ISREG(status.st_mode))

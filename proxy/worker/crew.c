@@ -79,6 +79,7 @@ static void equip(struct crew_member *member)
 static void unequip(struct crew_member *member)
 {
     struct worker *worker = &member->worker;
+    loop_run_once(worker->loop, 0); /* For DNS queries that have not been read. */
     doors_close_all(member);
     pipeline_free(worker->pipeline);
     loop_run_once(worker->loop, 0);

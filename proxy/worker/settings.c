@@ -80,6 +80,10 @@ static bool make_listener_tls(struct worker_settings *settings, struct problem *
         settings->listener_tls[i] = listener_tls_new(&proxies->items[i], &pem, problem);
         if (!settings->listener_tls[i])
             return false;
+        /* With no `identity:` nothing else would turn away a client that shows no certificate. */
+        if (pem.client_ca.len && !gateway_has_identity(&settings->policy->gateway))
+            SSL_CTX_set_verify(settings->listener_tls[i],
+                               SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     }
     return true;
 }
