@@ -3,6 +3,7 @@
 #include "sandbox/confine/filter.h"
 #include "sandbox/confine/landlock.h"
 #include "sandbox/environment.h"
+#include "sandbox/gvisor.h"
 #include "sandbox/link.h"
 
 #include <errno.h>
@@ -41,6 +42,14 @@ static bool lower_limits(const struct plan *plan, struct problem *problem)
            problem_errno(problem, "cannot set the command's limits");
 }
 
+static bool set_apart(const struct plan *plan, struct problem *problem)
+{
+    if (unshare(CLONE_NEWCGROUP) != 0 || (!plan->terminal && setpgid(0, 0) != 0) ||
+        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) != 0)
+        return problem_errno(problem, "cannot set the command apart");
+    return user_become(&plan->user, problem) && lower_limits(plan, problem);
+}
+
 static bool confine(const struct plan *plan, int *listener, struct problem *problem)
 {
     struct filter_options options = {
@@ -48,11 +57,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
         .trace = plan->spec->trace,
         .guard_group = plan->terminal && !landlock_scopes_signals(),
     };
-    if (unshare(CLONE_NEWCGROUP) != 0 || (!plan->terminal && setpgid(0, 0) != 0) ||
-        close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) != 0)
-        return problem_errno(problem, "cannot set the command apart");
-    if (!user_become(&plan->user, problem) || !user_keep_capabilities(0, problem) ||
-        !lower_limits(plan, problem))
+    if (!user_keep_capabilities(0, problem))
         return false;
     if (chdir(plan->workspace) != 0)
         return problem_errno(problem, "cannot enter %s", plan->workspace);
@@ -65,6 +70,10 @@ void command_start(const struct plan *plan, struct slice records, int link)
 {
     struct problem problem;
     int listener = -1;
+    if (!set_apart(plan, &problem))
+        link_fail(link, STATUS_OWN_FAILURE, &problem);
+    if (plan->spec->runtime == RUNTIME_GVISOR)
+        gvisor_run(plan, records, link);
     if (!set_environment(records, &problem) || !confine(plan, &listener, &problem))
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);

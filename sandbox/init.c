@@ -14,8 +14,6 @@
 
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <linux/securebits.h>
-#include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -101,23 +99,12 @@ static bool build_network(struct init *init)
     return true;
 }
 
-/* A borrowed user's init is root until the command is forked, because joining a cgroup takes that.
- * Meanwhile what it makes must be the sandbox's. */
-static void act_as(const struct plan *plan, uid_t uid, gid_t gid)
-{
-    if (!plan->user.borrowed)
-        return;
-    prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP);
-    setfsgid(gid);
-    setfsuid(uid);
-}
-
 static bool build_root(struct init *init)
 {
     struct root root;
     if (!trust_read_system(&init->system_roots, &init->problem))
         return false;
-    act_as(init->plan, SANDBOX_UID, SANDBOX_GID);
+    user_act_as(&init->plan->user, SANDBOX_UID, SANDBOX_GID);
     if (!root_enter(init->plan, &root, &init->problem))
         return false;
     link_send(init->link, json_pack("{ss}", "type", "built"), (int[]){root.proc, root.changes},
@@ -156,7 +143,7 @@ static pid_t start_command(struct init *init, mode_t caller_umask)
     if (!finish_root(init, message_text(&start, "ca"), records))
         return -1;
 
-    act_as(init->plan, 0, 0);
+    user_act_as(&init->plan->user, 0, 0); /* Joining root's cgroup takes root. */
     umask(caller_umask);
     pid_t command = cgroup_fork_into((int)message_number(&cgroup, "version"), cgroup.fds,
                                      cgroup.fd_count, STATUS_OWN_FAILURE);

@@ -10,7 +10,6 @@
 #include "sandbox/run.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -40,10 +39,7 @@ static bool fork_init(struct run *run, struct problem *problem)
         return problem_errno(problem, "cannot make a socket pair");
     run->link = ends[0];
     AUTO_CLOSE int far_end = ends[1];
-    /* The cgroup namespace is the command's to make, once it is in its cgroup. */
-    run->init = user_fork(CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC |
-                              CLONE_NEWUTS,
-                          problem);
+    run->init = user_fork(USER_SANDBOX_NAMESPACES, problem);
     if (run->init == 0)
         init_main(&run->plan, &run->publisher, far_end);
     return run->init > 0;

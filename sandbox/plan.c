@@ -1,6 +1,8 @@
 #include "sandbox/plan.h"
 
 #include "base/file.h"
+#include "sandbox/confine/landlock.h"
+#include "sandbox/gvisor.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -76,6 +78,8 @@ static bool settle_limits(struct plan *plan, struct problem *problem)
         fill_limits(&plan->asked, &strict_limits);
     plan->limits = plan->asked;
     fill_limits(&plan->limits, &defaults);
+    if (plan->spec->runtime == RUNTIME_GVISOR)
+        plan->limits.pids += GVISOR_OWN_THREADS;
     return true;
 }
 
@@ -184,8 +188,12 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
     plan->id = keep(plan, id);
     plan->strict = spec->profile == PROFILE_STRICT;
     plan->user = user_choose();
-    if (spec->runtime == RUNTIME_GVISOR)
-        return problem_set(problem, "this build cannot run gVisor");
+    if (plan->strict && spec->runtime == RUNTIME_NATIVE && !landlock_version())
+        return problem_set(
+            problem,
+            "--profile strict needs Landlock; boot Linux 5.19 or later with landlock in lsm=");
+    if (spec->runtime == RUNTIME_GVISOR && !gvisor_check(spec, problem))
+        return false;
     keep_command(plan, command);
     return settle_limits(plan, problem) && settle_standard_streams(plan, problem) &&
            settle_shares(plan, problem);

@@ -6,8 +6,9 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <sched.h>
+#include <linux/securebits.h>
 #include <signal.h>
+#include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -136,11 +137,21 @@ bool user_lend_tree(const struct host_user *user, int tree, uid_t owner, gid_t g
                                          sizeof attributes) == 0;
 }
 
+void user_act_as(const struct host_user *user, uid_t uid, gid_t gid)
+{
+    if (!user->borrowed)
+        return;
+    prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP);
+    setfsgid(gid);
+    setfsuid(uid);
+}
+
 bool user_become(const struct host_user *user, struct problem *problem)
 {
     if (!user->borrowed)
         return true;
-    if (setgroups(0, NULL) != 0 || setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) != 0 ||
+    if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0 || setgroups(0, NULL) != 0 ||
+        setresgid(SANDBOX_GID, SANDBOX_GID, SANDBOX_GID) != 0 ||
         setresuid(SANDBOX_UID, SANDBOX_UID, SANDBOX_UID) != 0)
         return problem_errno(problem, "cannot become the sandbox's user");
     return true;

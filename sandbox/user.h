@@ -4,6 +4,7 @@
 
 #include "base/problem.h"
 
+#include <sched.h>
 #include <sys/types.h>
 
 #define SANDBOX_USER "sandbox"
@@ -20,6 +21,10 @@ struct host_user {
 
 struct host_user user_choose(void);
 
+/* The cgroup namespace is the command's to make, once it is in its cgroup. */
+#define USER_SANDBOX_NAMESPACES                                                                    \
+    (CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
+
 /* Like fork, into new namespaces. The caller has one thread. On failure the problem has the fix. */
 pid_t user_fork(unsigned long namespaces, struct problem *);
 /* From outside: gives the new user namespace of `child` its ids. */
@@ -30,7 +35,9 @@ bool user_explain_restriction(struct problem *);
 /* Makes the files of one owner in a detached mount the borrowed user's. Sets errno. */
 MUST_USE bool user_lend_tree(const struct host_user *, int tree, uid_t owner, gid_t group);
 
-/* From inside: takes the sandbox's ids and keeps the capabilities. */
+/* From inside. Both keep the capabilities. The first changes only whose files are made and reached,
+ * and can be undone; the second takes the sandbox's ids for good. */
+void user_act_as(const struct host_user *, uid_t, gid_t);
 MUST_USE bool user_become(const struct host_user *, struct problem *);
 /* Leaves only those in the mask, and no way to gain another. */
 MUST_USE bool user_keep_capabilities(uint64_t mask, struct problem *);

@@ -18,7 +18,11 @@
 #define NAME_PREFIX "yett-"
 enum { CPU_PERIOD_US = 100 * 1000 };
 
-static const char *const flags[] = {"--memory", "--pids", "--cpu-time", "--cpus", "--io"};
+const char *cgroup_flag_of(enum controller controller)
+{
+    static const char *const flags[] = {"--memory", "--pids", "--cpu-time", "--cpus", "--io"};
+    return flags[controller];
+}
 
 static unsigned controllers_for(const struct sandbox_limits *limits)
 {
@@ -44,8 +48,8 @@ bool cgroup_prepare(struct cgroup *cgroup, const struct plan *plan, struct probl
                       needed);
     for (enum controller i = 0; i < CONTROLLER_COUNT; i++)
         if ((needed & 1U << i) && !cgroup->place.parents[i])
-            return problem_set(problem, "cannot enforce %s%s without a cgroup; %s", flags[i],
-                               plan->strict ? " (--profile strict)" : "",
+            return problem_set(problem, "cannot enforce %s%s without a cgroup; %s",
+                               cgroup_flag_of(i), plan->strict ? " (--profile strict)" : "",
                                cgroup_place_fix(&cgroup->place));
     return true;
 }
@@ -151,7 +155,7 @@ bool cgroup_create(struct cgroup *cgroup, const struct plan *plan, struct proble
         cgroup->directories[i] = make_directory(cgroup->place.parents[i], cgroup->name);
         bool set = cgroup->directories[i] >= 0 && set_limit(cgroup, i, &plan->limits);
         if (!set && (needed & 1U << i))
-            return problem_errno(problem, "cannot enforce %s beneath %s", flags[i],
+            return problem_errno(problem, "cannot enforce %s beneath %s", cgroup_flag_of(i),
                                  cgroup->place.parents[i]);
     }
     return true;

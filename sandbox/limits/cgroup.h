@@ -25,6 +25,7 @@ MUST_USE bool cgroup_open_entries(const struct cgroup *, int fds[CONTROLLER_COUN
 /* Like fork, with the child in the cgroup. If it cannot join, it exits with `failure_status`. */
 pid_t cgroup_fork_into(int version, const int *entries, size_t count, int failure_status);
 
+const char *cgroup_flag_of(enum controller); /* The flag whose limit it enforces. */
 bool cgroup_has(const struct cgroup *, enum controller);
 void cgroup_read_usage(const struct cgroup *, struct usage *); /* Sets only what it knows. */
 uint64_t cgroup_cpu_ms(const struct cgroup *);
