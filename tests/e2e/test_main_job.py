@@ -21,7 +21,8 @@ secrets:
 @pytest.mark.parametrize("source", ["{env: API_KEY}", "{file: api.key}"])
 def test_the_origin_sees_the_key_and_the_sandbox_cannot(origin, run, tmp_path, source, root):
     api = origin("api.test")
-    (tmp_path / "api.key").write_text(KEY + "\n")
+    if "file" in source:
+        (tmp_path / "api.key").write_text(KEY + "\n")
     (tmp_path / "control").write_text("sk-test-control")
     # The search would find the key in its own arguments, so it looks for the key's prefix.
     done = run("""curl -sS https://api.test/v1/x && echo

@@ -186,7 +186,7 @@ class Soak:
         return counts
 
 
-def test_soak(origin, raw_origin, nginx, serve, site, tmp_path):
+def test_soak(origin, raw_origin, nginx, serve, site, tmp_path, capsys):
     origins = [origin("api.test", api), origin("plain.test", tls=False),
                raw_origin("echo.test", lambda wire: wire.send(wire.read_exactly(1000)), port=7)]
     nginx("files.test", "location / { return 200 $server_protocol; }")
@@ -208,10 +208,11 @@ def test_soak(origin, raw_origin, nginx, serve, site, tmp_path):
     recorded = soak.recorded()
     assert (expected - recorded, recorded - expected) == ({}, {})
 
-    print(f"{expected.total()} requests and lookups, {soak.generation} rotations")
-    for sample in soak.samples[::max(1, len(soak.samples) // 20)]:
-        print("%6.0f s %10d bytes %4d descriptors" % sample)
     if SECONDS >= 2 * WARM_UP_SECONDS:
+        with capsys.disabled():
+            print(f"\n{expected.total()} requests and lookups, {soak.generation} rotations")
+            for sample in soak.samples[::-len(soak.samples) // 20][::-1]:
+                print("%6.0f s %10d bytes %4d descriptors" % sample)
         early = [sample for sample in soak.samples if sample[0] <= WARM_UP_SECONDS]
         for column, spare in ((1, SPARE_BYTES), (2, SPARE_DESCRIPTORS)):
             assert soak.samples[-1][column] <= max(sample[column] for sample in early) + spare
