@@ -11,7 +11,7 @@ enum {
     HELD_PIECE_BYTES = 64 * KIB,
     REPLAY_BYTES = 64 * KIB, /* A request with more body than this is not sent twice. */
     MAX_RETRIES = 3,
-    DISCARD_BYTES = 1 * MIB, /* Of a refused body, read to keep the connection. */
+    DISCARD_BYTES = 1 * MIB, /* Of a refused body. */
 };
 
 enum upload {
@@ -28,8 +28,7 @@ struct relay {
     struct http_fields *trailers; /* The request's, from UPLOAD_RECEIVED on; or NULL. */
     enum upload upload;
     size_t held_charge; /* To the tenant. */
-    uint64_t discarded;
-    struct buf replay; /* The body sent so far, while `replayable`. */
+    struct buf replay;  /* The body sent so far, while `replayable`. */
     unsigned retries;
     bool replayable, cleartext_http2, decoding;
 };
@@ -85,28 +84,34 @@ static void invite_body(struct relay *r)
     http_stream_resume(r->client);
 }
 
+static void answer_now(struct relay *r)
+{
+    reply_send(&r->t.x, r->client);
+    transit_finish(&r->t);
+}
+
+/* HTTP/1 can keep a connection only if the body was read first, so a small one is waited for. */
 void relay_answer(struct transit *t)
 {
     struct relay *r = relay_of(t);
-    bool more_to_come = r->upload == UPLOAD_ARRIVING && !r->request->upgrade.len;
+    const struct http_head *request = r->request;
+    bool more_to_come = r->upload == UPLOAD_ARRIVING && !request->upgrade.len;
+    bool small = request->body == BODY_SIZED && request->length <= DISCARD_BYTES;
     drop_origin(r);
     drop_held(r);
     t->stage = STAGE_REFUSING;
-    if (more_to_come && t->x.reply.after_upload) {
+    if (more_to_come && (t->x.reply.after_upload || (small && !awaits_continue(r))))
         invite_body(r);
-        return;
-    }
-    reply_send(&t->x, r->client);
-    if (more_to_come && !awaits_continue(r) && r->request->length <= DISCARD_BYTES)
-        http_stream_resume(r->client);
     else
-        transit_finish(t);
+        answer_now(r);
 }
 
 static void fail(struct transit *t)
 {
     if (t->x.status || t->x.reply.fault == FAULT_CLIENT_GONE)
         transit_finish(t);
+    else if (t->stage == STAGE_REFUSING)
+        answer_now(relay_of(t));
     else
         relay_answer(t);
 }
@@ -212,9 +217,6 @@ static size_t client_data(void *relay, struct slice bytes)
         break;
     case STAGE_REFUSING:
         t->moved = true;
-        r->discarded += bytes.len;
-        if (t->x.status && r->discarded > DISCARD_BYTES)
-            transit_finish(t);
         break;
     }
     return bytes.len;
@@ -234,9 +236,7 @@ static void client_end(void *relay, struct http_fields *trailers)
     } else if (t->stage == STAGE_RELAYING) {
         pump_upload(r);
     } else if (t->stage == STAGE_REFUSING) {
-        if (!t->x.status)
-            reply_send(&t->x, r->client);
-        transit_finish(t);
+        answer_now(r);
     }
 }
 

@@ -4,7 +4,10 @@
 #include "base/clock.h"
 #include "proxy/pipeline/record.h"
 
-enum { ANNOUNCE_AFTER_US = 1000 * 1000 };
+enum {
+    ANNOUNCE_AFTER_US = 1000 * 1000,
+    REFUSAL_WAIT_MS = 300, /* For more of a refused body, before the refusal is sent anyway. */
+};
 
 static struct transit *transit_of(struct exchange *x)
 {
@@ -239,16 +242,13 @@ void transit_fail(struct transit *t)
     INVARIANT(t->x.reply.fault != FAULT_NONE && t->stage != STAGE_OVER);
     upstream_cancel(&t->dial);
     task_cancel(&t->task);
-    if (t->stage == STAGE_REFUSING)
-        transit_finish(t);
-    else
-        t->carrier->fail(t);
+    t->carrier->fail(t);
 }
 
 void transit_abort(struct transit *t)
 {
-    transit_fail(t);
-    transit_finish(t);
+    while (t->stage != STAGE_OVER)
+        transit_fail(t);
 }
 
 static void destroy(void *transit)
@@ -281,17 +281,18 @@ void transit_check_age(struct transit *t, int64_t now_us)
     if (t->moved)
         t->moved_us = now_us;
     t->moved = false;
-    if (t->stage == STAGE_REFUSING) {
-        if ((now_us - t->moved_us) / 1000 >= LESSER(idle_ms, REFUSAL_WAIT_MS))
-            transit_finish(t);
-        return;
-    }
     if (!t->announced && now_us - t->x.started_us >= ANNOUNCE_AFTER_US) {
         t->announced = true;
         record_open(t);
     }
+    if (t->stage == STAGE_REFUSING && !t->x.reply.after_upload)
+        idle_ms = REFUSAL_WAIT_MS;
     if (t->stage == STAGE_CONNECTING || (now_us - t->moved_us) / 1000 < idle_ms)
         return;
+    if (t->stage == STAGE_REFUSING) {
+        transit_fail(t);
+        return;
+    }
     exchange_refuse(&t->x, t->stage == STAGE_HOLD ? FAULT_CLIENT_TIMEOUT : FAULT_ORIGIN_TIMEOUT,
                     "nothing moved for %.1f seconds", (double)idle_ms / 1000);
     exchange_hint(&t->x, "raise gateway.timeouts.idle if so long a silence is normal");

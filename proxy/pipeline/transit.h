@@ -13,11 +13,9 @@ enum stage {
     STAGE_HOLD,       /* A filter is waiting for more of the body. No origin. */
     STAGE_CONNECTING, /* Allowed for good. The origin is not yet verified, so no secret. */
     STAGE_RELAYING,   /* The origin is verified. */
-    STAGE_REFUSING,   /* No origin. The reply is settled, and the client's body is thrown away. */
+    STAGE_REFUSING,   /* No origin. The reply waits while the client's body is thrown away. */
     STAGE_OVER,       /* Recorded. Only waiting to be freed. */
 };
-
-enum { REFUSAL_WAIT_MS = 2000 }; /* For more of a refused body, before the event is written. */
 
 struct transit;
 
@@ -26,7 +24,8 @@ struct carrier {
     void (*want_body)(struct transit *); /* Requests only. */
     void (*connect)(struct transit *);   /* Calls transit_connect. */
     void (*connected)(struct transit *, const struct upstream_result *);
-    /* Tells the client of x.reply as well as it still can, and finishes the transit. */
+    /* Tells the client of x.reply as well as it still can. That finishes the transit, or enters
+     * STAGE_REFUSING, in which a second call does. */
     void (*fail)(struct transit *);
     void (*release)(struct transit *); /* Lets go of both sides; what is unfinished is cut. */
 };
