@@ -80,12 +80,17 @@ static void slot_free(struct slot *slot)
     free(slot);
 }
 
+void secret_cache_unbind_all(struct secret_cache *cache)
+{
+    for (struct link *link; (link = list_pop(&cache->oldest_bindings));)
+        binding_free(cache, CONTAINER_OF(link, struct binding, link));
+}
+
 void secret_cache_free(struct secret_cache *cache)
 {
     if (!cache)
         return;
-    for (struct link *link; (link = list_first(&cache->oldest_bindings));)
-        binding_free(cache, CONTAINER_OF(link, struct binding, link));
+    secret_cache_unbind_all(cache);
     for (struct table_entry *entry = table_next(&cache->slots, NULL), *next; entry; entry = next) {
         next = table_next(&cache->slots, entry);
         slot_free(CONTAINER_OF(entry, struct slot, entry));

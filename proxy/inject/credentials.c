@@ -45,7 +45,7 @@ enum fault credentials_set_field(const struct injection *in, struct slice name, 
 {
     struct field *field = http_field_set(&in->outgoing->fields, &in->x->arena, name, value);
     if (!field)
-        return exchange_refuse(in->x, FAULT_NO_RESOURCES, "out of memory");
+        return exchange_out_of_memory(in->x);
     field->sensitive = true;
     return FAULT_NONE;
 }

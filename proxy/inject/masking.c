@@ -35,7 +35,7 @@ enum fault masking_fields(struct masking *m, struct exchange *x, struct http_fie
     for (size_t i = 0; i < fields->count; i++)
         if (!scrub_text(m->patterns, &x->arena, &fields->at[i].name) ||
             !scrub_text(m->patterns, &x->arena, &fields->at[i].value))
-            return exchange_refuse(x, FAULT_NO_RESOURCES, "out of memory");
+            return exchange_out_of_memory(x);
     return FAULT_NONE;
 }
 
@@ -83,7 +83,7 @@ enum fault masking_head(struct masking *m, struct exchange *x, struct http_head 
     }
     if (!scrub_text(m->patterns, &x->arena, &head->reason) ||
         !scrub_text(m->patterns, &x->arena, &head->upgrade))
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "out of memory");
+        return exchange_out_of_memory(x);
     return masking_fields(m, x, &head->fields);
 }
 

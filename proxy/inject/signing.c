@@ -194,7 +194,7 @@ enum step signing_inspect(struct signing *s, struct exchange *x)
     s->payload = (struct slice){s->digest, SIGV4_HEX_BYTES};
     if (sha256_hex(buf_slice(&x->held), s->digest))
         return STEP_NEXT;
-    exchange_refuse(x, FAULT_NO_RESOURCES, "out of memory");
+    exchange_out_of_memory(x);
     return STEP_STOP;
 }
 
@@ -253,7 +253,7 @@ enum fault signing_write(struct signing *s, const struct injection *in)
     size_t first = in->spec->sigv4->first_text;
     struct slice id = in->texts[first], key = in->texts[first + 1], token = in->texts[first + 2];
     if (!sigv4_begin(&s->signer, key, clock_wall_ms(), s->region, s->service))
-        return exchange_refuse(in->x, FAULT_NO_RESOURCES, "out of memory");
+        return exchange_out_of_memory(in->x);
     http_field_remove(&in->outgoing->fields, SLICE("X-Amz-Security-Token"));
     if (token.len)
         TRY(credentials_set_field(in, SLICE("X-Amz-Security-Token"), token));
@@ -264,7 +264,7 @@ enum fault signing_write(struct signing *s, const struct injection *in)
 
     AUTO_BUF struct buf authorization = {.sensitive = true};
     if (!sign_head(s, in, id, &authorization))
-        return exchange_refuse(in->x, FAULT_NO_RESOURCES, "out of memory");
+        return exchange_out_of_memory(in->x);
     for (size_t i = first; i < first + AWS_TEXTS; i++)
         credentials_note(in, i);
     return credentials_set_field(in, SLICE("Authorization"),
