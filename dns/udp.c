@@ -1,11 +1,15 @@
 /* Datagrams are read and answered in batches, whose memory is on the stack: a sandbox that asks
- * nothing costs nothing. */
+ * nothing costs nothing.
+ *
+ * Most of a query's cost is the reply's trip through the kernel. So neighbouring replies of one
+ * size for one client make the trip as a single train, which the kernel cuts up (UDP_SEGMENT). */
 #include "dns/udp.h"
 
 #include "base/net.h"
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/udp.h>
 
 enum { BATCH = 32, BATCHES_A_TURN = 4 };
 
@@ -14,6 +18,7 @@ struct dns_udp {
     struct dns_answerer *answerer;
     struct watch watch;
     int fd;
+    bool makes_trains;
 };
 
 /* Who asked and, on a socket that is bound to every address, at which of them. */
@@ -21,7 +26,8 @@ struct route {
     struct sockaddr_in6 peer; /* Or a sockaddr_in. */
     socklen_t peer_len;
     size_t control_len;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo)) +
+                                          CMSG_SPACE(sizeof(uint16_t))];
 };
 
 struct batch {
@@ -64,7 +70,7 @@ static unsigned receive_batch(int fd, struct batch *batch)
     for (size_t i = 0; i < BATCH; i++) {
         struct route *route = &batch->routes[i];
         route->peer_len = sizeof route->peer;
-        route->control_len = sizeof route->control;
+        route->control_len = CMSG_SPACE(sizeof(struct in6_pktinfo));
         batch->vectors[i] = (struct iovec){batch->queries[i], sizeof batch->queries[i]};
         batch->headers[i].msg_hdr = header_for(route, &batch->vectors[i]);
     }
@@ -72,10 +78,38 @@ static unsigned receive_batch(int fd, struct batch *batch)
     return GREATER(count, 0);
 }
 
-/* The replies' headers take the places of the queries'. Returns how many there are. */
+/* A train's replies are all of one size, but for a last one that may be shorter. */
+static bool may_join(const struct msghdr *train, const struct route *route, size_t len)
+{
+    const struct route *first = CONTAINER_OF(train->msg_name, const struct route, peer);
+    size_t size = train->msg_iov[0].iov_len;
+    return len <= size && train->msg_iov[train->msg_iovlen - 1].iov_len == size &&
+           first->peer_len == route->peer_len && first->control_len == route->control_len &&
+           memcmp(&first->peer, &route->peer, route->peer_len) == 0 &&
+           (!route->control_len || memcmp(first->control, route->control,
+                                          ((const struct cmsghdr *)route->control)->cmsg_len) == 0);
+}
+
+/* The train's next vector has been filled in. */
+static void lengthen(struct msghdr *train)
+{
+    if (train->msg_iovlen++ > 1)
+        return;
+    struct route *route = CONTAINER_OF(train->msg_name, struct route, peer);
+    uint16_t size = (uint16_t)train->msg_iov[0].iov_len;
+    struct cmsghdr *note = (struct cmsghdr *)&route->control[route->control_len];
+    memset(note, 0, CMSG_SPACE(sizeof size));
+    *note =
+        (struct cmsghdr){CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    memcpy(CMSG_DATA(note), &size, sizeof size);
+    train->msg_control = route->control;
+    train->msg_controllen = route->control_len + CMSG_SPACE(sizeof size);
+}
+
+/* The headers of what is to be sent take the places of the queries'. Returns how many there are. */
 static unsigned answer_batch(struct dns_udp *udp, struct batch *batch, unsigned count)
 {
-    unsigned replies = 0;
+    unsigned replies = 0, trains = 0;
     for (unsigned i = 0; i < count; i++) {
         struct route *route = &batch->routes[i];
         turn_route_round(route, &batch->headers[i].msg_hdr);
@@ -86,20 +120,40 @@ static unsigned answer_batch(struct dns_udp *udp, struct batch *batch, unsigned 
         if (!endpoint_from_sockaddr((struct sockaddr *)&route->peer, &asker.peer) ||
             !dns_answer(udp->answerer, &asker, query, reply))
             continue;
-        batch->vectors[replies] = (struct iovec){reply->bytes, reply->len};
-        batch->headers[replies].msg_hdr = header_for(route, &batch->vectors[replies]);
-        replies++;
+
+        struct iovec *vector = &batch->vectors[replies++];
+        *vector = (struct iovec){reply->bytes, reply->len};
+        struct msghdr *last = trains ? &batch->headers[trains - 1].msg_hdr : NULL;
+        if (last && udp->makes_trains && may_join(last, route, reply->len))
+            lengthen(last);
+        else
+            batch->headers[trains++].msg_hdr = header_for(route, vector);
     }
-    return replies;
+    return trains;
+}
+
+static void send_one(int fd, struct route *route, struct iovec *vector)
+{
+    sendmmsg(fd, &(struct mmsghdr){.msg_hdr = header_for(route, vector)}, 1, MSG_DONTWAIT);
+}
+
+/* Some paths take no trains, such as a device that computes no checksums. */
+static void send_singly(struct dns_udp *udp, const struct msghdr *train)
+{
+    udp->makes_trains = false;
+    for (size_t i = 0; i < train->msg_iovlen; i++)
+        send_one(udp->fd, CONTAINER_OF(train->msg_name, struct route, peer), &train->msg_iov[i]);
 }
 
 /* What cannot be sent is dropped, and its client asks again. */
-static void send_batch(int fd, struct mmsghdr *headers, unsigned count)
+static void send_batch(struct dns_udp *udp, struct mmsghdr *headers, unsigned count)
 {
     for (unsigned done = 0; done < count;) {
-        int sent = sendmmsg(fd, &headers[done], count - done, MSG_DONTWAIT);
+        int sent = sendmmsg(udp->fd, &headers[done], count - done, MSG_DONTWAIT);
         if (sent < 0 && errno == EAGAIN)
             return;
+        if (sent < 0 && headers[done].msg_hdr.msg_iovlen > 1)
+            send_singly(udp, &headers[done].msg_hdr);
         done += GREATER(sent, 1);
     }
 }
@@ -111,7 +165,7 @@ static void on_readable(void *owner, UNUSED short ready)
     unsigned count = BATCH;
     for (int i = 0; i < BATCHES_A_TURN && count == BATCH; i++) {
         count = receive_batch(udp->fd, &batch);
-        send_batch(udp->fd, batch.headers, answer_batch(udp, &batch, count));
+        send_batch(udp, batch.headers, answer_batch(udp, &batch, count));
     }
 }
 
@@ -119,8 +173,7 @@ static void send_late(struct dns_carrier *carrier, const void *saved_route, stru
 {
     struct dns_udp *udp = CONTAINER_OF(carrier, struct dns_udp, carrier);
     struct route route = *(const struct route *)saved_route;
-    struct iovec vector = {(void *)reply.at, reply.len};
-    send_batch(udp->fd, &(struct mmsghdr){.msg_hdr = header_for(&route, &vector)}, 1);
+    send_one(udp->fd, &route, &(struct iovec){(void *)reply.at, reply.len});
 }
 
 /* A client ignores a reply that comes from another address than the one it asked. */
@@ -147,6 +200,9 @@ struct dns_udp *dns_udp_open(struct loop *loop, int fd, struct dns_answerer *ans
     udp->carrier.send_late = send_late;
     udp->answerer = answerer;
     udp->fd = fd;
+    /* A kernel that does not know the option would send a train as one datagram. */
+    udp->makes_trains =
+        getsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, &(socklen_t){sizeof(int)}) == 0;
     watch_init(&udp->watch, loop, fd, on_readable, udp);
     if (watch_want(&udp->watch, EV_READ))
         return udp;

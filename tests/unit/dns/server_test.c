@@ -58,7 +58,7 @@ static void use_policy(const char *text)
         fail_msg("%s", problem.text);
 }
 
-static void serve(const char *address, int type)
+static int serve(const char *address, int type)
 {
     static const struct dns_hooks hooks = {identify, resolver, permits, judged};
     struct problem problem;
@@ -66,6 +66,7 @@ static void serve(const char *address, int type)
     int fd = net_listen(&(struct endpoint){address_of(address)}, type, &problem);
     assert_true(net_local_endpoint(fd, &rig.at));
     assert_non_null(rig.server = dns_server_open(rig.loop, fd, rig.log, &hooks, NULL));
+    return fd;
 }
 
 static int set_up(UNUSED void **state)
@@ -204,6 +205,44 @@ static void test_a_batch_with_noise_in_it_answers_each_to_its_asker(UNUSED void 
     }
 }
 
+/* SO_NO_CHECK makes the kernel refuse trains, as some devices do. */
+static void
+test_replies_that_travel_together_arrive_apart_and_from_the_right_address(UNUSED void **state)
+{
+    static const char *const names[] = {"a.test", "c.test", "longer.test"};
+    uint64_t seed = 1;
+    for (int round = 0; round < 6; round++) {
+        int server = serve(round % 2 ? "::" : "0.0.0.0", SOCK_DGRAM);
+        setsockopt(server, SOL_SOCKET, SO_NO_CHECK, &(int){round >= 4}, sizeof(int));
+        AUTO_CLOSE int client = socket(AF_INET, SOCK_DGRAM, 0);
+        struct {
+            struct dns_message query;
+            struct endpoint to;
+        } sent[100];
+        struct sockaddr_storage address;
+        for (size_t i = 0; i < COUNT_OF(sent); i++) {
+            sent[i].query = query_for(names[test_random(&seed) % 8 / 3], DNS_TYPE_A);
+            sent[i].query.bytes[1] = (char)i;
+            sent[i].to =
+                (struct endpoint){address_from_v4(0x7f000001 + (uint32_t)i / 10), rig.at.port};
+            socklen_t len = endpoint_to_sockaddr(&sent[i].to, &address);
+            sendto(client, sent[i].query.bytes, sent[i].query.len, 0, (struct sockaddr *)&address,
+                   len);
+        }
+        for (size_t i = 0; i < COUNT_OF(sent); i++) {
+            run_until(rig.loop,
+                      recvfrom(client, NULL, 0, MSG_PEEK | MSG_DONTWAIT,
+                               (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0);
+            struct endpoint from;
+            assert_true(endpoint_from_sockaddr((struct sockaddr *)&address, &from));
+            assert_memory_equal(&from, &sent[i].to, sizeof from);
+            struct dns_message reply = await_reply(client);
+            assert_int_equal(reply.bytes[1], i);
+            assert_int_equal(reply.len, sent[i].query.len + 16 * reply.bytes[7]);
+        }
+    }
+}
+
 static void test_real_answers_are_guarded(UNUSED void **state)
 {
     use_policy(REAL_MODE);
@@ -322,6 +361,7 @@ int main(void)
         TEST(test_a_stranger_is_refused_on_the_record),
         TEST(test_a_wildcard_socket_answers_from_the_address_that_was_asked),
         TEST(test_a_batch_with_noise_in_it_answers_each_to_its_asker),
+        TEST(test_replies_that_travel_together_arrive_apart_and_from_the_right_address),
         TEST(test_real_answers_are_guarded),
         TEST(test_a_query_that_waited_is_judged_by_the_new_policy),
         TEST(test_no_query_leaves_while_it_cannot_be_recorded),
