@@ -59,6 +59,7 @@ void crew_adopt(struct crew_member *member, const struct worker_settings *settin
     worker->settings = settings;
     worker->policy = settings->policy;
     configure_upstream(worker);
+    secret_cache_unbind_all(worker->secrets);
     pipeline_rejudge(worker->pipeline);
 }
 

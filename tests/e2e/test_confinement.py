@@ -152,5 +152,6 @@ def test_a_run_without_traffic_starts_no_worker(run):
 
 def test_what_is_sent_just_before_the_end_is_on_record(run):
     query = r"\0\1\1\0\0\1\0\0\0\0\0\0\4last\4test\0\0\1\0\1"
-    done = run([need("bash"), "-c", f"printf '{query}' > /dev/udp/127.0.0.1/53"])
+    server = "$(awk '/nameserver/ {print $2}' /etc/resolv.conf)"
+    done = run([need("bash"), "-c", f"printf '{query}' > /dev/udp/{server}/53"])
     assert [event["name"] for event in done.audit.events(type="dns")] == ["last.test"]
