@@ -114,7 +114,7 @@ struct gateway_spec {
         int64_t connect_ms, head_ms, idle_ms, drain_ms; /* 10 s, 30 s, 15 min, 30 s. */
     } timeouts;
     struct {
-        unsigned connections, streams; /* At once, for one sandbox: 4,096 and 8,192. */
+        unsigned connections, streams; /* At once, for one sandbox: 16,384 and 32,768. */
     } limits;
     unsigned workers; /* 0: the command's default. */
     struct {

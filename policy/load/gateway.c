@@ -144,8 +144,8 @@ static bool read_bounds(struct reader *reader, const struct node *node,
     gateway->timeouts.head_ms = 30 * SECOND_MS;
     gateway->timeouts.idle_ms = 15 * 60 * SECOND_MS;
     gateway->timeouts.drain_ms = 30 * SECOND_MS;
-    gateway->limits.connections = 4096;
-    gateway->limits.streams = 8192;
+    gateway->limits.connections = 16384;
+    gateway->limits.streams = 32768;
     return read_map(reader, timeouts, NAMES("connect", "head", "idle", "drain")) &&
            read_duration(reader, node_get(timeouts, "connect"), &gateway->timeouts.connect_ms) &&
            read_duration(reader, node_get(timeouts, "head"), &gateway->timeouts.head_ms) &&

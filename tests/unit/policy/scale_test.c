@@ -1,0 +1,93 @@
+/* Prints what a verdict and a load cost with many rules. The bounds are loose enough for a busy
+ * machine, and far below what trying every rule would take. */
+#include "verdicts.h"
+
+#include "policy/load/loader.h"
+#include "policy/review.h"
+
+#include <time.h>
+
+#if defined(YETT_SANITIZED) || defined(YETT_COVERAGE) || !defined(__OPTIMIZE__)
+enum { MANY = 10 * 1000, LOAD_MAX_MS = 3000 };
+#else
+enum { MANY = 100 * 1000, LOAD_MAX_MS = 1000 };
+#endif
+enum { FEW = 10, ROUNDS = 25, VERDICTS_A_ROUND = 2000 };
+
+static double cpu_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static const struct policy *load(const char *before, const char *after, int count, double *ms)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, "allow:\n");
+    for (int i = 0; i < count; i++)
+        buf_printf(&text, "- %s%06d%s\n", before, i, after);
+    double start = cpu_ms();
+    const struct policy *policy = policy_of(buf_text(&text));
+    *ms = cpu_ms() - start;
+    return policy;
+}
+
+static void measure(const char *before, const char *after, const char *request)
+{
+    double load_ms, best_ms[2] = {1e9, 1e9};
+    AUTO_POLICY const struct policy *few = load(before, after, FEW, &load_ms);
+    AUTO_POLICY const struct policy *many = load(before, after, MANY, &load_ms);
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        const struct ruleset *ruleset = (round % 2 ? many : few)->top;
+        struct asked a;
+        ask(ruleset, request, &a);
+        assert_int_equal(a.decision.verdict, VERDICT_ALLOW);
+        double start = cpu_ms();
+        for (int i = 0; i < VERDICTS_A_ROUND; i++)
+            judge(ruleset, &a.question, &a.decision);
+        double spent = cpu_ms() - start;
+        best_ms[round % 2] = LESSER(best_ms[round % 2], spent);
+    }
+    AUTO_BUF struct buf warnings = {0};
+    policy_review(many, &warnings);
+    assert_int_equal(warnings.len, 0);
+    print_message("%sN%s: %.0f ns a verdict with %d rules, %.0f ns with %d; load %.0f ms\n", before,
+                  after, best_ms[0] * 1e6 / VERDICTS_A_ROUND, FEW,
+                  best_ms[1] * 1e6 / VERDICTS_A_ROUND, MANY, load_ms);
+    assert_true(best_ms[1] < 2 * best_ms[0]);
+    assert_true(load_ms < LOAD_MAX_MS);
+}
+
+static void many_hosts_cost_what_a_few_do(UNUSED void **state)
+{
+    measure("https://h", ".example.test/api/**", "https://h000007.example.test/api/v1/items");
+    measure("https://*.h", ".test", "https://www.h000007.test/api/v1/items");
+}
+
+static void many_paths_cost_what_a_few_do(UNUSED void **state)
+{
+    measure("GET https://a.test/api/p", "/**", "https://a.test/api/p000007/items");
+    measure("https://a.test/*/p", "-*.whl", "https://a.test/files/p000007-1.0.whl");
+    measure("{url: a.test/p", "/**, rate: 1/s}", "https://a.test/p000007/items");
+}
+
+static void the_number_of_rules_has_a_limit(UNUSED void **state)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, "deny: [");
+    for (int i = 0; i < POLICY_MAX_RULES; i++)
+        buf_add_text(&text, "a.t,");
+    buf_add_text(&text, "\n  b.t]");
+    expect_load_error(buf_text(&text), "p.yaml:2:3: more than 500000 rules");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(many_hosts_cost_what_a_few_do),
+        cmocka_unit_test(many_paths_cost_what_a_few_do),
+        cmocka_unit_test(the_number_of_rules_has_a_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
