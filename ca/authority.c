@@ -330,13 +330,6 @@ struct authority *authority_load_or_create(const char *cert_path, const char *ke
     return authority_load(cert_path, key_path, problem);
 }
 
-struct authority *authority_in_directory(const char *directory, struct problem *problem)
-{
-    AUTO_FREE char *cert_path = path_join(directory, AUTHORITY_CERT_FILE);
-    AUTO_FREE char *key_path = path_join(directory, AUTHORITY_KEY_FILE);
-    return authority_load_or_create(cert_path, key_path, problem);
-}
-
 /* Using */
 
 struct slice authority_pem(const struct authority *authority)

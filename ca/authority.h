@@ -5,7 +5,7 @@
 #include "base/problem.h"
 #include "base/url.h"
 
-/* Their names in a state directory. */
+/* The files' names in a state directory. */
 #define AUTHORITY_CERT_FILE "ca.crt"
 #define AUTHORITY_KEY_FILE "ca.key"
 
@@ -21,8 +21,6 @@ struct authority *authority_load(const char *cert_path, const char *key_path, st
  * and no file is ever overwritten. Safe when several processes start at once. */
 struct authority *authority_load_or_create(const char *cert_path, const char *key_path,
                                            struct problem *problem);
-/* The same, in a state directory. */
-struct authority *authority_in_directory(const char *directory, struct problem *problem);
 void authority_free(struct authority *authority); /* Ignores NULL. */
 
 /* What a client must trust: the certificate and all of its chain, as PEM. Borrowed. */

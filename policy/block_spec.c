@@ -1,6 +1,7 @@
 /* `block:`, from govern_spec.h. An item is the name of ready-made patterns, a regular expression,
  * or a mapping that gives a regular expression a name. */
 #include "policy/govern_spec.h"
+#include "policy/inject_spec.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -19,7 +20,8 @@ static const struct ready_made {
 } ready_made[] = {
     {"private_key", "-----BEGIN[ +](?:[A-Z0-9]{1,16}[ +]){0,3}PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"
                     "(?:[^-]++|-(?!-)){0,64}+"},
-    {"aws_key", WORD("A[KS]", "IA") "[A-Z0-9]{16}(?![A-Za-z0-9+])"},
+    {"aws_key",
+     WORD("A[KS]", "IA") "(?<!(?=" AWS_PLACEHOLDER_ID ")....)[A-Z0-9]{16}(?![A-Za-z0-9+])"},
     {"github_token", PREFIX("gh[pousr]", "_") "[\\w.-]{36,}|" PREFIX("github_pat", "_") "\\w{40,}"},
     {"gitlab_token", PREFIX("glpat", "-") "[\\w-]{20,}"},
     {"openai_key", WORD("sk", "-") "(?:(?:proj|svcacct|admin)-[\\w-]{20,}|[A-Za-z0-9]{32,})"},

@@ -42,7 +42,7 @@ static enum fault check_decoded(struct search *search, struct exchange *x, const
     AUTO_BUF struct buf decoded = {0};
     decode(&decoded, text);
     if (decoded.failed)
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "no memory to search the request");
+        return exchange_out_of_memory(x);
     return check(search, x, part, buf_slice(&decoded));
 }
 
@@ -120,7 +120,7 @@ static enum fault check_url(struct search *search, struct exchange *x)
     AUTO_BUF struct buf url = {0};
     url_write(&x->url, &url);
     if (url.failed)
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "no memory to search the request");
+        return exchange_out_of_memory(x);
     return check_escaped(search, x, "URL", buf_slice(&url), true);
 }
 

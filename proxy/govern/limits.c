@@ -90,7 +90,7 @@ static enum fault refuse(struct exchange *x, const struct claim *claim)
     if (claim->fault == FAULT_BUDGET)
         return refuse_budget(x, claim);
     if (claim->fault != FAULT_STORE)
-        return exchange_refuse(x, claim->fault, "no memory to count this request");
+        return exchange_out_of_memory(x);
     exchange_refuse(x, FAULT_STORE, "the store that counts rates and budgets is out of reach");
     return exchange_hint(x, "try again shortly; `store.on_error: allow` would let it pass");
 }

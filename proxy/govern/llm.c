@@ -9,6 +9,7 @@
 #include "proxy/govern/request.h"
 #include "proxy/govern/search.h"
 #include "proxy/govern/usage_hider.h"
+#include "proxy/inject/inject.h"
 
 /* Of a prompt or a completion. The margin is scrubbed and then cut off, so that no secret is
  * missed for being cut in two. */
@@ -126,7 +127,7 @@ static enum fault ask_for_usage(struct llm *llm, struct exchange *x,
     if (!llm_request_ask_for_usage(request, body, &edited))
         return request_unreadable(x, "meter", "has a `stream_options` that is not a small object");
     if (edited.failed)
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "no memory to edit the request");
+        return exchange_out_of_memory(x);
     struct buf original = x->held;
     x->held = edited;
     edited = original;
@@ -236,7 +237,7 @@ static enum fault llm_response_data(void *state, struct exchange *x, struct slic
     if (!llm->hides_usage)
         usage_reader_feed(&llm->reply, *bytes);
     else if (!usage_hider_pass(&llm->hider, &llm->reply, bytes, last))
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "no memory to meter the reply");
+        return exchange_out_of_memory(x);
     if (last)
         usage_reader_finish(&llm->reply);
     if (llm->reply.certainty == USAGE_FINAL)
@@ -260,7 +261,7 @@ static void record_text(const struct llm *llm, struct exchange *x, const char *n
                         const struct buf *text, enum kept_end kept)
 {
     AUTO_BUF struct buf clean = {.sensitive = true};
-    buf_add(&clean, buf_slice(text));
+    inject_scrub(x, buf_slice(text), &clean);
     search_mask(llm->meter->masked, &clean);
     for (size_t i = 0; i < x->decision.block_count; i++)
         search_mask(x->decision.blocks[i]->block, &clean);

@@ -106,7 +106,7 @@ enum fault request_body(struct exchange *x, const char *rule_key, struct buf *st
         return exchange_hint(x, "send less at a time, or take `%s` off the rule", rule_key);
     }
     if (status == Z_MEM_ERROR)
-        return exchange_refuse(x, FAULT_NO_RESOURCES, "no memory to decompress the body");
+        return exchange_out_of_memory(x);
     return status == Z_STREAM_END ? FAULT_NONE
                                   : request_unreadable(x, rule_key, "cannot be decompressed");
 }
