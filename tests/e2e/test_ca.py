@@ -23,7 +23,8 @@ def test_ca_makes_one_authority_and_serve_signs_with_it(origin, serve, site, yet
 
     origin("a.test")
     gateway = serve({"allow": ["a.test"], "gateway": {"ca": None, "state_dir": state}})
-    assert gateway.tls("a.test", ca_file=state / "ca.crt").request("GET", "/", "a.test").status == 200
+    wire = gateway.tls("a.test", ca_file=state / "ca.crt")
+    assert wire.request("GET", "/", "a.test").status == 200
     assert yett("ca", "--policy", gateway.policy_path).stdout == made.stdout + read(site.ca.cert)
     fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(made.stdout)).hexdigest()
     summary = yett("ca", "--dir", state, "--info").stdout

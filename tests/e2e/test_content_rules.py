@@ -40,7 +40,8 @@ def test_only_listed_tools_are_called_and_each_call_is_recorded(api, serve):
     assert post(json.dumps(call("shell")).replace("/", "\\u002f")).status == 403
     assert post({**call("shell"), "method": "Tools/Call"}).status == 403
     unreadable = [call(["read"]), call(None), {**call(""), "params": [{"name": "read"}]},
-                  {**call("shell"), "method": ["tools/call"]}, json.dumps(json.dumps(call("shell"))),
+                  {**call("shell"), "method": ["tools/call"]},
+                  json.dumps(json.dumps(call("shell"))),
                   '{"method": "tools/call", "params": {"name": "read", "name": "shell"}}',
                   json.dumps(call("read")) + json.dumps(call("shell")), [call("read")] * 257]
     assert {post(body).json()["error"] for body in unreadable} == {"body_unreadable"}

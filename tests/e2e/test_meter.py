@@ -2,7 +2,7 @@
 import gzip
 import json
 import pathlib
-import threading
+import time
 
 import pytest
 
@@ -85,7 +85,8 @@ def test_usage_is_asked_for_whatever_the_client_says(origin, serve):
 
 def test_a_compressed_reply_is_counted(origin, serve):
     body = json.dumps({"usage": CHAT_USAGE}).encode()
-    api = origin("llm.test", lambda _: Reply(200, gzip.compress(body), {"Content-Encoding": "gzip"}))
+    reply = Reply(200, gzip.compress(body), {"Content-Encoding": "gzip"})
+    api = origin("llm.test", lambda _: reply)
     gateway = serve(policy())
     assert gateway.request("POST", CHAT, {"Accept-Encoding": "br, zstd"}, HELLO).body == body
     assert "br" not in api.requests[0].headers.get("accept-encoding", "")
@@ -93,11 +94,12 @@ def test_a_compressed_reply_is_counted(origin, serve):
 
 
 def test_hanging_up_is_charged_an_estimate(origin, serve):
-    finish = threading.Event()
-
     def stall():
         yield event({"choices": [{"delta": {"content": "the whole answer"}}]})
-        finish.wait(10)
+        for _ in range(100):
+            time.sleep(0.02)
+            yield ": thinking\n\n"
+        yield event({"choices": [], "usage": CHAT_USAGE})
 
     origin("llm.test", lambda _: Reply(200, stall()))
     gateway = serve(policy({"tokens": 500}))
@@ -106,7 +108,6 @@ def test_hanging_up_is_charged_an_estimate(origin, serve):
     assert b"the whole answer" in next(response.chunks())
     response.wire.close()
     record = gateway.audit.wait(type="llm")
-    finish.set()
     assert counts(record) == (None, None)
     assert (record["estimated"], record["charged_tokens"]) == (True, 200 // 4 + 450)
     assert refusal(gateway.request("POST", CHAT, JSON, HELLO)) == (429, "budget_spent")
