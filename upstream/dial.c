@@ -265,11 +265,14 @@ static void connect_to(struct dial *d, const struct address *addresses, size_t c
     struct address permitted[LOOKUP_ADDRESSES];
     size_t permitted_count = 0;
     for (size_t i = 0; i < count; i++) {
-        struct guard_verdict verdict =
-            guard_judge(&guard, &(struct endpoint){addresses[i], d->hop.port});
-        /* The parent is the operator's own choice, unless it would be a loop. */
-        if (verdict.permitted || d->request->unguarded ||
-            (d->through_parent && verdict.kind != ADDRESS_OWN_LISTENER))
+        struct endpoint to = {addresses[i], d->hop.port};
+        struct guard_verdict verdict = guard_judge(&guard, &to);
+        if (verdict.kind == ADDRESS_OWN_LISTENER && !d->request->unguarded) {
+            refuse(d, &to, verdict.kind);
+            return;
+        }
+        /* The parent, like a backend, is the operator's own choice. */
+        if (verdict.permitted || d->request->unguarded || d->through_parent)
             permitted[permitted_count++] = addresses[i];
     }
     if (!permitted_count) {

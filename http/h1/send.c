@@ -46,7 +46,7 @@ static struct h1_framing frame_final_response(struct h1_stream *s, const struct 
 {
     struct h1_connection *c = s->connection;
     if (s->input == IN_UNDECIDED) {
-        s->upgraded = s->connect_request ? head->status / 100 == 2 : head->status == 101;
+        s->upgraded = head->status == 101;
         s->input = s->upgraded ? IN_UNTIL_CLOSE : IN_SIZED;
         stream_poke(c->transport);
     }

@@ -30,10 +30,6 @@ static void write_framing(struct buf *out, const struct h1_framing *framing)
 
 static void write_target(struct buf *out, const struct http_head *head, bool to_proxy)
 {
-    if (!head->target.len) {
-        buf_add(out, head->authority);
-        return;
-    }
     if (to_proxy) {
         buf_add(out, head->scheme);
         buf_add(out, SLICE("://"));

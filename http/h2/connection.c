@@ -1,4 +1,5 @@
 /* The life of an HTTP/2 connection: bytes to and from nghttp2, timers, draining and closing. */
+#include "base/clock.h"
 #include "http/h2/session.h"
 
 enum {
@@ -124,6 +125,7 @@ static void close_transport(struct h2_connection *c)
     timer_stop(&c->idle_timer);
     timer_stop(&c->head_timer);
     timer_stop(&c->drain_timer);
+    timer_stop(&c->linger_timer);
     buf_free(&c->block.cookie);
     c->phase = H2_CLOSED;
     c->room_changed = true;
@@ -241,6 +243,20 @@ static void on_head_timer(void *owner)
     h2_wake(c);
 }
 
+static void on_linger_timer(void *owner)
+{
+    struct h2_connection *c = owner;
+    int64_t now = clock_ms();
+    LIST_EACH (link, &c->lingering)
+        if (CONTAINER_OF(link, struct h2_stream, ready)->linger_until_ms <= now) {
+            list_remove(link);
+            list_append(&c->cutting, link);
+        }
+    if (!list_empty(&c->lingering))
+        timer_start(&c->linger_timer, H2_LINGER_MS / 4);
+    h2_wake(c);
+}
+
 static void on_drain_timer(void *owner)
 {
     struct h2_connection *c = owner;
@@ -267,6 +283,7 @@ static struct http_connection *start(struct stream *transport, const struct http
     }
     timer_init(&c->idle_timer, c->loop, on_idle_timer, c);
     timer_init(&c->head_timer, c->loop, on_head_timer, c);
+    timer_init(&c->linger_timer, c->loop, on_linger_timer, c);
     timer_init(&c->drain_timer, c->loop, on_drain_timer, c);
     timer_start(&c->idle_timer, common->timeouts.idle_ms);
     timer_start(&c->head_timer, common->timeouts.head_ms);

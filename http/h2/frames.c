@@ -136,7 +136,6 @@ static void take_request(struct h2_stream *s, struct h2_block *block, bool ends)
     struct http_failure failure = h2_block_to_request(block, &s->arena, ends);
     struct http_head *head = keep_head(s, block);
     s->head_request = slice_equal(block->head.method, SLICE("HEAD"));
-    s->connect_request = slice_equal(block->head.method, SLICE("CONNECT"));
     if (head)
         h2_stream_announce(s, head, failure);
 }

@@ -118,10 +118,8 @@ static bool submit_request(struct h2_stream *s, const struct http_head *head, st
 {
     struct digits length;
     add_pair(pairs, SLICE(":method"), head->method, false);
-    if (head->target.len) {
-        add_pair(pairs, SLICE(":scheme"), head->scheme, false);
-        add_pair(pairs, SLICE(":path"), head->target, head->sensitive_target);
-    }
+    add_pair(pairs, SLICE(":scheme"), head->scheme, false);
+    add_pair(pairs, SLICE(":path"), head->target, head->sensitive_target);
     add_pair(pairs, SLICE(":authority"), head->authority, false);
     add_fields(pairs, &head->fields);
     if (head->body == BODY_SIZED)
@@ -148,16 +146,13 @@ static bool submit_response(struct h2_stream *s, const struct http_head *head, s
         return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, s->id, NULL, pairs->at,
                                       pairs->count, NULL) == 0;
 
-    struct http_head framing = *head;
     bool has_body = !s->head_request && http_status_has_body(head->status);
-    if (s->connect_request && head->status / 100 == 2)
-        framing.body = BODY_STREAMED;
-    else if (head->status != 204 &&
-             (head->body == BODY_SIZED || (head->body == BODY_OMITTED && !has_body)))
+    if (head->status != 204 &&
+        (head->body == BODY_SIZED || (head->body == BODY_OMITTED && !has_body)))
         add_pair(pairs, SLICE("content-length"), decimal(head->length, &length), false);
     nghttp2_data_provider provider;
     return nghttp2_submit_response(session, s->id, pairs->at, pairs->count,
-                                   expect_body(s, &framing, has_body, &provider)) == 0;
+                                   expect_body(s, head, has_body, &provider)) == 0;
 }
 
 void h2_send_head(struct http_stream *stream, const struct http_head *head)

@@ -19,7 +19,10 @@ enum {
     /* A stream whose owner keeps up has its window doubled, to fill a long path. */
     H2_LARGEST_WINDOW_BYTES = 4 * MIB,
     H2_WINDOW_GROWTH_BYTES = 16 * MIB, /* For all the streams of a connection. */
-    H2_STREAM_QUEUE_BYTES = 64 * KIB,  /* Unsent, before a stream counts as congested. */
+    /* How long the rest of a request is discarded after its response, before a reset declines it.
+     * curl 7.88 drops a response that the reset follows at once. */
+    H2_LINGER_MS = 1000,
+    H2_STREAM_QUEUE_BYTES = 64 * KIB, /* Unsent, before a stream counts as congested. */
 };
 
 enum h2_input {
@@ -54,7 +57,7 @@ struct h2_stream {
     struct loop *loop;
     struct arena arena;
     struct link link;  /* In the connection's `streams`. */
-    struct link ready; /* In its `ready` or its `cutting`. */
+    struct link ready; /* In its `ready`, `lingering` or `cutting`. */
     struct task free_task;
     int32_t id; /* 0 until a request is sent. */
 
@@ -68,13 +71,14 @@ struct h2_stream {
     enum h2_output output;
     struct buf queue;
     struct slice lent; /* Data that follows `queue`, during h2_send_data only. */
+    int64_t linger_until_ms;
     bool sized;
     uint64_t output_left; /* If sized. */
     struct http_fields sent_trailers;
 
     bool in_session; /* nghttp2 holds a pointer to it. */
     bool sensitive;  /* Its request holds a secret. */
-    bool head_request, connect_request, reset_by_peer;
+    bool head_request, reset_by_peer;
     bool stalled, wants_drain, deferred, released;
 };
 
@@ -98,11 +102,12 @@ struct h2_connection {
     nghttp2_session *session;
     enum h2_phase phase;
     struct task task;
-    struct timer idle_timer, head_timer, drain_timer;
+    struct timer idle_timer, head_timer, drain_timer, linger_timer;
 
     struct link streams;
-    struct link ready;   /* Their owners have something to hear. */
-    struct link cutting; /* To be reset, once what can be sent of them has been. */
+    struct link ready;     /* Their owners have something to hear. */
+    struct link lingering; /* Answered and released, with the client still sending. */
+    struct link cutting;   /* To be reset, once what can be sent of them has been. */
     size_t stream_count, owned_count;
     size_t window_growth;
     struct h2_block block;

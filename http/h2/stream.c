@@ -1,4 +1,5 @@
 /* What an HTTP/2 stream's owner hears, and the end of the stream's life. */
+#include "base/clock.h"
 #include "http/h2/session.h"
 
 struct h2_stream *h2_stream_new(struct h2_connection *c)
@@ -85,13 +86,20 @@ static void grow_window(struct h2_stream *s)
 static void reopen_window(struct h2_stream *s, size_t taken)
 {
     struct h2_connection *c = s->connection;
-    if (!taken || !s->in_session || s->released || s->input != H2_IN_BODY)
+    if (!taken || !s->in_session || s->input != H2_IN_BODY)
         return;
     if (nghttp2_session_consume_stream(c->session, s->id, taken) != 0)
         h2_stream_cut(s, HTTP_NO_MEMORY);
     s->taken_promptly += taken;
     if (s->taken_promptly >= 2 * s->window)
         grow_window(s);
+}
+
+/* So that a client which reads only after it has sent all does not wait for the reset. */
+static void discard(const struct h2_stream *s, size_t len)
+{
+    if (len && s->in_session && !h2_faces_origin(s->connection))
+        nghttp2_session_consume_stream(s->connection->session, s->id, len);
 }
 
 static size_t offer(struct h2_stream *s, struct slice bytes)
@@ -107,12 +115,12 @@ static size_t offer(struct h2_stream *s, struct slice bytes)
 
 void h2_stream_take_data(struct h2_stream *s, struct slice bytes)
 {
-    if (s->released || s->input != H2_IN_BODY || s->failure.fault || !bytes.len)
+    if (s->released || s->input != H2_IN_BODY || s->failure.fault || !bytes.len) {
+        discard(s, bytes.len);
         return;
+    }
     if (!s->stalled && !s->backlog.len)
         bytes = slice_after(bytes, offer(s, bytes));
-    if (s->released)
-        return;
     buf_add(&s->backlog, bytes);
     if (s->backlog.len > s->window / 2)
         s->taken_promptly = 0;
@@ -163,14 +171,21 @@ static void report_failure(struct h2_stream *s)
 static void wind_up(struct h2_stream *s)
 {
     struct h2_connection *c = s->connection;
+    discard(s, s->backlog.len);
     buf_free(&s->backlog);
     if (!s->in_session) {
         h2_stream_part(s);
         return;
     }
     bool peer_finished = nghttp2_session_get_stream_remote_close(c->session, s->id) == 1;
-    if (s->output != H2_OUT_ENDING || (h2_faces_origin(c) && !peer_finished)) {
-        list_remove(&s->ready);
+    list_remove(&s->ready);
+    if (s->output == H2_OUT_ENDED && !h2_faces_origin(c)) {
+        if (!s->linger_until_ms)
+            s->linger_until_ms = clock_ms() + H2_LINGER_MS;
+        list_append(&c->lingering, &s->ready);
+        if (!timer_running(&c->linger_timer))
+            timer_start(&c->linger_timer, H2_LINGER_MS);
+    } else if (s->output != H2_OUT_ENDING || (h2_faces_origin(c) && !peer_finished)) {
         list_append(&c->cutting, &s->ready);
     }
 }
