@@ -79,7 +79,8 @@ def reporter(request, site, nginx, spawn):
     # Passing a request on to itself makes nginx read the body, and state its length.
     web = nginx("api.test", f"""
         location / {{
-            proxy_pass http://{address}/report;
+            rewrite ^ /report? break;
+            proxy_pass http://{address};
             proxy_set_header X-Seen "$request_method $http_host $request_uri";
         }}
         location = /report {{ access_log off; return 200 "$http_x_seen $content_length"; }}""")

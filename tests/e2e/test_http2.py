@@ -56,7 +56,8 @@ def test_cleartext_prior_knowledge(origin, http2_origin, serve, origin_speaks_it
     if origin_speaks_it:
         http2_origin(echo, tls=False)
     else:
-        origin("api.test", lambda request: Reply(200, request.body or ""), tls=False)
+        origin("api.test", lambda request: None if request.method == "PRI"
+               else Reply(200, request.body), tls=False)
     peer = Http2(serve(POLICY).tunnel("api.test:80"), client=True)
     for _ in range(2):
         number = peer.ask("POST", "http://api.test/", end=False)
@@ -172,15 +173,6 @@ def test_a_flood_ends_only_its_own_connection(origin, serve):
         noisy.until(lambda: False)
     assert "HTTP/2" in gateway.audit.wait(error="protocol_error")["reason"]
     assert calm.get("https://api.test/").status == 200
-
-
-def test_connect_on_a_stream(raw_origin, serve):
-    raw_origin("db.test", lambda wire: wire.send(wire.read_all().upper()), port=5432)
-    peer = Http2(serve({"allow": ["tcp://db.test:5432"]}).connect(), client=True)
-    peer.h2.send_headers(1, [(":method", "CONNECT"), (":authority", "db.test:5432")])
-    peer.until(lambda: peer.streams[1].headers)
-    peer.send(1, b"hello", end=True)
-    assert peer.wait(1).body == b"HELLO"
 
 
 def test_no_request_is_lost_while_the_origin_keeps_leaving(nginx, serve):

@@ -203,7 +203,8 @@ def test_bytes_past_the_stated_length_answer_no_other_request(raw_origin, serve)
 
     raw_origin("api.test", liar)
     wire = serve(POLICY).connect()
-    assert [wire.request("GET", "http://api.test/", "api.test").text for _ in range(3)] == ["ok"] * 3
+    for _ in range(3):
+        assert wire.request("GET", "http://api.test/", "api.test").text == "ok"
 
 
 @pytest.mark.parametrize("reader", [True, False], ids=["origin stalls", "client never reads"])

@@ -80,7 +80,8 @@ def test_a_client_certificate_goes_only_to_its_host(origin, serve, ca):
 
 def test_a_key_that_does_not_fit_its_certificate_stops_the_start(site, yett, ca):
     entry = {"host": "api.test", "cert": ca.issue("a.test").cert, "key": ca.issue("b.test").key}
-    done = yett("serve", "--policy", site.write_policy(upstream(client_certificates=[entry])))
+    done = yett("serve", "--policy", site.write_policy(
+        upstream(client_certificates=[entry]), gateway={"listen": {"proxy": "127.0.0.1:3128"}}))
     assert done.returncode and "is not the key of" in done.stderr
 
 

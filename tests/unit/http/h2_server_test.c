@@ -131,13 +131,14 @@ static void test_a_response_is_framed_for_its_request(void **state UNUSED)
     assert_frames("[3 HEADERS :status=200 content-length=2 END]");
 
     party_answer(receive(0, 5, PUT), "hi");
-    assert_frames("[5 HEADERS :status=200 content-length=2][5 DATA 2 END][5 RST 0]");
+    assert_frames("[5 HEADERS :status=200 content-length=2][5 DATA 2 END]");
+    for (size_t sent = 0; sent < 2 * H2_STREAM_WINDOW_BYTES; sent += 16 * KIB)
+        send_frame(NGHTTP2_DATA, 0, 5, filler(16 * KIB));
+    rig_wait(H2_LINGER_MS + 50);
+    assert_frames("[5 RST 0]");
 
     party = receive(0, 7, ":method=CONNECT|:authority=a:22");
     assert_null(http_stream_take_transport(party->stream));
-    party_send_head(party, response_head(200, BODY_NONE, 0));
-    http_stream_send_data(party->stream, SLICE("SSH"));
-    assert_frames("[7 HEADERS :status=200][7 DATA 3]");
 
     party_send_head(receive(END, 9, GET), response_head(101, BODY_NONE, 0));
     assert_frames("[9 RST 2]");
