@@ -123,6 +123,7 @@ static int answer(struct inquiry *inquiry)
     if (route_rewrite(inquiry->ruleset, url, &inquiry->arena))
         url_write(url, &routed);
     judge(inquiry->ruleset, &inquiry->question, decision);
+    /* For these two, where the host leads is known without asking. */
     if (slice_equal(host_slice(&url->host), SLICE(LOOPBACK_HOST)) && !inquiry->has_address)
         inquiry->has_address = address_parse(SLICE("127.0.0.1"), &inquiry->address);
     if (url->host.is_address)
@@ -133,6 +134,11 @@ static int answer(struct inquiry *inquiry)
         decision_write_reason(decision, &inquiry->question, &reason);
         decision_write_hint(decision, &inquiry->question, &hint);
         status = refuse(decision->rule, decision->fault, buf_slice(&reason), buf_slice(&hint));
+    } else if (decision->inject && (slice_equal(inquiry->question.method, SLICE("TRACE")) ||
+                                    slice_equal(inquiry->question.method, SLICE("TRACK")))) {
+        status = refuse(decision->inject, FAULT_METHOD_REFUSED,
+                        SLICE("this method would echo the injected credentials"),
+                        SLICE("use another method; no rule with 'inject' permits this one"));
     } else if (inquiry->has_address && !guard_permits(inquiry, &inquiry->address, &reason, &hint)) {
         status =
             refuse(decision->rule, FAULT_ADDRESS_REFUSED, buf_slice(&reason), buf_slice(&hint));

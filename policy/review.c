@@ -3,7 +3,7 @@
 #include "policy/match/matcher.h"
 #include "policy/node.h"
 
-/* A search for the first rule that covers `subject` and passes `wanted`. */
+/* A search for the first rule that covers `subject`. With `wanted`, it must also come earlier. */
 struct cover_search {
     const struct compiled_rule *subject;
     bool (*wanted)(const struct rule *cover, const struct rule *subject); /* May be NULL. */
@@ -27,6 +27,8 @@ static void try_cover(const void *value, void *context)
 static void try_site(const struct rule_index *index, const struct site *site, void *context)
 {
     const struct cover_search *search = context;
+    if (search->wanted && site->first->order >= search->subject->order)
+        return;
     trie_visit(&index->edges, &site->paths, search->subject->path, try_cover, context);
     trie_visit(&index->edges, &site->repositories, search->subject->path, try_cover, context);
 }

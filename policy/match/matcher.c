@@ -25,15 +25,22 @@ struct scope rule_generous_scope(const struct compiled_rule *rule)
     return scope;
 }
 
+static bool same_scope(const struct scope *a, const struct scope *b)
+{
+    return a->port == b->port && a->schemes == b->schemes && symbols_equal(a->host, b->host);
+}
+
 static struct site *site_for(struct rule_index *index, struct scope scope, struct arena *arena)
 {
+    /* Rules for one host tend to stand together. */
+    if (index->sites && same_scope(&index->sites->scope, &scope))
+        return index->sites;
     struct trie_item **list = trie_place(&index->edges, &index->hosts, scope.host, arena);
     if (!list)
         return NULL;
     for (const struct trie_item *item = *list; item; item = item->next) {
         struct site *site = item->value;
-        if (site->scope.port == scope.port && site->scope.schemes == scope.schemes &&
-            symbols_equal(site->scope.host, scope.host))
+        if (same_scope(&site->scope, &scope))
             return site;
     }
     struct site *site = ARENA_NEW(arena, struct site, 1);

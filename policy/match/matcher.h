@@ -58,7 +58,7 @@ struct site {
 struct rule_index {
     struct table edges;
     struct trie_node hosts;
-    const struct site *sites;
+    struct site *sites; /* The latest first. */
 };
 
 struct route {
