@@ -187,7 +187,7 @@ static bool says_nothing(const char *name, const json_t *value)
         return json_is_true(value);
     if (slice_starts(slice_of(name), SLICE("bytes_")))
         return json_number_value(value) == 0;
-    return listed(name, shown_elsewhere);
+    return json_is_false(value) || listed(name, shown_elsewhere);
 }
 
 /* The value shows its unit. */

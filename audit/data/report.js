@@ -16,7 +16,7 @@ const KINDS = [
 ];
 const TOTALS = [
   {label: "Requests", of: row => row.allowed, format: formatCount},
-  {label: "Refused", of: row => (row.denied ? row.count : 0), format: formatCount, alarm: true},
+  {label: "Refused", of: refusals, format: formatCount, alarm: true},
   {label: "Sent", of: row => row.up, format: formatSize},
   {label: "Received", of: row => row.down, format: formatSize},
   {label: "Tokens", of: row => row.tokens, format: formatCount},
@@ -74,6 +74,11 @@ function readRow([time, event, count, memory, allowed, , up, down, input, output
   const kind = KINDS.find(candidate => candidate.types.includes(event.type))?.id ?? "other";
   const denied = event.verdict === "deny";
   return {time, event, count, memory, allowed, up, down, tokens: input + output, usd, kind, denied};
+}
+
+// A refused push or tool call is counted once, by its request.
+function refusals(row) {
+  return row.denied && row.kind !== "other" ? row.count : 0;
 }
 
 function words(value) {
@@ -209,8 +214,8 @@ function sumUntil(chosen, time, of) {
 function drawTotals() {
   byId("totals").replaceChildren(...TOTALS.map(({label, of, format, alarm}) => {
     const soFar = sumUntil(state.matching, state.time, of), whole = sumUntil(rows, span, of);
-    const figure = element("dd", "", format(soFar));
-    if (soFar !== whole) figure.append(element("small", "", `of ${format(whole)}`));
+    const context = element("small", "", soFar === whole ? "in all" : `of ${format(whole)}`);
+    const figure = element("dd", "", format(soFar), context);
     return element("div", alarm && soFar ? "alarm" : "", element("dt", "", label), figure);
   }));
 }
