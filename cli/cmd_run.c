@@ -1,10 +1,14 @@
-#include "base/buf.h"
 #include "cli/command.h"
 #include "policy/policy.h"
 #include "proxy/keeper/keeper.h"
 #include "sandbox/launch.h"
 
+#include <poll.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+enum { KEEPER_EXIT_MS = 5000 };
 
 static const struct flag flags[] = {
     {"policy", "FILE", "The policy; none is loaded unless it is named"},
@@ -44,14 +48,23 @@ static const struct flag flags[] = {
 struct gateway_choice {
     const char *socket_path; /* NULL for a gateway of the run's own. */
     struct keeper_run own;
+    pid_t keeper;
 };
 
 static int connect_gateway(void *owner, struct problem *problem)
 {
     struct gateway_choice *choice = owner;
-    pid_t keeper;
     return choice->socket_path ? keeper_connect(choice->socket_path, problem)
-                               : keeper_fork(&choice->own, &keeper, problem);
+                               : keeper_fork(&choice->own, &choice->keeper, problem);
+}
+
+/* It has done its work by now. Waiting means that no process outlives `yett run`. */
+static void reap(pid_t keeper)
+{
+    AUTO_CLOSE int process = pidfd_open(keeper, 0);
+    if (process >= 0)
+        poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, KEEPER_EXIT_MS);
+    waitpid(keeper, NULL, WNOHANG);
 }
 
 static bool check_gateway_flags(const struct arguments *arguments, struct problem *problem)
@@ -132,7 +145,7 @@ static int launch(const struct arguments *arguments, struct policy_source *sourc
                 .verbose = argument(arguments, "verbose"),
                 .quiet = argument(arguments, "quiet")},
     };
-    return launch_sandbox(&(struct launch){
+    int status = launch_sandbox(&(struct launch){
         .spec = spec,
         .id = id,
         .command = arguments->words,
@@ -142,6 +155,9 @@ static int launch(const struct arguments *arguments, struct policy_source *sourc
         .connect = connect_gateway,
         .owner = &gateway,
     });
+    if (gateway.keeper > 0)
+        reap(gateway.keeper);
+    return status;
 }
 
 static int run(const struct arguments *arguments)

@@ -20,6 +20,9 @@ struct tender {
     int link, children;
     struct watch link_watch, children_watch;
     struct timer deadline, cover_check;
+    int wait_status; /* The command's. */
+    bool timed_out;
+    struct loop *loop;
 };
 
 static json_int_t milliseconds(struct timeval time)
@@ -27,18 +30,23 @@ static json_int_t milliseconds(struct timeval time)
     return time.tv_sec * 1000 + time.tv_usec / 1000;
 }
 
-static _Noreturn void finish(const struct tender *tender, int wait_status, bool timed_out)
+static _Noreturn void finish(struct tender *tender, struct publisher *publisher)
 {
+    int wait_status = tender->wait_status;
+    watch_want(&tender->link_watch, 0);
+    watch_want(&tender->children_watch, 0);
+    timer_stop(&tender->deadline);
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0 || errno == EINTR)
         continue;
+    publish_drain(publisher);
     struct rusage used = {0};
     getrusage(RUSAGE_CHILDREN, &used);
     link_send(tender->link,
               json_pack("{ss si si si sI sI sI}", "type", "exited", "status",
                         WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0, "signal",
                         WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0, "timed_out",
-                        timed_out, "cpu_ms",
+                        tender->timed_out, "cpu_ms",
                         milliseconds(used.ru_utime) + milliseconds(used.ru_stime), "io_read_bytes",
                         (json_int_t)used.ru_inblock * BLOCK_BYTES, "io_write_bytes",
                         (json_int_t)used.ru_oublock * BLOCK_BYTES),
@@ -56,8 +64,11 @@ static void on_children(void *owner, UNUSED short ready)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
         if (pid != tender->command)
             continue;
-        if (!WIFSTOPPED(status))
-            finish(tender, status, false);
+        if (!WIFSTOPPED(status)) {
+            tender->wait_status = status;
+            loop_stop(tender->loop);
+            return;
+        }
         link_send(tender->link, json_pack("{ss si}", "type", "stopped", "number", WSTOPSIG(status)),
                   NULL, 0);
     }
@@ -65,7 +76,9 @@ static void on_children(void *owner, UNUSED short ready)
 
 static void on_deadline(void *owner)
 {
-    finish(owner, 0, true);
+    struct tender *tender = owner;
+    tender->timed_out = true;
+    loop_stop(tender->loop);
 }
 
 /* From in here, the launcher's process group has no number. */
@@ -94,7 +107,7 @@ static void on_link(void *owner, UNUSED short ready)
     AUTO_BUF struct buf storage = {0};
     struct message message;
     if (!message_receive(tender->link, -1, &storage, &message))
-        finish(tender, SIGKILL, false);
+        _exit(STATUS_OWN_FAILURE);
     int number = (int)message_number(&message, "number");
     enum signal_reach reach = (enum signal_reach)message_number(&message, "reach");
     message_release(&message);
@@ -143,7 +156,7 @@ void tend(const struct plan *plan, pid_t command, struct slice covers, struct pu
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     struct tender tender = {plan, command, covers, link, signalfd(-1, &children, SFD_NONBLOCK)};
-    struct loop *loop = must_have(loop_new());
+    struct loop *loop = tender.loop = must_have(loop_new());
     watch_init(&tender.link_watch, loop, link, on_link, &tender);
     watch_init(&tender.children_watch, loop, tender.children, on_children, &tender);
     timer_init(&tender.deadline, loop, on_deadline, &tender);
@@ -151,8 +164,11 @@ void tend(const struct plan *plan, pid_t command, struct slice covers, struct pu
         timer_start(&tender.deadline, plan->limits.timeout_ms);
     publish_start(publisher, loop);
     if (tender.children >= 0 && watch_want(&tender.link_watch, EV_READ) &&
-        watch_want(&tender.children_watch, EV_READ) && (!covers.len || watch_covers(&tender, loop)))
+        watch_want(&tender.children_watch, EV_READ) &&
+        (!covers.len || watch_covers(&tender, loop))) {
         loop_run(loop);
+        finish(&tender, publisher);
+    }
 
     struct problem problem;
     problem_errno(&problem, "cannot watch over the command");

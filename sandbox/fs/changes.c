@@ -148,6 +148,10 @@ static void visit_directory(struct walk *walk, const struct level *level, const 
     AUTO_CLOSE int upper = fchmodat(level->upper, name, S_IRWXU, 0) == 0
                                ? openat(level->upper, name, DIRECTORY_FLAGS)
                                : -1;
+    if (upper < 0) {
+        lose(walk, strerror(errno));
+        return;
+    }
     AUTO_CLOSE int lower = openat(level->lower, name, DIRECTORY_FLAGS);
     AUTO_CLOSE int out = open_out_directory(walk, level->out, name);
     char mark = 0;

@@ -230,20 +230,29 @@ static bool furnish(struct plan *plan, struct root *root, const struct host_part
 {
     if (!make_skeleton())
         return problem_errno(problem, "cannot lay out the sandbox's root");
+    AUTO_CLOSE int upper = -1;
     AUTO_CLOSE int work = -1;
     if (plan_copies_on_write(plan)) {
         /* /proc is about to be mounted over these two, which keeps them out of sight. */
-        root->changes = make_directory("/proc/upper");
+        upper = make_directory("/proc/upper");
         work = make_directory("/proc/work");
-    } else if (!plan->spec->workspace) {
-        root->changes = open(SANDBOX_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        /* Through a mount of its own, which stays writable when the root is sealed. */
+        AUTO_CLOSE int tree = tree_copy(upper, "", 0);
+        root->changes = openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (root->changes < 0)
+            return problem_errno(problem, "cannot make room for changes to the workspace");
     }
     if (move_mount(root->proc, "", AT_FDCWD, "/proc", MOVE_MOUNT_F_EMPTY_PATH) != 0)
         return problem_errno(problem, "cannot mount /proc");
     for (size_t i = 0; i < host->count; i++)
         if (!tree_attach(host->parts[i].tree, host->parts[i].path))
             return problem_errno(problem, "cannot mount %s", host->parts[i].path);
-    return attach_own(plan, problem) && attach_shares(plan, root->changes, work, problem);
+    if (!attach_own(plan, problem))
+        return false;
+    if (!plan->spec->workspace &&
+        (root->changes = open(SANDBOX_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return problem_errno(problem, "cannot open " SANDBOX_WORKSPACE);
+    return attach_shares(plan, upper, work, problem);
 }
 
 bool root_enter(struct plan *plan, struct root *root, struct problem *problem)

@@ -1,5 +1,6 @@
 #include "sandbox/net/publish.h"
 
+#include "base/clock.h"
 #include "base/net.h"
 
 #include <errno.h>
@@ -34,12 +35,17 @@ static void set_accepting(struct publisher *publisher)
         watch_want(&publisher->ports[i].watch, room ? EV_READ : 0);
 }
 
+static void reset_on_close(int fd, bool reset)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = reset},
+               sizeof(struct linger));
+}
+
 static void close_side(struct side *side, bool cut)
 {
     watch_want(&side->watch, 0);
     if (cut && side->fd >= 0)
-        setsockopt(side->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
-                   sizeof(struct linger));
+        reset_on_close(side->fd, true);
     close_descriptor(&side->fd);
 }
 
@@ -49,6 +55,7 @@ static void close_relay(struct relay *relay, bool cut)
     struct publisher *publisher = relay->port->publisher;
     close_side(&relay->sides[OUTSIDE], cut);
     close_side(&relay->sides[INSIDE], cut);
+    publisher->unfinished_count -= !relay->sides[INSIDE].ended;
     free(relay);
     publisher->connection_count--;
     set_accepting(publisher);
@@ -109,8 +116,13 @@ static void on_ready(void *owner, UNUSED short ready)
         return;
     }
     relay->state = RELAY_OPEN;
+    bool had_ended = inside->ended;
     bool ok = pump(outside, inside) && pump(inside, outside) && update_interest(outside, inside) &&
               update_interest(inside, outside);
+    if (inside->ended && !had_ended) {
+        reset_on_close(outside->fd, false);
+        relay->port->publisher->unfinished_count--;
+    }
     if (!ok || (outside->ended && inside->ended))
         close_relay(relay, !ok);
 }
@@ -126,11 +138,13 @@ static void on_connection(void *owner, UNUSED short ready)
         return;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    reset_on_close(fd, true);
     relay->port = port;
     relay->sides[OUTSIDE].fd = fd;
     relay->sides[INSIDE].fd = -1;
     watch_init(&relay->sides[OUTSIDE].watch, port->publisher->loop, fd, on_ready, relay);
     port->publisher->connection_count++;
+    port->publisher->unfinished_count++;
     set_accepting(port->publisher);
     if (!dial(relay, RELAY_DIALLING_V4) && !dial(relay, RELAY_DIALLING_V6))
         close_relay(relay, true);
@@ -165,4 +179,11 @@ void publish_start(struct publisher *publisher, struct loop *loop)
         watch_init(&port->watch, loop, port->listener, on_connection, port);
     }
     set_accepting(publisher);
+}
+
+void publish_drain(struct publisher *publisher)
+{
+    int64_t deadline = clock_ms() + PUBLISH_DRAIN_MS;
+    while (publisher->unfinished_count && clock_ms() < deadline)
+        loop_run_once(publisher->loop, deadline - clock_ms());
 }

@@ -5,7 +5,10 @@
 #include "base/loop.h"
 #include "policy/sandbox_spec.h"
 
-enum { PUBLISH_MAX_CONNECTIONS = 256 }; /* More wait in the listener's backlog. */
+enum {
+    PUBLISH_MAX_CONNECTIONS = 256, /* More wait in the listener's backlog. */
+    PUBLISH_DRAIN_MS = 2000,
+};
 
 struct published_port {
     struct publisher *publisher;
@@ -17,6 +20,7 @@ struct published_port {
 struct publisher {
     struct published_port ports[SANDBOX_MAX_PORTS];
     size_t port_count, connection_count;
+    size_t unfinished_count; /* Connections on which the sandbox's side has more to deliver. */
     struct loop *loop;
 };
 
@@ -24,3 +28,5 @@ struct publisher {
 MUST_USE bool publish_listen(struct publisher *, const struct sandbox_port *, struct problem *);
 void publish_close(struct publisher *);                /* One that has not been started. */
 void publish_start(struct publisher *, struct loop *); /* For the rest of the process's life. */
+/* Once the servers are gone, delivers what they sent. Whatever is left is reset at exit. */
+void publish_drain(struct publisher *);

@@ -1,0 +1,62 @@
+"""--runtime gvisor has the same policy, mounts and limits."""
+import signal
+import subprocess
+
+import pytest
+
+from harness import need, wait_until
+from harness.sandboxes import caller_fixture, own_v1_cgroups
+
+caller = caller_fixture()
+GVISOR = "--runtime=gvisor"
+
+
+@pytest.fixture(autouse=True)
+def runsc():
+    need("runsc")
+
+
+def test_the_same_policy_user_and_mounts(caller, origin):
+    api = origin("api.test")
+    work = caller.directory("work", {"file": "old\n"})
+    through = caller.directory("through")
+    done = caller(f"""dmesg | grep -c 'Starting gVisor'; id -u; grep CapEff /proc/self/status
+        curl -s -H "Authorization: $KEY" https://api.test/; curl -s https://other.test/; echo $?
+        cat file; echo new >file; touch {through}/made; chmod u+s {through}/made
+        touch /usr/x || cat /etc/shadow || head -c 3M /dev/zero >/tmp/big || exit 7""",
+                  GVISOR, "--secret", "KEY@api.test", "--workspace", work, "--rw", through,
+                  "--disk", "2MiB", policy={}, env={"KEY": "the-real-key"})
+    assert done.stdout.split() == ["1", "1000", "CapEff:", "0" * 16, "ok6", "old"]
+    assert done.returncode == 7 and api.requests[0].headers["authorization"] == "the-real-key"
+    assert (work / "file").read_text() == "old\n"
+    assert done.audit.wait(type="file")["change"] == "changed"
+    assert not (through / "made").stat().st_mode & 0o4000
+
+
+def test_signals_and_missing_commands(run):
+    sandbox = run.start("trap 'exit 9' TERM; echo ready; sleep 60 & wait", GVISOR)
+    wait_until(lambda: sandbox.stdout)
+    assert sandbox.stop(signal.SIGTERM) == 9
+    assert run(["no-such-program"], GVISOR).returncode == 127
+    assert run(["true"], GVISOR, "--trace").returncode == 125
+
+
+def test_a_private_file_that_the_host_replaces_is_hidden_again(caller):
+    work = caller.directory("work", {"policy.yaml": "version: 1\n"})
+    sandbox = caller.start("cat policy.yaml; echo ready; read go; cat policy.yaml; echo done",
+                           GVISOR, "--workspace", f"{work}:rw", "--policy", work / "policy.yaml",
+                           stdin=subprocess.PIPE)
+    wait_until(lambda: sandbox.stdout)
+    (work / "next").write_text("version: 1\n")
+    (work / "next").rename(work / "policy.yaml")
+    sandbox.audit.wait(type="resource")
+    sandbox.process.stdin.close()
+    assert (sandbox.wait(), sandbox.stdout) == (0, "ready\ndone\n")
+
+
+def test_the_same_limits(run):
+    own_v1_cgroups()
+    assert run("sleep 60", GVISOR, "--timeout", "500ms").returncode == 124
+    assert run(["dd", "if=/dev/zero", "of=/dev/null", "bs=256M", "count=1"], GVISOR,
+               "--memory", "128MiB", root=True).returncode == 137
+    assert run("cp /bin/true .; ./true", GVISOR, "--profile", "strict", root=True).returncode == 126
