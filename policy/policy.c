@@ -190,6 +190,7 @@ static bool compile(struct owned_policy *owned, struct policy_source *source)
     if (!root || !read_sections(owned, source, root) || !list_private_files(owned))
         return false;
     owned->policy.learn = source->learn;
+    owned->policy.forwards = source->forwards;
     owned->policy.warnings = buf_slice(&reader->warnings);
     return true;
 }

@@ -50,7 +50,7 @@ struct policy {
     const char *const *private_files;
     size_t private_file_count;
     struct slice warnings; /* Whole lines, each "FILE:LINE:COLUMN: warning: ...". */
-    bool learn;
+    bool learn, forwards;  /* As in its source. */
 };
 
 /* Holds one reference, or is NULL. Unless the source was decoded, this may read the npm, apt or

@@ -7,7 +7,7 @@
 
 /* The encoding is a run of records: a tag, a 32-bit length, and that many bytes. Tags below these
  * are entry kinds. */
-enum { TAG_NAME = SOURCE_REGISTRY + 1, TAG_PATH, TAG_HOME, TAG_TEXT, TAG_LEARN };
+enum { TAG_NAME = SOURCE_REGISTRY + 1, TAG_PATH, TAG_HOME, TAG_LEARN, TAG_FORWARDS, TAG_TEXT };
 
 static const char *keep(struct policy_source *source, struct slice text)
 {
@@ -50,7 +50,8 @@ bool policy_source_reread(struct policy_source *source, struct problem *problem)
         source->text = text;
     }
     /* A fresh arena, or a process that reloads for months would grow. */
-    struct policy_source fresh = {.text = source->text, .learn = source->learn};
+    struct policy_source fresh = {
+        .text = source->text, .learn = source->learn, .forwards = source->forwards};
     fresh.name = source->name ? keep(&fresh, slice_of(source->name)) : NULL;
     fresh.path = source->path ? keep(&fresh, slice_of(source->path)) : NULL;
     fresh.home = source->home ? keep(&fresh, slice_of(source->home)) : NULL;
@@ -106,6 +107,8 @@ void policy_source_encode(const struct policy_source *source, struct buf *out)
         put_record(out, TAG_HOME, slice_of(source->home));
     if (source->learn)
         put_record(out, TAG_LEARN, SLICE(""));
+    if (source->forwards)
+        put_record(out, TAG_FORWARDS, SLICE(""));
     for (const struct source_entry *entry = source->entries; entry; entry = entry->next)
         put_record(out, entry->kind, slice_of(entry->text));
     put_record(out, TAG_TEXT, buf_slice(&source->text));
@@ -117,7 +120,7 @@ bool policy_source_decode(struct policy_source *source, struct slice bytes, stru
     uint8_t tag;
     uint32_t len;
     struct slice value;
-    while (slice_take_u8(&bytes, &tag) && tag <= TAG_LEARN && slice_take_u32(&bytes, &len) &&
+    while (slice_take_u8(&bytes, &tag) && tag <= TAG_TEXT && slice_take_u32(&bytes, &len) &&
            slice_take(&bytes, len, &value)) {
         if (tag == TAG_TEXT && !bytes.len) { /* It comes last, so a cut encoding lacks it. */
             buf_add(&source->text, value);
@@ -131,6 +134,8 @@ bool policy_source_decode(struct policy_source *source, struct slice bytes, stru
             source->home = keep(source, value);
         else if (tag == TAG_LEARN)
             source->learn = true;
+        else if (tag == TAG_FORWARDS)
+            source->forwards = true;
         else if (tag < TAG_NAME)
             add_entry(source, tag, value);
     }

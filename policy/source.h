@@ -29,7 +29,10 @@ struct policy_source {
     const char *home; /* May be NULL. */
     struct buf text;
     struct source_entry *entries, *last_entry;
-    bool learn;   /* Set by the user: public hosts that no rule allows are let through. */
+    bool learn; /* Set by the user: public hosts that no rule allows are let through. */
+    /* Set by the user: every connection is passed on to a remote gateway, which judges it. The
+     * rules then decide only which names resolve. */
+    bool forwards;
     bool decoded; /* Compiling it asks the host nothing. */
 };
 

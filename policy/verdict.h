@@ -77,3 +77,12 @@ void name_permit(const struct ruleset *, const struct host *, struct address_per
 /* Rewrites the URL by the first route that matches, and says whether one did. The new path is in
  * the policy or the arena; check `arena->failed` afterwards. */
 bool route_rewrite(const struct ruleset *, struct url *, struct arena *);
+
+/* The host or pattern of each allow, but for IP addresses, and each route's `from` host. One may
+ * come more than once. */
+void ruleset_hosts(const struct ruleset *, void (*visit)(void *context, struct slice pattern),
+                   void *context);
+/* Each route, as it was written. */
+void ruleset_routes(const struct ruleset *,
+                    void (*visit)(void *context, struct slice from, struct slice to),
+                    void *context);

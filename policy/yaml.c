@@ -33,22 +33,33 @@ static struct node place(const struct builder *b, yaml_mark_t mark)
         .origin = b->origin, .line = (uint32_t)mark.line + 1, .column = (uint32_t)mark.column + 1};
 }
 
-static bool encoding_error(struct builder *b)
+static struct node place_of_byte(const struct builder *b, size_t offset)
 {
     struct node at = place(b, (yaml_mark_t){0});
-    struct slice before = slice_first(b->text, b->parser.problem_offset), line;
+    struct slice before = slice_first(b->text, offset), line;
     while (slice_take_until(&before, '\n', &line))
         at.line++;
     at.column += (uint32_t)before.len;
+    return at;
+}
+
+static bool encoding_error(struct builder *b)
+{
+    struct node at = place_of_byte(b, b->parser.problem_offset);
     return node_error(b->reader, &at, "this is not plain text (%s); save the file as UTF-8",
                       b->parser.problem);
 }
 
-static bool indented_with_tab(struct slice text, size_t line_index)
+static struct slice line_at(struct slice text, size_t index)
 {
     struct slice line = {0};
-    for (size_t i = 0; i <= line_index; i++)
+    for (size_t i = 0; i <= index; i++)
         line = slice_take_item(&text, '\n');
+    return line;
+}
+
+static bool indented_with_tab(struct slice line)
+{
     for (size_t i = 0; i < line.len; i++) {
         if (line.at[i] == '\t')
             return true;
@@ -82,8 +93,17 @@ static bool syntax_error(struct builder *b)
             "%s; close the bracket opened on line %u, and put quotes around any value "
             "in it that holds , : ? { } [ or ]",
             parser->problem, start.line);
-    if (indented_with_tab(b->text, parser->problem_mark.line))
+    struct slice line = line_at(b->text, parser->problem_mark.line);
+    if (slice_starts(line, SLICE("```")))
+        return node_error(b->reader, &at, "this is a Markdown fence; remove the ``` lines");
+    if (indented_with_tab(line))
         return node_error(b->reader, &at, "YAML does not allow a tab here; indent with spaces");
+    /* It fails to end a key, so libyaml may stumble only on a later line. */
+    size_t odd_space = slice_find(b->text, SLICE(":\xc2\xa0"));
+    if (odd_space < b->text.len) {
+        at = place_of_byte(b, odd_space + 1);
+        return node_error(b->reader, &at, "this is a no-break space; type an ordinary one");
+    }
     return node_error(b->reader, &at,
                       "%s; check the indentation, and put quotes around a value that holds ': ' or "
                       "begins with a symbol",

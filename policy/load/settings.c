@@ -55,7 +55,8 @@ static bool read_conditions(struct reader *reader, const struct node *map, bool 
 /* Left blank, these would quietly permit everything. */
 static bool refuse_blanks(struct reader *reader, const struct node *map)
 {
-    for (const char *const *name = NAMES("methods", "models", "mcp"); *name; name++)
+    for (const char *const *name = NAMES("methods", "rate", "meter", "models", "mcp"); *name;
+         name++)
         if (node_find_key(map, *name) && !node_get(map, *name))
             return node_error(reader, node_find_key(map, *name),
                               "'%s' has no value; fill it in, or remove the key", *name);

@@ -251,6 +251,7 @@ static bool read_authority(struct reader *reader, const struct node *at, struct 
     if (!host_pattern_read(reader, at, slice_first(text, host_len), &pattern,
                            &rule->scope.host_kind))
         return false;
+    rule->host = pattern;
     /* A service on the host's loopback is seldom behind TLS. */
     if (!rule->names_scheme && rule->names_port && slice_equal(pattern, SLICE(LOOPBACK_HOST)))
         rule->scope.schemes = WEB_SCHEMES;

@@ -67,6 +67,10 @@ static void settle(struct decision *decision, const struct survey *survey,
 
 void judge_tunnel(const struct ruleset *ruleset, const struct url *url, struct decision *decision)
 {
+    if (ruleset->policy->forwards && url->scheme == SCHEME_TCP) {
+        decision_allow_to_forward(decision);
+        return;
+    }
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query host = host_query_of(&url->host, room);
     struct survey survey = survey_port(ruleset->matcher, &host, url->port, &decision->permit);
@@ -89,6 +93,10 @@ enum passage judge_connection(const struct ruleset *ruleset, const struct host *
                               struct decision *decision)
 {
     decision_begin(decision, ruleset->matcher);
+    if (ruleset->policy->forwards) {
+        decision_allow_to_forward(decision);
+        return PASSAGE_TCP;
+    }
     if (is_served(ruleset->matcher, host, port)) {
         decision_settle(decision, FAULT_NONE, NULL);
         return PASSAGE_HTTP;

@@ -7,6 +7,11 @@ static const struct compiled_rule LEARN_RULE = {
     .rule = {.text = SLICE_INIT("--learn"), .node = &LEARN_PLACE},
 };
 
+static const struct node FORWARD_PLACE = {.origin = "--gateway"};
+static const struct compiled_rule FORWARD_RULE = {
+    .rule = {.text = SLICE_INIT("--gateway"), .node = &FORWARD_PLACE},
+};
+
 void decision_begin(struct decision *decision, const struct matcher *matcher)
 {
     memset(decision, 0, offsetof(struct decision, rates));
@@ -30,6 +35,11 @@ void decision_allow_to_learn(struct decision *decision)
 {
     decision_settle(decision, FAULT_NONE, &LEARN_RULE);
     decision->learned = true;
+}
+
+void decision_allow_to_forward(struct decision *decision)
+{
+    decision_settle(decision, FAULT_NONE, &FORWARD_RULE);
 }
 
 void address_permit_add(struct address_permit *permit, const struct address_list *list)

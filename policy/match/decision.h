@@ -8,6 +8,7 @@ void decision_begin(struct decision *, const struct matcher *);
 /* FAULT_NONE allows. `rule` may be NULL. */
 void decision_settle(struct decision *, enum fault, const struct compiled_rule *rule);
 void decision_allow_to_learn(struct decision *);
+void decision_allow_to_forward(struct decision *);
 
 /* A list that finds no room is left out, which permits less. */
 void address_permit_add(struct address_permit *, const struct address_list *);

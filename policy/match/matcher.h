@@ -33,6 +33,7 @@ struct compiled_rule {
     bool names_scheme, names_port;
     bool whole_host; /* It names no path. */
     bool may_push;
+    struct slice host; /* Canonical; may be a pattern. */
     struct scope scope;
     struct symbols path;       /* With `git`, the repository. */
     struct symbols loose_path; /* Split at every kind of slash, with no empty segments. */

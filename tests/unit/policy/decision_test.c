@@ -242,6 +242,47 @@ static void learning_keeps_denies_restrictions_and_secret_scopes(UNUSED void **s
     assert_int_equal(judge_connection(policy->top, &denied, 443, &a.decision), PASSAGE_NONE);
 }
 
+static void a_forwarding_gateway_judges_only_names(UNUSED void **state)
+{
+    AUTO_POLICY_SOURCE struct policy_source source = {.forwards = true};
+    AUTO_POLICY_SOURCE struct policy_source copy = {0};
+    AUTO_BUF struct buf bytes = {0};
+    struct problem problem;
+    policy_source_add(&source, SOURCE_ALLOW, "a.test");
+    assert_true(policy_source_reread(&source, &problem));
+    policy_source_encode(&source, &bytes);
+    assert_true(policy_source_decode(&copy, buf_slice(&bytes), &problem));
+    AUTO_POLICY const struct policy *policy = policy_compile(&copy, &problem);
+    struct asked a;
+    ask(policy->top, "tcp://b.test:22", &a);
+    assert_slice(a.decision.rule->text, "--gateway");
+    assert_false(a.decision.learned || judge_name(policy->top, &a.url.host, NULL));
+    struct host self = host_of(SELF_HOST);
+    assert_int_equal(judge_connection(policy->top, &self, 80, &a.decision), PASSAGE_TCP);
+}
+
+static void note_host(void *text, struct slice pattern)
+{
+    buf_printf(text, "%.*s ", SLICE_ARG(pattern));
+}
+
+static void note_route(void *text, struct slice from, struct slice to)
+{
+    buf_printf(text, "%.*s>%.*s", SLICE_ARG(from), SLICE_ARG(to));
+}
+
+static void hosts_and_routes_can_be_listed(UNUSED void **state)
+{
+    AUTO_POLICY const struct policy *policy =
+        policy_of("allow: ['GET **.A.test./x', 10.0.0.1]\ndeny: b.test\n"
+                  "routes: {from: 'http://r.internal/**', to: 'https://x.a.test'}");
+    AUTO_BUF struct buf text = {0};
+    ruleset_hosts(policy->top, note_host, &text);
+    ruleset_routes(policy->top, note_route, &text);
+    assert_string_equal(buf_text(&text),
+                        "**.a.test r.internal http://r.internal/**>https://x.a.test");
+}
+
 static void the_rule_in_a_hint_permits_the_request(UNUSED void **state)
 {
     static const char *const cases[][2] = {
@@ -309,6 +350,8 @@ int main(void)
         cmocka_unit_test(routes_rewrite_the_path_and_keep_the_query),
         cmocka_unit_test(a_named_policy_inherits_only_the_denies),
         cmocka_unit_test(learning_keeps_denies_restrictions_and_secret_scopes),
+        cmocka_unit_test(a_forwarding_gateway_judges_only_names),
+        cmocka_unit_test(hosts_and_routes_can_be_listed),
         cmocka_unit_test(the_rule_in_a_hint_permits_the_request),
         cmocka_unit_test(every_refusal_has_words_of_its_own),
     };

@@ -15,7 +15,8 @@ static void yaml_mistakes_name_the_place_and_the_fix(UNUSED void **state)
     EXPECT_ERRORS(
         {"allow:\n\t- a.test", "p.yaml:2:1: YAML does not allow a tab"},
         {"allow:\n  - *.a.test", "p.yaml:2:5: YAML reads a leading * as an alias"},
-        {"allow: [**.a.test]", "put the value in quotes"},
+        {"allow: [**.a.test]", "put the value in quotes"}, {"```yaml", "Markdown fence"},
+        {"allow:\xc2\xa0x.test\ndeny: y.test", "p.yaml:1:7: this is a no-break"},
         {"allow: *nothing", "no anchor &nothing"}, {"allow: &a [*a]", "no anchor &a"},
         {"allow:\n  - !a.test", "leading ! as a tag"},
         {"allow: [a.test\ndeny: b: c", "close the bracket opened on line 1"},
