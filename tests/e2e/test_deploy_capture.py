@@ -4,22 +4,23 @@ Every host here is a network namespace or a virtual machine of the test's own.
 """
 import subprocess
 
+import machine
 import pytest
 import yaml
 
-from harness import REPOSITORY, isolation, need, need_root, wait_until
+from harness import REPOSITORY, Reply, isolation, need, need_root, wait_until
 
 pytestmark = pytest.mark.usefixtures("private_network")
 DEPLOY = REPOSITORY / "deploy"
 KEY = "sk-test-8c1e5b7a"
-# Prints the ways by which a test host answered.
+# Given the seconds to wait for each, prints the ways by which a test host answered.
 PROBE = """
 import socket, sys
-for target in sys.argv[1:]:
+for target in sys.argv[2:]:
     kind, address = target.split("/")
     sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET,
                          socket.SOCK_STREAM if kind == "tcp" else socket.SOCK_DGRAM)
-    sock.settimeout(0.3)
+    sock.settimeout(float(sys.argv[1]))
     try:
         sock.connect((address, 7000))
         sock.send(b"ping")
@@ -79,7 +80,7 @@ def probes(addresses):
 
 
 def answering(prefix, targets):
-    return subprocess.check_output([*prefix, "/usr/bin/python3", "-c", PROBE, *targets],
+    return subprocess.check_output([*prefix, "/usr/bin/python3", "-c", PROBE, "0.3", *targets],
                                    text=True).split()
 
 
@@ -88,8 +89,8 @@ def serve_recipe(serve, path):
     return serve(yaml.safe_load(path.read_text()), env={"OPENAI_API_KEY": KEY})
 
 
-def call(gateway, url):
-    return (f"curl -sS -m 20 --cacert {gateway.ca_file} -o /dev/null -w '%{{http_code}} ' "
+def call(ca_file, url):
+    return (f"curl -sS -m 20 --cacert {ca_file} -o /dev/null -w '%{{http_code}} ' "
             f"-d '{{}}' {url}")
 
 
@@ -109,7 +110,7 @@ def test_a_container_on_a_bridge(origin, serve, spawn, tmp_path):
     assert answering([], ["tcp/172.30.0.2"]) == ["tcp/172.30.0.2"]
     (tmp_path / "resolv.conf").write_text("nameserver 172.30.0.1\n")
     output = shell(f"""mount --bind {tmp_path}/resolv.conf /etc/resolv.conf
-        {call(gateway, "https://api.openai.com/v1/chat/completions")}
+        {call(gateway.ca_file, "https://api.openai.com/v1/chat/completions")}
         host -T other.test || true""", [*guest, "unshare", "--mount"])
     assert output.startswith("200 ") and "NXDOMAIN" in output
     assert api.requests[0].headers["authorization"] == f"Bearer {KEY}"
@@ -117,6 +118,39 @@ def test_a_container_on_a_bridge(origin, serve, spawn, tmp_path):
 
     assert gateway.stop() == 0
     assert answering(guest, others) == []
+
+
+@pytest.mark.vm
+def test_a_virtual_machine_on_a_tap_device(origin, serve, spawn, tmp_path):
+    need("qemu-system-x86_64")
+    api = origin("api.openai.com")
+    gateway = serve_recipe(serve, DEPLOY / "capture/policy.yaml")
+    shell("""ip tuntap add yett1 mode tap; ip link set yett1 up
+        ip address add 172.30.1.1/30 dev yett1; ip address add fd00:30::1/64 dev yett1 nodad""")
+    start_echo(spawn)
+    others = probes(["172.30.1.1", "fd00:30::1", *add_outside(spawn)])
+    # The guest first shows that every way is open, and then asks this server to load the rules.
+    load = [need("nft"), "-f", DEPLOY / "capture/guests.nft"]
+    origin("host.test", lambda _: Reply(200, subprocess.check_output(load)), tls=False,
+           address="172.30.1.1")
+    (tmp_path / "probe.py").write_text(PROBE)
+    output = machine.boot(f"""
+        ip link set eth0 up
+        ip address add 172.30.1.2/30 dev eth0; ip route add default via 172.30.1.1
+        ip address add fd00:30::2/64 dev eth0 nodad; ip route add default via fd00:30::1
+        echo nameserver 172.30.1.1 >/resolv.conf; mount --bind /resolv.conf /etc/resolv.conf
+        echo before: $(python3 -S /probe.py 10 {" ".join(others)})
+        curl -s -m 5 http://172.30.1.1/
+        echo after: $(python3 -S /probe.py 1 {" ".join(others)})
+        echo allowed: $({call("/ca.crt", "https://api.openai.com/v1/chat/completions")})
+        echo denied: $({call("/ca.crt", "https://api.openai.com/admin")})
+        getent hosts other.test; echo lookup: $?
+        """, files={"/ca.crt": gateway.ca_file, "/probe.py": tmp_path / "probe.py"},
+        modules=["virtio_net"], qemu=["-netdev", "tap,id=n,ifname=yett1,script=no,downscript=no",
+                                      "-device", "virtio-net-pci,netdev=n,romfile="])
+    assert output.split("\n")[:5] == ["before: " + " ".join(others), "after:", "allowed: 200",
+                                      "denied: 403", "lookup: 2"], output
+    assert [request.headers["authorization"] for request in api.requests] == [f"Bearer {KEY}"]
 
 
 def test_a_container_in_the_gateways_pod(origin, serve, spawn):
@@ -131,5 +165,6 @@ def test_a_container_in_the_gateways_pod(origin, serve, spawn):
     assert answering(agent, others) == []
     gateway_user = ["setpriv", "--reuid=3128", "--regid=3128", "--clear-groups"]
     assert answering(gateway_user, others) == others
-    assert shell(call(gateway, "https://api.openai.com/v1/chat/completions"), agent) == "200 "
+    url = "https://api.openai.com/v1/chat/completions"
+    assert shell(call(gateway.ca_file, url), agent) == "200 "
     assert api.requests[0].headers["authorization"] == f"Bearer {KEY}"
