@@ -29,9 +29,9 @@ void ledger_use_store(struct ledger_store *store)
     thread_store = store;
 }
 
-struct ledger_store *ledger_store(void)
+struct ledger_store *ledger_store_for(const struct tenant *tenant)
 {
-    return thread_store;
+    return tenant->kind == TENANT_ATTACHED ? NULL : thread_store;
 }
 
 static void free_ledger(struct tenant_part *part)
@@ -235,17 +235,19 @@ bool ledger_take_upload(struct claim *claim, uint64_t bytes, int64_t now_ms)
 {
     if (!take_upload_here(claim, bytes, now_ms))
         return false;
-    if (thread_store)
-        thread_store->charge(thread_store, claim->tenant, claim->budget,
-                             (int64_t[BUDGET_ITEMS]){[BUDGET_UPLOAD] = (int64_t)bytes});
+    struct ledger_store *store = ledger_store_for(claim->tenant);
+    if (store)
+        store->charge(store, claim->tenant, claim->budget,
+                      (int64_t[BUDGET_ITEMS]){[BUDGET_UPLOAD] = (int64_t)bytes});
     return true;
 }
 
 void ledger_charge(struct tenant *tenant, const struct budget_spec *budget,
                    const int64_t amounts[BUDGET_ITEMS], int64_t now_ms)
 {
-    if (thread_store)
-        thread_store->charge(thread_store, tenant, budget, amounts);
+    struct ledger_store *store = ledger_store_for(tenant);
+    if (store)
+        store->charge(store, tenant, budget, amounts);
     AUTO_UNLOCK struct ledger *ledger = lock_ledger(tenant);
     if (!ledger)
         return;

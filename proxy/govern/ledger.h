@@ -15,6 +15,7 @@ struct claim {
     size_t rate_count;
     const struct budget_spec *budget; /* May be NULL. */
     uint64_t upload;                  /* A stated length, which must fit. It is not yet taken. */
+    bool may_upload;                  /* It has a body, or is a tunnel. */
     bool spends_tokens;               /* Some tokens and some money must be left. */
 
     /* The answer. */
@@ -48,8 +49,8 @@ uint64_t balance_left(const struct balance *balance, const struct budget_spec *b
 /* Counters that replicas share. With a store, claims go to it instead, and the tenant's ledger is a
  * copy of its last answer plus what this process has added since. */
 struct ledger_store {
-    /* Sets the answer and calls `answered`, once, and never from inside this call. */
-    void (*claim)(struct ledger_store *store, struct claim *claim);
+    /* True if the answer is set already. Otherwise `answered` is called once it is. */
+    bool (*claim)(struct ledger_store *store, struct claim *claim);
     void (*cancel)(struct ledger_store *store, struct claim *claim); /* Before it is answered. */
     /* Told of every charge and of all upload that was taken. The pointers are borrowed. */
     void (*charge)(struct ledger_store *store, struct tenant *tenant,
@@ -57,5 +58,6 @@ struct ledger_store {
 };
 
 void ledger_use_store(struct ledger_store *store); /* For the calling thread; NULL for none. */
-struct ledger_store *ledger_store(void);
+/* NULL too for a run, which has only the one gateway, and whose id a later run may take. */
+struct ledger_store *ledger_store_for(const struct tenant *tenant);
 void ledger_mirror(struct tenant *tenant, const struct balance *balance, int64_t now_ms);

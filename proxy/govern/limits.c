@@ -4,6 +4,7 @@
 #include "proxy/govern/filters.h"
 #include "proxy/govern/ledger.h"
 #include "proxy/govern/llm_request.h"
+#include "proxy/govern/request.h"
 
 #include <inttypes.h>
 
@@ -42,6 +43,7 @@ static void *limits_open(struct exchange *x)
         .rate_count = x->decision.rate_count,
         .budget = budget,
         .upload = x->request && x->request->body == BODY_SIZED ? x->request->length : 0,
+        .may_upload = !x->request || request_has_body(x->request),
         .spends_tokens = x->request && x->decision.meter && budget_limits_tokens(budget) &&
                          llm_route_spends(llm_route(x->request, &x->url, &x->arena)),
         .answered = on_answer,
@@ -98,12 +100,13 @@ static enum fault refuse(struct exchange *x, const struct claim *claim)
 static enum step limits_admit(void *state, struct exchange *x)
 {
     struct limits *limits = state;
-    if (limits->phase == CLAIM_UNASKED && (limits->store = ledger_store())) {
-        limits->phase = CLAIM_AT_STORE;
-        limits->store->claim(limits->store, &limits->claim);
-    } else if (limits->phase == CLAIM_UNASKED) {
+    if (limits->phase == CLAIM_UNASKED) {
+        struct ledger_store *store = limits->store = ledger_store_for(x->tenant);
         limits->phase = CLAIM_ANSWERED;
-        ledger_claim(&limits->claim, clock_ms());
+        if (!store)
+            ledger_claim(&limits->claim, clock_ms());
+        else if (!store->claim(store, &limits->claim))
+            limits->phase = CLAIM_AT_STORE;
     }
     if (limits->phase == CLAIM_AT_STORE)
         return STEP_WAIT;

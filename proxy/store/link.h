@@ -34,7 +34,8 @@ void store_words_free(struct store_words *words);
 #define AUTO_WORDS CLEANUP(store_words_free)
 
 /* Embedded in its owner, which must last until `done` has been called. That happens once, with
- * NULL if the connection was lost, in which case the store may or may not have acted. */
+ * NULL if the connection was lost, in which case the store may or may not have acted. Any error but
+ * NOSCRIPT ends the connection. */
 struct store_command {
     struct link link;
     void (*done)(struct store_command *command, const struct redisReply *reply);
