@@ -95,7 +95,7 @@ static bool begin_event(struct transit *t, struct slice where)
 {
     struct audit_log *log = t->x.worker->audit;
     const char *type = is_tunnel(t) ? "tcp" : "http";
-    if (t->verdict == VERDICT_ALLOW || t->x.sent || t->announced) {
+    if (t->x.sent || t->announced) {
         audit_begin(log, type, sandbox_id(t));
         return true;
     }

@@ -2,6 +2,7 @@
 
 #include "proxy/pipeline/intake.h"
 #include "proxy/pipeline/relay.h"
+#include "proxy/pipeline/self_page.h"
 #include "proxy/pipeline/target.h"
 
 struct arrival {
@@ -27,6 +28,16 @@ static void refuse(struct transit *t, enum fault fault, const char *why)
     transit_deny(t);
 }
 
+static void serve_self_page(struct transit *t)
+{
+    if (transit_check_standing(t) != FAULT_NONE || self_page_compose(&t->x) != FAULT_NONE) {
+        transit_deny(t);
+        return;
+    }
+    t->verdict = VERDICT_ALLOW;
+    relay_answer(t);
+}
+
 static void serve_request(const struct arrival *arrival)
 {
     struct transit *t = begin(arrival);
@@ -37,6 +48,8 @@ static void serve_request(const struct arrival *arrival)
         refuse(t, arrival->fault, arrival->why);
     else if (fault != FAULT_NONE)
         transit_deny(t);
+    else if (self_page_wanted(t))
+        serve_self_page(t);
     else
         transit_judge(t);
 }

@@ -123,6 +123,11 @@ static enum fault check_standing(struct exchange *x, const struct ruleset *rules
     return exchange_refuse(x, FAULT_REVOKED, "this sandbox has ended, or its access was withdrawn");
 }
 
+enum fault transit_check_standing(struct transit *t)
+{
+    return check_standing(&t->x, t->x.ruleset);
+}
+
 static enum fault check_rules(struct exchange *x, const struct ruleset *ruleset,
                               const struct question *question, struct decision *decision)
 {
@@ -159,7 +164,7 @@ static enum fault check_all(struct transit *t)
 {
     struct exchange *x = &t->x;
     struct question question = question_of(t);
-    TRY(check_standing(x, x->ruleset));
+    TRY(transit_check_standing(t));
     TRY(check_rules(x, x->ruleset, &question, &x->decision));
     TRY(check_capacity(t));
     return chain_open(&t->chain, x);

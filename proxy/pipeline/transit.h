@@ -52,6 +52,7 @@ struct transit {
  * is NULL for a client that could not be identified. */
 void transit_init(struct transit *t, const struct carrier *, struct pipeline *,
                   struct tenant *tenant, const struct address *peer);
+MUST_USE enum fault transit_check_standing(struct transit *t); /* Is its sandbox still served? */
 void transit_judge(struct transit *t);   /* Once x.url and x.request are set. */
 void transit_advance(struct transit *t); /* After the held body has grown or become whole. */
 /* `how` has the options; the rest is filled in. With `may_be_now`, `connected` may come at once. */
