@@ -224,7 +224,7 @@ void h2_send_end(struct http_stream *stream, const struct http_fields *trailers)
 bool h2_congested(struct http_stream *stream)
 {
     struct h2_stream *s = h2_stream_of(stream);
-    bool congested = s->queue.len >= H2_STREAM_QUEUE_BYTES;
+    bool congested = h2_stream_congested(s);
     s->wants_drain |= congested;
     return congested;
 }

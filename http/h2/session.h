@@ -22,6 +22,9 @@ enum {
     /* How long the rest of a request is discarded after its response, before a reset declines it.
      * curl 7.88 drops a response that the reset follows at once. */
     H2_LINGER_MS = 1000,
+    /* Queued on a connection's released streams, which no owner answers for any more. Past it every
+     * stream counts as congested, so a client cannot pile up responses by not reading them. */
+    H2_UNREAD_BYTES = 2 * MIB,
     H2_STREAM_QUEUE_BYTES = 64 * KIB, /* Unsent, before a stream counts as congested. */
 };
 
@@ -71,6 +74,7 @@ struct h2_stream {
     enum h2_output output;
     struct buf queue;
     struct slice lent; /* Data that follows `queue`, during h2_send_data only. */
+    size_t unread;     /* Its share of the connection's. */
     int64_t linger_until_ms;
     bool sized;
     uint64_t output_left; /* If sized. */
@@ -109,7 +113,7 @@ struct h2_connection {
     struct link lingering; /* Answered and released, with the client still sending. */
     struct link cutting;   /* To be reset, once what can be sent of them has been. */
     size_t stream_count, owned_count;
-    size_t window_growth;
+    size_t window_growth, unread;
     struct h2_block block;
     int32_t timed_block; /* The stream whose block the head timer runs for. */
     struct h2_allowance controls, resets;
@@ -127,6 +131,12 @@ static inline struct h2_stream *h2_stream_of(struct http_stream *s)
 static inline bool h2_faces_origin(const struct h2_connection *c)
 {
     return c->common.peer == PEER_ORIGIN;
+}
+
+static inline bool h2_stream_congested(const struct h2_stream *s)
+{
+    return s->queue.len >= H2_STREAM_QUEUE_BYTES ||
+           (s->in_session && s->connection->unread >= H2_UNREAD_BYTES);
 }
 
 /* connection.c */

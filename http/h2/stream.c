@@ -167,10 +167,26 @@ static void report_failure(struct h2_stream *s)
     s->common.handler->on_failure(s->common.owner, &s->failure);
 }
 
+static void count_unread(struct h2_stream *s)
+{
+    struct h2_connection *c = s->connection;
+    bool was_full = c->unread >= H2_UNREAD_BYTES;
+    c->unread = c->unread - s->unread + s->queue.len;
+    s->unread = s->queue.len;
+    if (!was_full || c->unread >= H2_UNREAD_BYTES)
+        return;
+    LIST_EACH (link, &c->streams) {
+        struct h2_stream *other = CONTAINER_OF(link, struct h2_stream, link);
+        if (other->wants_drain && !other->released)
+            h2_stream_wake(other);
+    }
+}
+
 /* A released stream that nghttp2 still holds either finishes by itself or must be reset. */
 static void wind_up(struct h2_stream *s)
 {
     struct h2_connection *c = s->connection;
+    count_unread(s);
     discard(s, s->backlog.len);
     buf_free(&s->backlog);
     if (!s->in_session) {
@@ -200,8 +216,7 @@ void h2_stream_serve(struct h2_stream *s)
         s->input = H2_IN_ENDED;
         s->common.handler->on_end(s->common.owner, &s->trailers);
     }
-    if (!s->released && s->wants_drain && s->input != H2_IN_FAILED &&
-        s->queue.len < H2_STREAM_QUEUE_BYTES) {
+    if (!s->released && s->wants_drain && s->input != H2_IN_FAILED && !h2_stream_congested(s)) {
         s->wants_drain = false;
         s->common.handler->on_drain(s->common.owner);
     }
@@ -226,6 +241,7 @@ void h2_release(struct http_stream *stream)
         return;
     }
     s->connection->owned_count--;
+    count_unread(s);
     if (s->output < H2_OUT_ENDING)
         s->output = H2_OUT_CUT;
     h2_stream_wake(s);

@@ -167,6 +167,25 @@ static void test_a_stalled_stream_holds_one_window_and_stalls_no_other(void **st
     assert_true(slice_starts(buf_slice(&rig.near->log), SLICE("<protocol_error>")));
 }
 
+static void test_responses_that_are_never_read_cannot_pile_up(void **state UNUSED)
+{
+    enum { EACH_BYTES = 32 * KIB };
+    h2_serve();
+    send_frame(NGHTTP2_SETTINGS, 0, 0, SLICE("\0\4\0\0\0\0")); /* Every window is 0. */
+    struct party *watcher = receive(END, 1, GET);
+    for (uint32_t i = 1; i <= H2_UNREAD_BYTES / EACH_BYTES; i++) {
+        assert_false(http_stream_congested(watcher->stream));
+        struct party *party = receive(END, 1 + 2 * i, GET);
+        party_send_head(party, response_head(200, BODY_STREAMED, 0));
+        http_stream_send_data(party->stream, filler(EACH_BYTES));
+        http_stream_send_end(party->stream, NULL);
+        party_release(party);
+    }
+    assert_true(http_stream_congested(watcher->stream));
+    send_frame(NGHTTP2_WINDOW_UPDATE, 0, 3, SLICE("\0\1\0\0"));
+    assert_true(watcher->drained);
+}
+
 static void test_the_number_of_streams_is_limited(void **state UNUSED)
 {
     h2_serve();
@@ -279,6 +298,7 @@ int main(void)
         RIG_TEST(test_a_compression_bomb_ends_the_connection),
         RIG_TEST(test_a_response_is_framed_for_its_request),
         RIG_TEST(test_a_stalled_stream_holds_one_window_and_stalls_no_other),
+        RIG_TEST(test_responses_that_are_never_read_cannot_pile_up),
         RIG_TEST(test_the_number_of_streams_is_limited),
         RIG_TEST(test_rapid_resets_end_the_connection),
         RIG_TEST(test_floods_of_empty_frames_end_the_connection),
