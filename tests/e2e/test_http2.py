@@ -105,7 +105,8 @@ def test_a_stream_that_is_not_read_stalls_no_other_and_holds_little(nginx, serve
     with open(web.root / "large", "wb") as file:
         file.truncate(1024 * MIB)
     (web.root / "small").write_bytes(b"x" * MIB)
-    gateway = serve(POLICY)
+    # AddressSanitizer would otherwise hold on to freed memory.
+    gateway = serve(POLICY, env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
     peer = client(gateway)
     assert peer.get("https://api.test/small").ended
     before = gateway.worker_memory()

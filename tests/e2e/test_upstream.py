@@ -1,13 +1,15 @@
 """The way to an origin: addresses, verification, pools, and company networks."""
 import base64
 import select
+import shutil
 import socket
 import ssl
+import subprocess
 import time
 
 import pytest
 
-from harness import Reply, Wire, pki
+from harness import Reply, Wire, need, pki
 
 POLICY = {"allow": ["api.test", "http://api.test"]}
 LOGIN = "Basic " + base64.b64encode(b"svc:hunter2").decode()
@@ -30,6 +32,18 @@ def test_an_unverified_origin_sees_no_request(origin, serve, ca, tmp_path, flaw,
     response = serve(POLICY).get("https://api.test/")
     assert refusal(response) == (502, "origin_certificate") and words in response.json()["reason"]
     assert not api.requests
+
+
+@pytest.mark.parametrize("hashed", [True, False], ids=["hashed directory", "bundle"])
+def test_the_systems_roots_are_trusted(private_network, origin, serve, ca, tmp_path, hashed):
+    roots = tmp_path / "roots"
+    roots.mkdir()
+    shutil.copy(ca.cert, roots / ("test.pem" if hashed else "ca-certificates.crt"))
+    if hashed:
+        subprocess.run([need("openssl"), "rehash", roots], check=True)
+    subprocess.run([need("mount"), "--bind", roots, "/etc/ssl/certs"], check=True)
+    origin("api.test")
+    assert serve(upstream(ca_files=None)).get("https://api.test/").status == 200
 
 
 def test_an_origin_without_tls_is_named_as_such(raw_origin, serve):
@@ -127,6 +141,13 @@ def test_host_internal_is_one_port_and_never_the_gateways_own(origin, serve):
     assert gateway.get(granted.url + "/").status == 200
     assert refusal(gateway.get(other.url + "/")) == (403, "not_allowed")
     assert refusal(gateway.get(admin + "/")) == (403, "address_refused")
+
+
+def test_a_listener_on_every_address_is_refused_on_each(private_network, serve):
+    subprocess.run([need("ip"), "address", "add", "10.9.9.9/32", "dev", "lo"], check=True)
+    gateway = serve({"allow": ["http://10.9.9.9:9901"],
+                     "gateway": {"listen": {"admin": "0.0.0.0:9901"}}})
+    assert refusal(gateway.get("http://10.9.9.9:9901/")) == (403, "address_refused")
 
 
 class Parent:
