@@ -51,11 +51,10 @@ static bool add_proxy(const struct policy *policy, const char *given, struct buf
 static char *make_trust_directory(const struct gateway_spec *gateway, const char *given,
                                   struct problem *problem)
 {
-    AUTO_FREE char *state = given || gateway->state_dir ? NULL : state_directory(problem);
-    const char *parent = gateway->state_dir ? gateway->state_dir : state;
-    if (!given && !parent)
+    AUTO_FREE char *state = given ? NULL : snapshot_state_directory(gateway, problem);
+    if (!given && !state)
         return NULL;
-    AUTO_FREE char *path = given ? must_have(strdup(given)) : path_join(parent, "trust");
+    AUTO_FREE char *path = given ? must_have(strdup(given)) : path_join(state, "trust");
     if (!directory_make(path, 0755, problem))
         return NULL;
     char *absolute = realpath(path, NULL);

@@ -19,5 +19,6 @@ struct identity_claim {
 MUST_USE enum fault identity_resolve(struct worker *worker, const struct identity_claim *claim,
                                      struct tenant **tenant, const char **why);
 
-/* Whether the policy, just reloaded, would still take this tenant for what it is. */
-bool identity_still_valid(const struct policy *policy, const struct tenant *tenant);
+/* Whether the settings, just reloaded, would still take this tenant for what it is. It is for
+ * tenants_end_if, which holds the register's lock. */
+bool identity_still_valid(const struct worker_settings *settings, const struct tenant *tenant);

@@ -18,6 +18,7 @@ enum material_kind {
     MATERIAL_PARENT_PASSWORD,
     MATERIAL_STORE_PASSWORD,
     MATERIAL_TOKEN_KEY, /* One for each of `identity.tokens.keys`. */
+    MATERIAL_REVOKED,   /* The lines of the revocation file. */
 };
 
 void material_add(struct buf *material, enum material_kind kind, struct slice bytes);

@@ -8,6 +8,7 @@
  *   configure  {listeners: [the gateway's own endpoints]}, with proxy/material.h as the bytes.
  *              Each is answered, in order, by `configured` or by `rejected` {why}.
  *   reload_failed  For the count in the metrics.
+ *   revoked    The lines of the revocation file, as the bytes.
  *   attach     {serial, id, policy, bandwidth}: a launcher's sandbox.
  *   listen     {kind, index, serial} and a socket. `index` is its place among the policy's proxy
  *              listeners; `serial` names the attached sandbox that it belongs to, or is 0.

@@ -113,13 +113,23 @@ static struct tenant *enrol(struct tenants *tenants, const struct tenant_terms *
     block->throttle.bytes_per_second = terms->bandwidth;
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
     tenant->references = 1;
-    tenant->idle_ms = terms->idle_ms;
-    tenant->expires_wall_ms = terms->expires_wall_ms;
+    tenant->first_issued_wall_ms = terms->issued_wall_ms;
     if (!table_add(&tenants->live, &tenant->entry, (struct slice){block->key, key.len})) {
         tenant_release(tenant);
         return NULL;
     }
     return tenant;
+}
+
+static void renew(struct tenant *tenant, const struct tenant_terms *terms)
+{
+    tenant->idle_ms = terms->idle_ms;
+    tenant->expires_wall_ms = GREATER(tenant->expires_wall_ms, terms->expires_wall_ms);
+    tenant->first_issued_wall_ms = LESSER(tenant->first_issued_wall_ms, terms->issued_wall_ms);
+    if (terms->issued_wall_ms >= tenant->last_issued_wall_ms) {
+        tenant->last_issued_wall_ms = terms->issued_wall_ms;
+        tenant->key_mark = terms->key_mark;
+    }
 }
 
 struct tenant *tenants_obtain(struct tenants *tenants, const struct tenant_terms *terms)
@@ -133,10 +143,8 @@ struct tenant *tenants_obtain(struct tenants *tenants, const struct tenant_terms
     struct table_entry *entry = table_find(&tenants->live, buf_slice(&key));
     struct tenant *tenant =
         entry ? CONTAINER_OF(entry, struct tenant, entry) : enrol(tenants, terms, buf_slice(&key));
-    if (tenant) {
-        tenant->expires_wall_ms = GREATER(tenant->expires_wall_ms, terms->expires_wall_ms);
-        tenant_hold(tenant);
-    }
+    if (tenant)
+        renew(tenant_hold(tenant), terms);
     pthread_mutex_unlock(&tenants->lock);
     return tenant;
 }

@@ -42,7 +42,10 @@ struct tenant {
     /* The register's own. */
     atomic_uint references;
     _Atomic int64_t used_ms;
-    int64_t idle_ms, expires_wall_ms;
+    _Atomic int64_t idle_ms, expires_wall_ms; /* These two may be read from any thread. */
+    /* Of the tokens that it was shown: the oldest and the newest, and the newest one's key. */
+    int64_t first_issued_wall_ms, last_issued_wall_ms;
+    uint64_t key_mark;
     struct table_entry entry;
 };
 
@@ -66,6 +69,8 @@ struct tenant_terms {
     uint64_t bandwidth;      /* Bytes a second; 0 for no limit. */
     int64_t idle_ms;         /* It ends once nothing has held it for this long; 0 for never. */
     int64_t expires_wall_ms; /* It ends then; 0 for never. The latest that was asked for counts. */
+    int64_t issued_wall_ms;  /* These two are a token's. */
+    uint64_t key_mark;
 };
 
 struct tenants;

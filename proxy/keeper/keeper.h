@@ -18,10 +18,11 @@ int keeper_serve(struct policy_source *source, const struct policy *policy);
 struct keeper_run {
     struct policy_source *source; /* The child uses its own copies of these two. */
     const struct policy *policy;
-    const char *id;    /* The run's, for its default audit file and for `yett reload`. */
-    const char *audit; /* --audit, or NULL: then the policy's, else the state directory. */
-    bool verbose;      /* Show each event on standard error. */
-    bool quiet;        /* No summary of refusals at the end. */
+    const char *id;            /* The run's, for its default audit file and for `yett reload`. */
+    const char *audit;         /* --audit, or NULL: then the policy's, else the state directory. */
+    struct slice also_trusted; /* PEM of a remote gateway's CA. */
+    bool verbose;              /* Show each event on standard error. */
+    bool quiet;                /* No summary of refusals at the end. */
 };
 
 /* Forks a keeper, in a session of its own, and returns at once with a blocking control connection

@@ -26,6 +26,8 @@ void keeper_write_trusted(const struct keeper *keeper, const struct snapshot *sn
 {
     buf_add(pem, authority_pem(snapshot->authority ? snapshot->authority : keeper->authority));
     buf_add(pem, buf_slice(&snapshot->also_trusted));
+    if (keeper->run)
+        buf_add(pem, keeper->run->also_trusted);
 }
 
 static void on_store_closed(void *owner, const struct problem *failure)
@@ -115,6 +117,7 @@ static void begin_serving(struct keeper *keeper)
             say("`yett reload %s` will not reach this run: %s", keeper->run->id, problem.text);
         hear_launcher(keeper);
     } else {
+        revocation_watch_follow(keeper);
         keeper_record(keeper, "lifecycle", "gateway_started", NULL);
         notify_ready();
     }
@@ -230,6 +233,7 @@ static void close_audit(struct keeper *keeper)
 
 int keeper_close(struct keeper *keeper)
 {
+    revocation_watch_stop(keeper);
     secret_store_free(keeper->store);
     close_audit(keeper);
     control_close_all(keeper);

@@ -58,6 +58,7 @@ static void commit(struct keeper *keeper)
     keeper->reload.next = keeper->current;
     keeper->current = next;
     control_apply_access(keeper);
+    revocation_watch_follow(keeper);
     if (!keeper->run)
         fprintf(stderr, "%.*s", SLICE_ARG(next->policy->warnings));
     finish(keeper, NULL);

@@ -3,12 +3,18 @@
 #include "base/file.h"
 #include "ca/trust.h"
 #include "proxy/material.h"
+#include "proxy/revocation_file.h"
 
 #include <grp.h>
 #include <pwd.h>
 #include <unistd.h>
 
 enum { KEY_FILE_BYTES = 64 * KIB, HOST_FILE_BYTES = 16 * MIB };
+
+char *snapshot_state_directory(const struct gateway_spec *gateway, struct problem *problem)
+{
+    return gateway->state_dir ? must_have(strdup(gateway->state_dir)) : state_directory(problem);
+}
 
 struct authority_paths {
     char *cert, *key;
@@ -30,8 +36,7 @@ static bool locate_authority(const struct gateway_spec *gateway, struct authorit
         paths->key = must_have(strdup(gateway->ca.key));
         return true;
     }
-    AUTO_FREE char *directory =
-        gateway->state_dir ? must_have(strdup(gateway->state_dir)) : state_directory(problem);
+    AUTO_FREE char *directory = snapshot_state_directory(gateway, problem);
     if (!directory)
         return false;
     paths->cert = path_join(directory, AUTHORITY_CERT_FILE);
@@ -194,6 +199,20 @@ static bool find_accounts(struct snapshot *snapshot, const struct control_spec *
     return true;
 }
 
+static bool add_revocations(struct snapshot *snapshot, struct problem *problem)
+{
+    const struct gateway_spec *gateway = &snapshot->policy->gateway;
+    if (!gateway->identity.token_key_count || gateway->store)
+        return true;
+    AUTO_BUF struct buf lines = {0};
+    snapshot->revocation_directory = snapshot_state_directory(gateway, problem);
+    if (!snapshot->revocation_directory ||
+        !revocation_file_read(snapshot->revocation_directory, &lines, problem))
+        return false;
+    material_add(&snapshot->material, MATERIAL_REVOKED, buf_slice(&lines));
+    return true;
+}
+
 static bool fill(struct snapshot *snapshot, const struct policy_source *source,
                  enum snapshot_occasion occasion, struct problem *problem)
 {
@@ -205,7 +224,8 @@ static bool fill(struct snapshot *snapshot, const struct policy_source *source,
 
     bool serving = occasion == SNAPSHOT_SERVE || occasion == SNAPSHOT_SERVE_RELOAD;
     if (serving && (!add_listeners(material, &gateway->listen.proxy, problem) ||
-                    !find_accounts(snapshot, &gateway->listen.control, problem)))
+                    !find_accounts(snapshot, &gateway->listen.control, problem) ||
+                    !add_revocations(snapshot, problem)))
         return false;
     if (!add_upstream(material, &gateway->upstream, problem) ||
         !read_also_trusted(gateway, &snapshot->also_trusted, problem) ||
@@ -236,6 +256,7 @@ void snapshot_free(struct snapshot *snapshot)
     authority_free(snapshot->authority);
     buf_free(&snapshot->material);
     buf_free(&snapshot->also_trusted);
+    free(snapshot->revocation_directory);
     free(snapshot->users);
     free(snapshot->groups);
     free(snapshot);

@@ -12,6 +12,7 @@ struct snapshot {
     struct authority *authority; /* NULL if the keeper's present one is to stay. */
     struct buf material;         /* proxy/material.h, less what comes from secrets and the CA. */
     struct buf also_trusted;     /* PEM that sandboxes trust beside the CA. */
+    char *revocation_directory;  /* NULL if it takes no tokens, or has a store. */
     /* Who may use the control socket, beside the gateway's own user and root. */
     uid_t *users;
     gid_t *groups;
@@ -29,6 +30,9 @@ enum snapshot_occasion {
 struct snapshot *snapshot_take(const struct policy_source *source, const struct policy *policy,
                                enum snapshot_occasion occasion, struct problem *problem);
 void snapshot_free(struct snapshot *snapshot); /* Ignores NULL. */
+
+/* `state_dir`, or else the usual one. For free(); NULL on failure. */
+char *snapshot_state_directory(const struct gateway_spec *gateway, struct problem *problem);
 
 /* Appends, as PEM, all that the clients of `yett serve` trust beside the system's roots. Makes the
  * CA if there is none. It is for commands: the user need not be allowed to read the CA's key. */

@@ -82,6 +82,7 @@ struct keeper {
     uint64_t last_serial;
     struct supervisor worker;
     struct reload reload;
+    struct revocation_watch *revocations;
 };
 
 /* lifecycle.c */
@@ -126,6 +127,10 @@ void reload_request(struct keeper *keeper);
 void reload_on_worker_answer(struct keeper *keeper, const char *rejection /* NULL if none */);
 /* False if the helper thread is stuck in a file, and may still use the keeper. */
 bool reload_cancel(struct keeper *keeper);
+
+/* revocation_watch.c */
+void revocation_watch_follow(struct keeper *keeper); /* The present snapshot's file, if any. */
+void revocation_watch_stop(struct keeper *keeper);
 
 /* control_socket.c */
 MUST_USE bool control_listen(struct keeper *keeper, struct problem *problem);

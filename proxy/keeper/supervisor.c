@@ -107,9 +107,9 @@ void supervisor_configure(struct keeper *keeper, const struct snapshot *snapshot
     material_add(&material, MATERIAL_TRUSTED, buf_slice(&trusted));
     if (gateway->upstream.proxy)
         add_secret(keeper, &material, MATERIAL_PARENT_PASSWORD, gateway->upstream.proxy->password);
-    if (gateway->store)
+    if (gateway->store && !keeper->run)
         add_secret(keeper, &material, MATERIAL_STORE_PASSWORD, gateway->store->password);
-    for (size_t i = 0; i < gateway->identity.token_key_count; i++)
+    for (size_t i = 0; i < gateway->identity.token_key_count && !keeper->run; i++)
         add_secret(keeper, &material, MATERIAL_TOKEN_KEY, gateway->identity.token_keys[i]);
     if (material.failed || trusted.failed)
         must_have(NULL);

@@ -2,6 +2,7 @@
 
 #include "ca/leaf_cache.h"
 #include "proxy/pipeline/pipeline.h"
+#include "proxy/store/counters.h"
 #include "proxy/worker/door.h"
 #include "proxy/worker/settings.h"
 #include "secrets/cache.h"
@@ -45,12 +46,15 @@ static void on_keeper_message(void *owner, struct message *message)
         secret_cache_receive(worker->secrets, message);
 }
 
-static void configure_upstream(struct worker *worker)
+static void configure_ways_out(struct worker *worker)
 {
     struct problem problem;
     if (!upstream_configure(worker->upstream, worker->policy, &worker->settings->upstream,
                             &problem))
         worker_fail(problem.text);
+    struct store_access access = worker_settings_store(worker->settings, worker->upstream);
+    if (!store_counters_configure(&worker->counters, &access, worker->index == 0))
+        worker_fail("out of memory");
 }
 
 void crew_adopt(struct crew_member *member, const struct worker_settings *settings)
@@ -58,7 +62,7 @@ void crew_adopt(struct crew_member *member, const struct worker_settings *settin
     struct worker *worker = &member->worker;
     worker->settings = settings;
     worker->policy = settings->policy;
-    configure_upstream(worker);
+    configure_ways_out(worker);
     secret_cache_unbind_all(worker->secrets);
     pipeline_rejudge(worker->pipeline);
 }
@@ -73,7 +77,7 @@ static void equip(struct crew_member *member)
     worker->leaves = needed(leaf_cache_new(worker->keeper));
     worker->secrets = needed(secret_cache_new(worker->loop, worker->keeper));
     worker->upstream = needed(upstream_new(worker->loop));
-    configure_upstream(worker);
+    configure_ways_out(worker);
     worker->pipeline = needed(pipeline_new(worker));
 }
 
@@ -84,6 +88,7 @@ static void unequip(struct crew_member *member)
     doors_close_all(member);
     pipeline_free(worker->pipeline);
     loop_run_once(worker->loop, 0);
+    store_counters_close(worker->counters);
     upstream_free(worker->upstream);
     loop_run_once(worker->loop, 0);
     stream_drop_closing();
@@ -111,6 +116,7 @@ void crew_enlist(struct crew *crew, int keeper_fd)
     member->keeper_fd = keeper_fd;
     member->worker.index = (unsigned)crew->count;
     member->worker.tenants = crew->tenants;
+    member->worker.revocations = crew->revocations;
     crew->members[crew->count++] = member;
 }
 

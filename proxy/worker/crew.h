@@ -16,11 +16,12 @@ struct crew_member {
     struct link doors; /* Those that this thread watches. */
 };
 
-/* Fill in the first three members, and enlist. From crew_start on, `members` does not change. */
+/* Fill in the first four members, and enlist. From crew_start on, `members` does not change. */
 struct crew {
     struct loop *control;
     struct audit_port audit;
     struct tenants *tenants;
+    struct revocations *revocations;
     struct crew_member *members[WORKER_MAX_THREADS];
     size_t count;
     bool running;

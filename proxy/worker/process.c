@@ -6,9 +6,11 @@
 #include "proxy/acceptor.h"
 #include "proxy/confine.h"
 #include "proxy/pipeline/pipeline.h"
+#include "proxy/revocations.h"
 #include "proxy/unix_socket.h"
 #include "proxy/worker/admin.h"
 #include "proxy/worker/door.h"
+#include "proxy/worker/revoker.h"
 #include "proxy/worker/roster.h"
 #include "proxy/worker/settings.h"
 
@@ -27,6 +29,7 @@ struct process {
     struct audit_log *log;
     struct crew crew;
     struct roster *roster;
+    struct revoker *revoker;
     struct admin *admin;
     struct worker_settings *settings; /* The newest; NULL until one has been usable. */
     uint64_t reloads_applied, reloads_failed;
@@ -51,7 +54,7 @@ static void finish_change(void *owner)
 {
     struct change *change = owner;
     struct process *process = change->process;
-    roster_review(process->roster, process->settings->policy);
+    roster_review(process->roster, process->settings);
     process->reloads_applied += change->stale != NULL;
     worker_settings_free(change->stale);
     free(change);
@@ -66,6 +69,7 @@ static void configure(struct process *process, struct message *message)
         channel_send(process->keeper, protocol_why("rejected", problem.text));
         return;
     }
+    revoker_configure(process->revoker, fresh);
     struct change *change = must_calloc(1, sizeof *change);
     *change = (struct change){process, fresh, process->settings};
     process->settings = fresh;
@@ -77,6 +81,11 @@ static void configure(struct process *process, struct message *message)
 static void count_failed_reload(struct process *process, UNUSED struct message *message)
 {
     process->reloads_failed++;
+}
+
+static void add_revocations(struct process *process, struct message *message)
+{
+    revoker_add_lines(process->revoker, message->bytes);
 }
 
 static int take_descriptor(struct message *message, size_t index)
@@ -94,6 +103,7 @@ static void open_audit(struct process *process, struct message *message)
     process->crew.audit.health = take_descriptor(message, 1);
     process->log = must_have(audit_log_open(process->loop, process->crew.audit));
     process->roster = roster_new(&process->crew, process->keeper, process->log);
+    process->revoker = revoker_new(&process->crew);
 }
 
 static void enlist(struct process *process, struct message *message)
@@ -104,7 +114,7 @@ static void enlist(struct process *process, struct message *message)
 static void attach(struct process *process, struct message *message)
 {
     if (process->settings)
-        roster_attach(process->roster, process->settings->policy, message);
+        roster_attach(process->roster, process->settings, message);
 }
 
 static void detach(struct process *process, struct message *message)
@@ -185,10 +195,15 @@ static void on_keeper_message(void *owner, struct message *message)
         const char *type;
         void (*obey)(struct process *process, struct message *message);
     } orders[] = {
-        {"audit", open_audit},    {"thread", enlist},
-        {"configure", configure}, {"attach", attach},
-        {"listen", listen_on},    {"detach", detach},
-        {"drain", drain},         {"reload_failed", count_failed_reload},
+        {"audit", open_audit},
+        {"thread", enlist},
+        {"configure", configure},
+        {"attach", attach},
+        {"listen", listen_on},
+        {"detach", detach},
+        {"drain", drain},
+        {"reload_failed", count_failed_reload},
+        {"revoked", add_revocations},
     };
     if (!message)
         worker_fail_orphaned();
@@ -214,6 +229,9 @@ static void report_status(void *owner, struct admin_status *status)
     else if (!status->gauges.audit_healthy &&
              process->settings->policy->gateway.audit.on_error == ON_ERROR_DENY)
         status->unready = "the audit file cannot be written\n";
+    else if (revocations_unread(process->crew.revocations) &&
+             process->settings->store->on_error == ON_ERROR_DENY)
+        status->unready = "the store's revocations have not been read\n";
 }
 
 static bool prepare(struct process *process, struct problem *problem)
@@ -228,6 +246,11 @@ static bool prepare(struct process *process, struct problem *problem)
     /* Streams take and return their buffers every turn, which must not cost a system call. */
     mallopt(M_MMAP_THRESHOLD, 1 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+
+    /* jansson would read /dev/urandom for this, and fall back on a value that can be guessed. */
+    size_t seed;
+    random_fill(&seed, sizeof seed);
+    json_object_seed(seed | 1);
 
     /* The last moment at which the system's OpenSSL configuration can be read. */
     if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL))
@@ -246,6 +269,7 @@ static void finish(struct process *process)
     loop_run_once(process->loop, 0);
     loop_run_once(process->loop, 0);
     timer_stop(&process->drain_poll);
+    revoker_free(process->revoker);
     roster_free(process->roster);
     worker_settings_free(process->settings);
     audit_log_close(process->log);

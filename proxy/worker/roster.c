@@ -160,12 +160,13 @@ void roster_free(struct roster *roster)
     free(roster);
 }
 
-static const char *unknown_to(void *policy, const struct tenant *tenant)
+static const char *unknown_to(void *settings, const struct tenant *tenant)
 {
-    return identity_still_valid(policy, tenant) ? NULL : "policy_removed";
+    return identity_still_valid(settings, tenant) ? NULL : "policy_removed";
 }
 
-void roster_attach(struct roster *roster, const struct policy *policy, const struct message *attach)
+void roster_attach(struct roster *roster, const struct worker_settings *settings,
+                   const struct message *attach)
 {
     struct tenant_terms terms = {
         .kind = TENANT_ATTACHED,
@@ -184,7 +185,7 @@ void roster_attach(struct roster *roster, const struct policy *policy, const str
     if (!table_add(&roster->attached, &attached->entry, serial_key(&tenant->serial)))
         worker_fail("out of memory");
     /* The keeper checked it against a policy that a reload may just have replaced. */
-    const char *cause = unknown_to((void *)policy, tenant);
+    const char *cause = unknown_to((void *)settings, tenant);
     if (cause)
         tenants_end(roster->crew->tenants, tenant, cause);
 }
@@ -195,7 +196,7 @@ struct tenant *roster_attached(struct roster *roster, uint64_t serial)
     return attached && !attached->tenant->ended ? attached->tenant : NULL;
 }
 
-void roster_review(struct roster *roster, const struct policy *policy)
+void roster_review(struct roster *roster, const struct worker_settings *settings)
 {
-    tenants_end_if(roster->crew->tenants, unknown_to, (void *)policy);
+    tenants_end_if(roster->crew->tenants, unknown_to, (void *)settings);
 }

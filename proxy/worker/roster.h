@@ -14,8 +14,8 @@ struct roster;
 struct roster *roster_new(struct crew *crew, struct channel *keeper, struct audit_log *log);
 void roster_free(struct roster *roster); /* Once the crew has stopped and the loop has run dry. */
 
-void roster_attach(struct roster *roster, const struct policy *policy,
+void roster_attach(struct roster *roster, const struct worker_settings *settings,
                    const struct message *attach);
 struct tenant *roster_attached(struct roster *roster, uint64_t serial); /* Borrowed; or NULL. */
 /* After a reload: ends the tenants that the policy no longer knows. */
-void roster_review(struct roster *roster, const struct policy *policy);
+void roster_review(struct roster *roster, const struct worker_settings *settings);

@@ -88,6 +88,24 @@ static bool make_listener_tls(struct worker_settings *settings, struct problem *
     return true;
 }
 
+static bool gather_fleet(struct worker_settings *settings, struct problem *problem)
+{
+    const struct gateway_spec *gateway = &settings->policy->gateway;
+    if (!settings->upstream.listener_count)
+        return true;
+    settings->store = gateway->store;
+    settings->token_key_count = gateway->identity.token_key_count;
+    settings->token_keys =
+        ARENA_NEW(&settings->arena, struct token_key, settings->token_key_count + 1);
+    if (!settings->token_keys)
+        return problem_set(problem, "the worker is out of memory");
+    for (size_t i = 0; i < settings->token_key_count; i++)
+        if (!token_key_set(&settings->token_keys[i],
+                           material_find(settings->material, MATERIAL_TOKEN_KEY, i), problem))
+            return false;
+    return true;
+}
+
 struct worker_settings *worker_settings_new(struct loop *loop, const struct message *message,
                                             struct problem *problem)
 {
@@ -100,7 +118,8 @@ struct worker_settings *worker_settings_new(struct loop *loop, const struct mess
     settings->material = arena_copy(&settings->arena, message->bytes);
     if (compile(settings, message->bytes, problem) &&
         gather_upstream(settings, json_object_get(message->json, "listeners"), problem) &&
-        try_upstream(settings, loop, problem) && make_listener_tls(settings, problem))
+        try_upstream(settings, loop, problem) && make_listener_tls(settings, problem) &&
+        gather_fleet(settings, problem))
         return settings;
     worker_settings_free(settings);
     return NULL;
@@ -115,4 +134,12 @@ void worker_settings_free(struct worker_settings *settings)
     policy_release(settings->policy);
     arena_free(&settings->arena);
     free(settings);
+}
+
+struct store_access worker_settings_store(const struct worker_settings *settings,
+                                          struct upstream *upstream)
+{
+    return (struct store_access){upstream_loop(upstream), upstream_resolver(upstream),
+                                 settings->store,
+                                 material_find(settings->material, MATERIAL_STORE_PASSWORD, 0)};
 }

@@ -5,6 +5,8 @@
 #include "base/channel.h"
 #include "policy/policy.h"
 #include "proxy/material.h"
+#include "proxy/store/link.h"
+#include "proxy/token.h"
 #include "upstream/upstream.h"
 
 struct worker_settings {
@@ -13,6 +15,10 @@ struct worker_settings {
     struct upstream_material upstream;
     SSL_CTX **listener_tls; /* For each proxy listener; NULL where it has no TLS. */
     size_t listener_tls_count;
+    /* A gateway with no listeners of its own, such as a run's, has no use for these. */
+    const struct store_spec *store;
+    struct token_key *token_keys;
+    size_t token_key_count;
     struct arena arena;
 };
 
@@ -20,3 +26,7 @@ struct worker_settings {
 struct worker_settings *worker_settings_new(struct loop *loop, const struct message *message,
                                             struct problem *);
 void worker_settings_free(struct worker_settings *settings); /* Ignores NULL. */
+
+/* How to reach the store from the thread that owns `upstream`. */
+struct store_access worker_settings_store(const struct worker_settings *settings,
+                                          struct upstream *upstream);

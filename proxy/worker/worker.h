@@ -20,7 +20,9 @@ struct worker {
     struct secret_cache *secrets;
     struct channel *keeper;
     struct pipeline *pipeline;
-    struct tenants *tenants; /* Shared by all threads. */
+    struct store_counters *counters; /* NULL without a store. */
+    struct tenants *tenants;         /* These two are shared by all threads. */
+    struct revocations *revocations;
     struct metrics metrics;
 };
 

@@ -1,0 +1,105 @@
+#include "proxy/revocations.h"
+
+#include "base/table.h"
+#include "proxy/revocation_file.h"
+#include "proxy/token.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct revocations {
+    pthread_mutex_t lock;
+    struct table by_id;
+    atomic_bool unread;
+};
+
+struct revocation {
+    struct table_entry entry;
+    int64_t wall_ms;
+    char id[];
+};
+
+struct revocations *revocations_new(void)
+{
+    struct revocations *set = must_calloc(1, sizeof *set);
+    pthread_mutex_init(&set->lock, NULL);
+    return set;
+}
+
+void revocations_free(struct revocations *set)
+{
+    revocations_forget_old(set, INT64_MAX);
+    table_free(&set->by_id);
+    pthread_mutex_destroy(&set->lock);
+    free(set);
+}
+
+static struct revocation *find(struct revocations *set, struct slice id)
+{
+    struct table_entry *entry = table_find(&set->by_id, id);
+    return entry ? CONTAINER_OF(entry, struct revocation, entry) : NULL;
+}
+
+bool revocations_add(struct revocations *set, struct slice id, int64_t revoked_wall_ms)
+{
+    if (!token_id_valid(id))
+        return false;
+    pthread_mutex_lock(&set->lock);
+    struct revocation *revocation = find(set, id);
+    if (!revocation) {
+        revocation = must_calloc(1, sizeof *revocation + id.len);
+        memcpy(revocation->id, id.at, id.len);
+        if (!table_add(&set->by_id, &revocation->entry, (struct slice){revocation->id, id.len}))
+            must_have(NULL);
+    }
+    bool news = revoked_wall_ms > revocation->wall_ms;
+    if (news)
+        revocation->wall_ms = revoked_wall_ms;
+    pthread_mutex_unlock(&set->lock);
+    return news;
+}
+
+bool revocations_add_lines(struct revocations *set, struct slice lines)
+{
+    bool news = false;
+    while (lines.len) {
+        struct slice id;
+        int64_t wall_ms;
+        if (revocation_line_parse(slice_take_item(&lines, '\n'), &id, &wall_ms))
+            news |= revocations_add(set, id, wall_ms);
+    }
+    return news;
+}
+
+bool revocations_void(struct revocations *set, struct slice id, int64_t issued_wall_ms)
+{
+    pthread_mutex_lock(&set->lock);
+    const struct revocation *revocation = find(set, id);
+    bool voided = revocation && issued_wall_ms <= revocation->wall_ms;
+    pthread_mutex_unlock(&set->lock);
+    return voided;
+}
+
+void revocations_forget_old(struct revocations *set, int64_t wall_ms)
+{
+    pthread_mutex_lock(&set->lock);
+    for (struct table_entry *entry = table_next(&set->by_id, NULL), *next; entry; entry = next) {
+        next = table_next(&set->by_id, entry);
+        struct revocation *revocation = CONTAINER_OF(entry, struct revocation, entry);
+        if (wall_ms == INT64_MAX || revocation->wall_ms < wall_ms - TOKEN_REMEMBER_MS) {
+            table_remove(&set->by_id, entry);
+            free(revocation);
+        }
+    }
+    pthread_mutex_unlock(&set->lock);
+}
+
+void revocations_set_unread(struct revocations *set, bool unread)
+{
+    set->unread = unread;
+}
+
+bool revocations_unread(const struct revocations *set)
+{
+    return set->unread;
+}
