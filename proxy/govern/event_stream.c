@@ -20,7 +20,7 @@ static bool at_line_end(struct slice rest)
     return rest.len && (rest.at[0] == '\n' || rest.at[0] == '\r');
 }
 
-static void take_line_end(struct event_stream *stream, struct slice *rest, bool blank)
+static inline void take_line_end(struct event_stream *stream, struct slice *rest, bool blank)
 {
     bool both = slice_starts(*rest, SLICE("\r\n"));
     stream->after_cr = !both && rest->at[0] == '\r';
@@ -30,7 +30,7 @@ static void take_line_end(struct event_stream *stream, struct slice *rest, bool 
     stream->matched = 0;
 }
 
-static struct slice take_value(struct event_stream *stream, struct slice *rest)
+static inline struct slice take_value(struct event_stream *stream, struct slice *rest)
 {
     struct slice value = slice_first(*rest, line_length(*rest));
     *rest = slice_after(*rest, value.len);
@@ -46,6 +46,10 @@ static enum event_part take_name(struct event_stream *stream, struct slice *rest
         take_line_end(stream, rest, true);
         stream->has_data = false;
         return EVENT_END;
+    }
+    if (!stream->matched && slice_starts(*rest, DATA_FIELD)) {
+        stream->matched = DATA_FIELD.len;
+        *rest = slice_after(*rest, DATA_FIELD.len);
     }
     for (; stream->matched < DATA_FIELD.len; stream->matched++) {
         if (!rest->len)

@@ -146,7 +146,7 @@ static void match_key(struct json_scan *scan, struct slice key)
 
 /* Strings */
 
-static size_t plain_run(struct slice bytes)
+static inline size_t plain_run(struct slice bytes)
 {
     for (size_t i = 0; i < bytes.len; i += LANES) {
         lanes block = lanes_load(bytes, i);

@@ -12,18 +12,22 @@ enum { LANES = 16 };
 typedef unsigned char lanes __attribute__((vector_size(LANES)));
 typedef signed char lane_flags __attribute__((vector_size(LANES))); /* What comparing gives. */
 
+/* Apart, so that the loops which call lanes_load need no room on the stack. */
+__attribute__((noinline, unused)) static lanes lanes_load_tail(const char *bytes, size_t count)
+{
+    lanes loaded;
+    memset(&loaded, ' ', LANES);
+    memcpy(&loaded, bytes, count);
+    return loaded;
+}
+
 /* From an offset within the slice. Lanes past its end hold spaces. */
 static inline lanes lanes_load(struct slice bytes, size_t offset)
 {
+    if (bytes.len - offset < LANES)
+        return lanes_load_tail(bytes.at + offset, bytes.len - offset);
     lanes loaded;
-    if (bytes.len - offset >= LANES) {
-        memcpy(&loaded, bytes.at + offset, LANES);
-        return loaded;
-    }
-    char padded[LANES];
-    memset(padded, ' ', LANES);
-    memcpy(padded, bytes.at + offset, bytes.len - offset);
-    memcpy(&loaded, padded, LANES);
+    memcpy(&loaded, bytes.at + offset, LANES);
     return loaded;
 }
 

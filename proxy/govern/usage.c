@@ -224,7 +224,10 @@ void usage_reader_free(struct usage_reader *reader)
  * none, and this is several times quicker than parsing them. */
 static bool may_hold_counts(struct slice data)
 {
-    for (size_t i = 0; i + 1 < data.len; i += LANES) {
+    if (data.len <= LANES)
+        return false;
+    for (size_t next = 0; next < data.len - 1; next += LANES) {
+        size_t i = LESSER(next, data.len - 1 - LANES); /* The last block overlaps. */
         unsigned starts =
             lanes_mask((lanes_load(data, i) == '"') & (lanes_load(data, i + 1) == 'u'));
         for (; starts; starts &= starts - 1) {
