@@ -214,7 +214,7 @@ static bool read_cpus(struct reader *reader, const struct node *node, uint64_t *
         return false;
     if (cpus < 0.01 || cpus > MOST_CPUS)
         return node_error(reader, node, "give a number of CPUs from 0.01 to %d", MOST_CPUS);
-    *millicpus = (uint64_t)(cpus * 100) * 10;
+    *millicpus = (uint64_t)(cpus * 1e6 + 1) / 1000; /* 0.29 is a little less than that in binary. */
     return true;
 }
 

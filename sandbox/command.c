@@ -2,6 +2,7 @@
 
 #include "sandbox/confine/filter.h"
 #include "sandbox/confine/landlock.h"
+#include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/gvisor.h"
 #include "sandbox/link.h"
@@ -63,6 +64,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
         return problem_errno(problem, "cannot enter %s", plan->workspace);
     if (options.trace) /* So that the launcher can read the arguments of the first exec too. */
         prctl(PR_SET_DUMPABLE, 1);
+    coverage_save();
     return landlock_confine(plan, problem) && filter_install(options, listener, problem);
 }
 

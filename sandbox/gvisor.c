@@ -1,6 +1,7 @@
 #include "sandbox/gvisor.h"
 
 #include "sandbox/confine/filter.h"
+#include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/link.h"
@@ -50,6 +51,8 @@ static json_t *describe_process(const struct plan *plan, struct slice records, b
         json_pack("[ssss]", UNSHARE, "--map-user=" SANDBOX_USER, "--map-group=" SANDBOX_USER, "--");
     for (char **word = plan->command; *word; word++)
         json_array_append_new(arguments, exact_text(slice_of(*word), exact));
+    /* gVisor then makes one file of all three streams. */
+    bool on_terminal = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
     json_t *variables = json_array();
     uint8_t kind;
     struct slice name, value;
@@ -61,7 +64,7 @@ static json_t *describe_process(const struct plan *plan, struct slice records, b
     }
     return json_pack("{so so so s{si si} s{} sb sb}", "args", arguments, "env", variables, "cwd",
                      exact_text(slice_of(plan->workspace), exact), "user", "uid", 0, "gid", 0,
-                     "capabilities", "noNewPrivileges", true, "terminal", false);
+                     "capabilities", "noNewPrivileges", true, "terminal", on_terminal);
 }
 
 static void add_mount(json_t *mounts, const struct plan *plan, const char *source, const char *path,
@@ -182,5 +185,6 @@ void gvisor_run(const struct plan *plan, struct slice records, int link)
         problem_set(&problem, "gVisor could not start; runsc's own words are above");
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     }
+    coverage_save();
     _exit(status);
 }

@@ -2,6 +2,7 @@
 
 #include "ca/trust.h"
 #include "sandbox/command.h"
+#include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/covers.h"
 #include "sandbox/fs/root.h"
@@ -173,6 +174,7 @@ void init_main(struct plan *plan, struct publisher *publisher, int link)
     struct init init = {.plan = plan, .link = link};
     struct buf storage = {0};
     close_inherited(plan, publisher, link);
+    coverage_keep_way_out();
     if (!plan->terminal)
         setsid();
     if (!forget_caller(&init.problem))

@@ -259,10 +259,10 @@ static void record_start(const struct run *run)
     audit_string(log, "profile", plan->strict ? "strict" : "default");
     audit_number(log, "landlock", plan->spec->runtime == RUNTIME_NATIVE ? landlock_version() : 0);
     record_limit(log, "memory_limit", plan->limits.memory_bytes,
-                 cgroup_has(&run->cgroup, CONTROL_MEMORY));
+                 run->cgroup.enforced & 1U << CONTROL_MEMORY);
     record_limit(log, "disk_limit", plan->limits.disk_bytes, true);
     record_limit(log, "pids_limit", plan->limits.pids,
-                 !plan->user.owns_system || cgroup_has(&run->cgroup, CONTROL_PIDS));
+                 !plan->user.owns_system || (run->cgroup.enforced & 1U << CONTROL_PIDS));
     record_limit(log, "millicpus_limit", plan->limits.millicpus, true);
     record_limit(log, "timeout_ms", (uint64_t)plan->limits.timeout_ms, true);
     audit_end(log);

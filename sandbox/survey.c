@@ -2,12 +2,12 @@
 
 #include "sandbox/confine/filter.h"
 #include "sandbox/confine/landlock.h"
+#include "sandbox/coverage.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/gvisor.h"
 #include "sandbox/limits/cgroup.h"
 #include "sandbox/net/network.h"
 
-#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -89,9 +89,11 @@ static void try_in_sandbox(struct plan *plan, trial *attempt, struct finding *fi
     pid_t child = user_fork(USER_SANDBOX_NAMESPACES, &finding->detail);
     if (child == 0) {
         close(near);
+        coverage_keep_way_out();
         if (recv(ends[1], &go, 1, 0) == 1)
             attempt(plan, finding);
         send(ends[1], finding, sizeof *finding, MSG_NOSIGNAL);
+        coverage_save();
         _exit(0);
     }
     close(ends[1]);

@@ -1,23 +1,14 @@
 #include "sandbox/sysfile.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <unistd.h>
 
-static void close_keeping_errno(int fd)
-{
-    int error = errno;
-    close(fd);
-    errno = error;
-}
-
 struct slice sysfile_read(int directory, const char *name, char room[SYSFILE_BYTES])
 {
-    int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(directory, name, O_RDONLY | O_CLOEXEC);
     ssize_t got = fd < 0 ? -1 : read(fd, room, SYSFILE_BYTES - 1);
-    if (fd >= 0)
-        close_keeping_errno(fd);
+
     size_t len = got > 0 ? (size_t)got : 0;
     room[len] = '\0';
     return (struct slice){room, len};
@@ -32,12 +23,8 @@ bool sysfile_write(int directory, const char *name, const char *format, ...)
     va_end(arguments);
     INVARIANT(len >= 0 && len < SYSFILE_BYTES);
 
-    int fd = openat(directory, name, O_WRONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    bool written = write(fd, text, (size_t)len) == len;
-    close_keeping_errno(fd);
-    return written;
+    AUTO_CLOSE int fd = openat(directory, name, O_WRONLY | O_CLOEXEC);
+    return fd >= 0 && write(fd, text, (size_t)len) == len;
 }
 
 struct slice sysfile_take_word(struct slice *rest)
@@ -59,19 +46,13 @@ bool sysfile_has_word(struct slice text, const char *word)
     return false;
 }
 
-uint64_t sysfile_sum(struct slice text, const char *key)
+uint64_t sysfile_value(struct slice text, const char *key)
 {
-    struct slice name = slice_of(key);
-    bool joined = slice_ends(name, SLICE("="));
-    uint64_t sum = 0, value;
-    while (text.len) {
-        struct slice word = sysfile_take_word(&text);
-        if (!slice_take_prefix(&word, name) || (word.len && !joined))
-            continue;
-        if (slice_to_u64(joined ? word : sysfile_take_word(&text), &value))
-            sum += value;
-    }
-    return sum;
+    uint64_t value;
+    while (text.len)
+        if (slice_equal(sysfile_take_word(&text), slice_of(key)))
+            return slice_to_u64(sysfile_take_word(&text), &value) ? value : 0;
+    return 0;
 }
 
 uint64_t sysfile_number(int directory, const char *name)

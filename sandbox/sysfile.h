@@ -13,7 +13,7 @@ bool sysfile_write(int directory, const char *name, const char *format, ...) PRI
 /* Takes the next run of bytes that holds no space or newline; empty at the end. */
 struct slice sysfile_take_word(struct slice *rest);
 bool sysfile_has_word(struct slice text, const char *word);
-/* The sum of the numbers that follow `key`, as in "KEY 12" or, if it ends in '=', "KEY=12". */
-uint64_t sysfile_sum(struct slice text, const char *key);
+/* The number that follows the word `key`, or 0. */
+uint64_t sysfile_value(struct slice text, const char *key);
 /* The number that the file starts with, or 0. */
 uint64_t sysfile_number(int directory, const char *name);

@@ -1,5 +1,6 @@
 #include "sandbox/tending.h"
 
+#include "sandbox/coverage.h"
 #include "sandbox/fs/covers.h"
 #include "sandbox/link.h"
 
@@ -22,6 +23,9 @@ struct tender {
     struct timer deadline, cover_check;
     int wait_status; /* The command's. */
     bool timed_out;
+    /* One report of a stop waits for its answer. More could fill the link of a launcher that has
+     * stopped too, and block the init past its deadline. */
+    bool stop_reported;
     struct loop *loop;
 };
 
@@ -51,6 +55,7 @@ static _Noreturn void finish(struct tender *tender, struct publisher *publisher)
                         (json_int_t)used.ru_inblock * BLOCK_BYTES, "io_write_bytes",
                         (json_int_t)used.ru_oublock * BLOCK_BYTES),
               NULL, 0);
+    coverage_save();
     _exit(0);
 }
 
@@ -69,8 +74,10 @@ static void on_children(void *owner, UNUSED short ready)
             loop_stop(tender->loop);
             return;
         }
-        link_send(tender->link, json_pack("{ss si}", "type", "stopped", "number", WSTOPSIG(status)),
-                  NULL, 0);
+        if (!tender->stop_reported)
+            link_send(tender->link,
+                      json_pack("{ss si}", "type", "stopped", "number", WSTOPSIG(status)), NULL, 0);
+        tender->stop_reported = true;
     }
 }
 
@@ -111,6 +118,7 @@ static void on_link(void *owner, UNUSED short ready)
     int number = (int)message_number(&message, "number");
     enum signal_reach reach = (enum signal_reach)message_number(&message, "reach");
     message_release(&message);
+    tender->stop_reported = false;
 
     if (reach == REACH_GROUP) {
         signal_group(number);

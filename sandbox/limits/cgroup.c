@@ -154,6 +154,7 @@ bool cgroup_create(struct cgroup *cgroup, const struct plan *plan, struct proble
             continue;
         cgroup->directories[i] = make_directory(cgroup->place.parents[i], cgroup->name);
         bool set = cgroup->directories[i] >= 0 && set_limit(cgroup, i, &plan->limits);
+        cgroup->enforced |= (unsigned)set << i;
         if (!set && (needed & 1U << i))
             return problem_errno(problem, "cannot enforce %s beneath %s", cgroup_flag_of(i),
                                  cgroup->place.parents[i]);
@@ -212,7 +213,7 @@ uint64_t cgroup_cpu_ms(const struct cgroup *cgroup)
     int directory = cgroup->directories[CONTROL_ACCOUNT];
     if (cgroup->place.version == 1)
         return sysfile_number(directory, "cpuacct.usage") / (1000 * 1000);
-    return sysfile_sum(sysfile_read(directory, "cpu.stat", room), "usage_usec") / 1000;
+    return sysfile_value(sysfile_read(directory, "cpu.stat", room), "usage_usec") / 1000;
 }
 
 void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage)
@@ -232,7 +233,7 @@ bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
     char room[SYSFILE_BYTES];
     const char *name = cgroup->place.version == 2 ? "memory.events" : "memory.oom_control";
     return cgroup_has(cgroup, CONTROL_MEMORY) &&
-           sysfile_sum(sysfile_read(cgroup->directories[CONTROL_MEMORY], name, room), "oom_kill");
+           sysfile_value(sysfile_read(cgroup->directories[CONTROL_MEMORY], name, room), "oom_kill");
 }
 
 /* The process id settles it within one PID namespace, and the lock across several. */

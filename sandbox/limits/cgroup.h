@@ -7,6 +7,7 @@
 struct cgroup {
     struct cgroup_place place;
     char name[32];
+    unsigned enforced;                 /* 1 << controller, for each limit that has been set. */
     int directories[CONTROLLER_COUNT]; /* Locked while the run lasts; -1 for none. */
 };
 

@@ -40,8 +40,8 @@ static void add_process(int proc, const char *pid, struct usage *usage)
     }
     snprintf(path, sizeof path, "%s/io", pid);
     struct slice io = sysfile_read(proc, path, room);
-    usage->io_read_bytes += sysfile_sum(io, "read_bytes:");
-    usage->io_write_bytes += sysfile_sum(io, "write_bytes:");
+    usage->io_read_bytes += sysfile_value(io, "read_bytes:");
+    usage->io_write_bytes += sysfile_value(io, "write_bytes:");
 }
 
 void usage_read_processes(int proc, struct usage *usage)
