@@ -354,7 +354,7 @@ struct dial *dial_start(const struct settings *settings, const struct upstream_r
     d->session = session;
     d->done = done;
     d->owner = owner;
-    d->through_parent = parent_carries(gateway->upstream.proxy, &request->url->host);
+    d->through_parent = parent_carries(settings->policy, &request->url->host);
     d->hop = d->through_parent ? gateway->upstream.proxy->url : *request->url;
     timer_init(&d->deadline, settings->loop, on_deadline, d);
     timer_start(&d->deadline, gateway->timeouts.connect_ms);

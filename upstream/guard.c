@@ -62,8 +62,7 @@ static const struct {
 /* Where each transition form keeps its IPv4 address. The mapped form is IPv4 to us already. */
 static const struct {
     struct address_range range;
-    size_t offset;
-    uint8_t mask;
+    uint8_t offset, mask;
 } embeddings[] = {
     {V6(96, 0x00, 0x64, 0xff, 0x9b), 12, 0},             /* NAT64 */
     {V6(48, 0x00, 0x64, 0xff, 0x9b, 0x00, 0x01), 12, 0}, /* Local NAT64 */

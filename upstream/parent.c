@@ -2,7 +2,6 @@
 
 #include "base/encoding.h"
 #include "http/h1/parse.h"
-#include "policy/policy.h"
 #include "upstream/guard.h"
 
 static bool means_this_machine(const struct host *host)
@@ -19,9 +18,11 @@ static bool means_this_machine(const struct host *host)
            slice_equal(name, SLICE("metadata.google.internal"));
 }
 
-bool parent_carries(const struct parent_proxy_spec *parent, const struct host *host)
+bool parent_carries(const struct policy *policy, const struct host *host)
 {
-    return parent && !means_this_machine(host) && !parent_proxy_bypassed(parent, host);
+    const struct parent_proxy_spec *parent = policy->gateway.upstream.proxy;
+    return policy->forwards ||
+           (parent && !means_this_machine(host) && !parent_proxy_bypassed(parent, host));
 }
 
 void parent_write_authorization(const struct parent_proxy_spec *parent, struct slice password,

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "base/fault.h"
-#include "policy/gateway_spec.h"
+#include "policy/policy.h"
 
-/* `parent` may be NULL. A name or an address that means "this machine" is never handed to the
- * parent, where it would mean another and escape the guard. */
-bool parent_carries(const struct parent_proxy_spec *parent, const struct host *host);
+/* A name or an address that means "this machine" is not handed to a parent, where it would mean
+ * another and escape the guard. A policy that forwards to a remote gateway leaves all to that. */
+bool parent_carries(const struct policy *policy, const struct host *host);
 
 /* The value of Proxy-Authorization; nothing if there is no login. */
 void parent_write_authorization(const struct parent_proxy_spec *parent, struct slice password,

@@ -218,7 +218,7 @@ static struct pooled *add_connection(struct destination *d, const struct dial_ou
     c->peer = (struct verified_peer){d, outcome->verified};
     c->address = outcome->address;
     c->needs_permit = outcome->needs_permit;
-    if (authorization.len)
+    if (authorization.at)
         memcpy(c->bytes, authorization.at, authorization.len);
     c->parent_authorization = (struct slice){c->bytes, authorization.len};
     if (outcome->ends_at_parent)

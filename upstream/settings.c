@@ -73,6 +73,8 @@ static bool prepare(struct settings *next, const struct upstream_material *mater
                     struct problem *problem)
 {
     const struct upstream_spec *spec = &next->policy->gateway.upstream;
+    if (next->policy->forwards && !spec->proxy)
+        return problem_set(problem, "there is no remote gateway to forward to");
     if (material->client_certificate_count != spec->client_certificate_count)
         return problem_set(problem, "upstream.client_certificates: their files were not read");
     if (!(next->tls = origin_tls_new(material, problem)))

@@ -159,7 +159,7 @@ bool upstream_still_permits(const struct upstream *u, const struct url *url,
 {
     const struct settings *settings = &u->settings;
     struct guard guard = {permit, settings->listeners, settings->listener_count};
-    return parent_carries(settings->policy->gateway.upstream.proxy, &url->host) ||
+    return parent_carries(settings->policy, &url->host) ||
            guard_judge(&guard, connected_to).permitted;
 }
 

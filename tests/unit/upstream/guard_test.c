@@ -103,6 +103,8 @@ static void test_a_refusal_says_what_would_permit_it(void **state UNUSED)
 static void test_what_means_this_machine_is_not_left_to_a_parent(void **state UNUSED)
 {
     const struct parent_proxy_spec parent = {0};
+    const struct policy company = {.gateway.upstream.proxy = &parent};
+    const struct policy remote = {.gateway.upstream.proxy = &parent, .forwards = true};
     static const struct {
         const char *host;
         bool carried;
@@ -120,7 +122,8 @@ static void test_what_means_this_machine_is_not_left_to_a_parent(void **state UN
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct host host;
         assert_true(host_parse(slice_of(cases[i].host), &host));
-        assert_int_equal(parent_carries(&parent, &host), cases[i].carried);
+        assert_int_equal(parent_carries(&company, &host), cases[i].carried);
+        assert_true(parent_carries(&remote, &host));
     }
 }
 
