@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/remote_gateway.h"
 #include "policy/policy.h"
 #include "proxy/keeper/keeper.h"
 #include "sandbox/launch.h"
@@ -20,8 +21,9 @@ static const struct flag flags[] = {
     {"audit", "FILE", "Append the record here (default: the state directory)"},
     {"verbose", NULL, "Show each event on standard error", 'v'},
     {"quiet", NULL, "No summary of refusals at the end", 'q'},
-    {"gateway", "SOCKET", "Use the gateway of `yett serve`, by its control socket"},
-    {"as", "POLICY", "The named policy to use on that gateway"},
+    {"gateway", "SOCKET|URL", "Use `yett serve`: by control socket, or with $" TOKEN_VARIABLE},
+    {"gateway-ca", "FILE", "The CA of a remote gateway's own TLS certificate"},
+    {"as", "POLICY", "The named policy to use, over a control socket"},
     {"workspace", "DIR[:rw]", "Work in DIR: on a copy, or with :rw on DIR itself"},
     {"out", "DIR", "Collect here what changed in the workspace"},
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
@@ -67,17 +69,29 @@ static void reap(pid_t keeper)
     waitpid(keeper, NULL, WNOHANG);
 }
 
+static bool refuse_flags(const struct arguments *arguments, const char *const *names,
+                         const char *why, struct problem *problem)
+{
+    for (; *names; names++)
+        if (argument(arguments, *names))
+            return problem_set(problem, "--%s %s", *names, why);
+    return true;
+}
+
 static bool check_gateway_flags(const struct arguments *arguments, struct problem *problem)
 {
-    static const char *const own_only[] = {"allow", "deny", "secret", "learn", "audit", "verbose"};
-    if (!argument(arguments, "gateway"))
-        return !argument(arguments, "as") || problem_set(problem, "--as needs --gateway");
-    for (size_t i = 0; i < COUNT_OF(own_only); i++)
-        if (argument(arguments, own_only[i]))
-            return problem_set(problem,
-                               "--%s does not go with --gateway, whose own policy and record apply",
-                               own_only[i]);
-    return true;
+    const char *gateway = argument(arguments, "gateway");
+    if (!gateway)
+        return refuse_flags(arguments, NAMES("as", "gateway-ca"), "needs --gateway", problem);
+    if (!refuse_flags(arguments, NAMES("allow", "deny", "secret", "learn"),
+                      "does not go with --gateway, whose own policy applies", problem))
+        return false;
+    if (remote_gateway_named(gateway))
+        return refuse_flags(arguments, NAMES("as"),
+                            "does not go with a URL, where the token names the policy", problem);
+    return refuse_flags(arguments, NAMES("audit", "verbose", "gateway-ca"),
+                        "does not go with a control socket, whose gateway keeps the record",
+                        problem);
 }
 
 static const struct policy *compile(const struct arguments *arguments, struct policy_source *source,
@@ -99,65 +113,110 @@ static const struct policy *compile(const struct arguments *arguments, struct po
     return policy_compile(source, problem);
 }
 
-static bool add_flags(const struct arguments *arguments, struct arena *arena,
-                      struct sandbox_spec *spec, struct problem *problem)
+static bool add_flags(const struct arguments *arguments, struct reader *reader,
+                      struct sandbox_spec *spec)
 {
-    AUTO_FREE char *directory = getcwd(NULL, 0);
-    CLEANUP(reader_release)
-    struct reader reader = {.arena = arena,
-                            .problem = problem,
-                            .directory = directory ? directory : "/nonexistent",
-                            .home = getenv("HOME")};
     for (size_t i = 0; i < arguments->flag_count; i++) {
         const struct flag *flag = arguments->flags[i].flag;
         /* A copy, because the spec borrows it and the sandbox's init wipes the arguments. */
         struct slice value =
-            arena_printf(arena, "%s", flag->value ? arguments->flags[i].value : "true");
+            arena_printf(reader->arena, "%s", flag->value ? arguments->flags[i].value : "true");
         if (sandbox_spec_has_flag(flag->name) &&
-            !sandbox_spec_add_flag(&reader, flag->name, must_have((void *)value.at), spec))
+            !sandbox_spec_add_flag(reader, flag->name, must_have((void *)value.at), spec))
             return false;
     }
     return true;
 }
 
-static void say_lines(struct slice lines)
+/* The run's own gateway then only passes connections on. */
+static bool use_remote(const struct arguments *arguments, struct remote_gateway *remote,
+                       struct keeper_run *own, struct reader *reader, struct sandbox_spec *spec)
 {
-    while (lines.len) {
+    if (!remote_gateway_open(remote, argument(arguments, "gateway"),
+                             argument(arguments, "gateway-ca"), own->policy, reader->problem))
+        return false;
+    own->source = &remote->source;
+    own->policy = remote->policy;
+    own->also_trusted = remote->trusted;
+    json_t *all = remote->placeholders;
+    for (void *at = json_object_iter(all); at; at = json_object_iter_next(all, at)) {
+        const char *value = json_string_value(json_object_iter_value(at));
+        struct slice setting =
+            arena_printf(reader->arena, "%s=%s", json_object_iter_key(at), value ? value : "");
+        if (!sandbox_spec_add_flag(reader, "env", must_have((void *)setting.at), spec))
+            return false;
+    }
+    return true;
+}
+
+static void warn(const struct arguments *arguments, const struct policy *policy)
+{
+    for (struct slice lines = policy->warnings; lines.len && !argument(arguments, "quiet");) {
         struct slice line = slice_take_item(&lines, '\n');
         say("%.*s", SLICE_ARG(line));
     }
+    if (argument(arguments, "gateway") && argument(arguments, "policy") &&
+        (policy->top->allow_count || policy->top->deny_count))
+        say("the gateway's own rules apply to this run, and not those in %s",
+            argument(arguments, "policy"));
+    if (policy->learn)
+        say("LEARNING: every public host is allowed for this run; `yett learn` then drafts a "
+            "policy");
 }
 
-static int launch(const struct arguments *arguments, struct policy_source *source,
-                  const struct policy *policy, const struct sandbox_spec *spec)
+static int launch(const struct arguments *arguments, const struct policy *policy,
+                  const struct sandbox_spec *spec, struct gateway_choice *gateway)
 {
     char random_id[sizeof "run-0123456789ab"];
     uint64_t tag;
     random_fill(&tag, sizeof tag);
     snprintf(random_id, sizeof random_id, "run-%012llx", (unsigned long long)(tag >> 16));
-    const char *id = spec->id ? spec->id : random_id, *as = argument(arguments, "as");
-    struct gateway_choice gateway = {
-        .socket_path = argument(arguments, "gateway"),
-        .own = {.source = source,
-                .policy = policy,
-                .id = id,
-                .audit = argument(arguments, "audit"),
-                .verbose = argument(arguments, "verbose"),
-                .quiet = argument(arguments, "quiet")},
-    };
+    const char *as = argument(arguments, "as");
+    gateway->own.id = spec->id ? spec->id : random_id;
     int status = launch_sandbox(&(struct launch){
         .spec = spec,
-        .id = id,
+        .id = gateway->own.id,
         .command = arguments->words,
         .policy_name = as ? as : "",
         .private_files = policy->private_files,
         .private_file_count = policy->private_file_count,
         .connect = connect_gateway,
-        .owner = &gateway,
+        .owner = gateway,
     });
-    if (gateway.keeper > 0)
-        reap(gateway.keeper);
+    gateway->own.id = NULL;
+    if (gateway->keeper > 0)
+        reap(gateway->keeper);
     return status;
+}
+
+static int run_under(const struct arguments *arguments, struct policy_source *source,
+                     const struct policy *policy)
+{
+    const char *named = argument(arguments, "gateway");
+    bool is_remote = named && remote_gateway_named(named);
+    struct gateway_choice gateway = {
+        .socket_path = is_remote ? NULL : named,
+        .own = {.source = source,
+                .policy = policy,
+                .audit = argument(arguments, "audit"),
+                .verbose = argument(arguments, "verbose"),
+                .quiet = argument(arguments, "quiet")},
+    };
+    struct problem problem;
+    AUTO_ARENA struct arena arena = {0};
+    AUTO_FREE char *directory = getcwd(NULL, 0);
+    CLEANUP(reader_release)
+    struct reader reader = {&arena, &problem, directory ? directory : "/nonexistent",
+                            getenv("HOME")};
+    CLEANUP(remote_gateway_free) struct remote_gateway remote = {0};
+    struct sandbox_spec spec = policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
+    if (!add_flags(arguments, &reader, &spec) ||
+        (is_remote && !use_remote(arguments, &remote, &gateway.own, &reader, &spec))) {
+        say("%s", problem.text);
+        return EXIT_OWN_FAILURE;
+    }
+    warn(arguments, policy);
+    return launch(arguments, policy, &spec, &gateway);
 }
 
 static int run(const struct arguments *arguments)
@@ -170,19 +229,11 @@ static int run(const struct arguments *arguments)
 
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     AUTO_POLICY const struct policy *policy = compile(arguments, &source, &problem);
-    AUTO_ARENA struct arena arena = {0};
-    struct sandbox_spec spec =
-        policy && policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
-    if (!policy || !add_flags(arguments, &arena, &spec, &problem)) {
+    if (!policy) {
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
-    if (!argument(arguments, "quiet"))
-        say_lines(policy->warnings);
-    if (source.learn)
-        say("LEARNING: every public host is allowed for this run; `yett learn` then drafts a "
-            "policy");
-    return launch(arguments, &source, policy, &spec);
+    return run_under(arguments, &source, policy);
 }
 
 const struct command command_run = {

@@ -7,7 +7,7 @@
 
 #include <signal.h>
 
-#define SANDBOX_HOME "/home/" SANDBOX_USER
+#define SANDBOX_HOME "/home/sandbox"
 #define SANDBOX_WORKSPACE "/workspace"
 #define SANDBOX_OWN_DIRECTORY "/run/yett"
 #define SANDBOX_TRUST_DIRECTORY SANDBOX_OWN_DIRECTORY "/trust"
