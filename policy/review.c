@@ -3,8 +3,19 @@
 #include "policy/match/matcher.h"
 #include "policy/node.h"
 
+/* Rules that the index cannot tell apart are compared in pairs. Past this, shadows go unreported.
+ */
+enum { REVIEW_MAX_COMPARISONS = 20 * 1000 * 1000 };
+
+struct review {
+    struct reader reader;
+    const struct matcher *matcher;
+    size_t comparisons;
+};
+
 /* A search for the first rule that covers `subject`. With `wanted`, it must also come earlier. */
 struct cover_search {
+    struct review *review;
     const struct compiled_rule *subject;
     bool (*wanted)(const struct rule *cover, const struct rule *subject); /* May be NULL. */
     enum rigour rigour;
@@ -15,6 +26,7 @@ static void try_cover(const void *value, void *context)
 {
     const struct compiled_rule *rule = value;
     struct cover_search *search = context;
+    search->review->comparisons++;
     if (rule_earlier(search->found, rule) != rule)
         return;
     if (search->wanted && (rule->order >= search->subject->order ||
@@ -33,22 +45,20 @@ static void try_site(const struct rule_index *index, const struct site *site, vo
     trie_visit(&index->edges, &site->repositories, search->subject->path, try_cover, context);
 }
 
-static const struct rule *covering_deny(const struct matcher *matcher,
-                                        const struct compiled_rule *rule)
+static const struct rule *covering_deny(struct review *review, const struct compiled_rule *rule)
 {
-    struct cover_search search = {.subject = rule, .rigour = GENEROUSLY};
+    struct cover_search search = {review, .subject = rule, .rigour = GENEROUSLY};
     struct host_query host = host_query_of_scope(&rule->scope);
-    matcher_visit_denies(matcher, &host, try_site, &search);
+    matcher_visit_denies(review->matcher, &host, try_site, &search);
     return search.found ? &search.found->rule : NULL;
 }
 
-static const struct rule *earlier_allow(const struct matcher *matcher,
-                                        const struct compiled_rule *rule,
+static const struct rule *earlier_allow(struct review *review, const struct compiled_rule *rule,
                                         bool (*wanted)(const struct rule *, const struct rule *))
 {
-    struct cover_search search = {.subject = rule, .wanted = wanted, .rigour = STRICTLY};
+    struct cover_search search = {review, .subject = rule, .wanted = wanted, .rigour = STRICTLY};
     struct host_query host = host_query_of_scope(&rule->scope);
-    rule_index_visit(&matcher->allows, &host, STRICTLY, try_site, &search);
+    rule_index_visit(&review->matcher->allows, &host, STRICTLY, try_site, &search);
     return search.found ? &search.found->rule : NULL;
 }
 
@@ -80,21 +90,21 @@ static void warn_of(struct reader *reader, const struct rule *rule, const char *
                  other->text.at, buf_text(&place), fix);
 }
 
-static void review_shadows(struct reader *reader, const struct matcher *matcher,
-                           const struct compiled_rule *compiled)
+static void review_shadows(struct review *review, const struct compiled_rule *compiled)
 {
+    struct reader *reader = &review->reader;
     const struct rule *rule = &compiled->rule, *other;
     /* Denying part of a preset is a fair way to narrow it. */
-    if (!rule->preset.len && (other = covering_deny(matcher, compiled)))
+    if (!rule->preset.len && (other = covering_deny(review, compiled)))
         warn_of(reader, rule, "all of it is refused by the deny", other, "remove one of them");
-    else if (rule->inject && (other = earlier_allow(matcher, compiled, takes_inject)))
+    else if (rule->inject && (other = earlier_allow(review, compiled, takes_inject)))
         warn_of(reader, rule, "its credential is never sent, since the first comes from", other,
                 "put the narrower rule first");
     else if (rule_reads_bodies(rule) &&
-             (other = earlier_allow(matcher, compiled, takes_restriction)))
+             (other = earlier_allow(review, compiled, takes_restriction)))
         warn_of(reader, rule, "only the first meter, models, git or mcp applies, which is that of",
                 other, "put the narrower rule first");
-    else if ((other = earlier_allow(matcher, compiled, makes_needless)))
+    else if ((other = earlier_allow(review, compiled, makes_needless)))
         warn_of(reader, rule, "all of it is already allowed by", other,
                 "it restricts nothing, so narrow that rule or remove this one");
 }
@@ -174,11 +184,19 @@ static void review_route(struct reader *reader, const struct ruleset *ruleset,
                      route->to.host.text);
 }
 
-static void review_ruleset(struct reader *reader, const struct ruleset *ruleset)
+static void review_ruleset(struct review *review, const struct ruleset *ruleset)
 {
+    struct reader *reader = &review->reader;
+    review->matcher = ruleset->matcher;
     for (size_t i = 0; i < ruleset->allow_count && !reader_warnings_full(reader); i++) {
         const struct compiled_rule *rule = rule_compiled(ruleset->allows[i]);
-        review_shadows(reader, ruleset->matcher, rule);
+        if (review->comparisons < REVIEW_MAX_COMPARISONS) {
+            review_shadows(review, rule);
+            if (review->comparisons >= REVIEW_MAX_COMPARISONS)
+                node_warning(reader, rule->rule.node,
+                             "too many rules are alike, which also slows requests; those after "
+                             "this one were not checked for shadows");
+        }
         const char *danger = danger_of(rule);
         if (danger)
             node_warning(reader, rule->rule.node, "'%s' %s", rule->rule.text.at, danger);
@@ -189,10 +207,10 @@ static void review_ruleset(struct reader *reader, const struct ruleset *ruleset)
 
 void policy_review(const struct policy *policy, struct buf *out)
 {
-    struct reader reader = {0};
-    review_ruleset(&reader, policy->top);
+    struct review review = {0};
+    review_ruleset(&review, policy->top);
     for (size_t i = 0; i < policy->named_count; i++)
-        review_ruleset(&reader, policy->named[i]);
-    buf_add(out, buf_slice(&reader.warnings));
-    reader_release(&reader);
+        review_ruleset(&review, policy->named[i]);
+    buf_add(out, buf_slice(&review.reader.warnings));
+    reader_release(&review.reader);
 }

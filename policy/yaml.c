@@ -291,7 +291,7 @@ static bool fill_collection(struct builder *b, struct node *node, size_t depth)
     if (node->kind == NODE_MAP) {
         struct node written = {.count = count / 2, .items = (const struct node **)children.at};
         filled = fill_map(b, node, &written);
-    } else if (count) {
+    } else if (count && children.at) {
         node->count = count;
         node->items = READER_NEW(b->reader, const struct node *, count);
         filled = node->items && memcpy(node->items, children.at, children.len);

@@ -70,10 +70,12 @@ static bool read_secret_flag(struct reader *reader, struct slice text, struct se
 {
     const struct node *at = &PLACES[SOURCE_SECRET];
     struct slice variable;
-    if (!slice_take_until(&text, '@', &variable) || !is_variable_name(variable) || !text.len)
-        return node_error(reader, at,
-                          "expected a variable's name (never its value), then @ and a "
-                          "rule, as in OPENAI_API_KEY@api.openai.com");
+    if (!slice_take_until(&text, '@', &variable) || !is_variable_name(variable) || !text.len) {
+        node_error(reader, at,
+                   "expected a variable's name (never its value), then @ and a "
+                   "rule, as in OPENAI_API_KEY@api.openai.com");
+        return false;
+    }
     flag->variable = node_new_text(reader, at, variable);
     flag->rule = node_new_text(reader, at, text);
     flag->is_preset = is_preset_name(text);

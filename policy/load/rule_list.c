@@ -111,7 +111,7 @@ bool rule_list_read(struct rule_list *list, const struct node *node,
     struct reader *reader = list->loader->reader;
     bool read = read_rules(list, node) && (!list->rules.failed || reader_out_of_memory(reader));
     struct slice pointers = buf_slice(&list->rules);
-    if (read && pointers.len) {
+    if (read && pointers.at) {
         void *copy = reader_alloc(reader, pointers.len, 1);
         read = copy != NULL;
         *rules = copy ? memcpy(copy, pointers.at, pointers.len) : NULL;

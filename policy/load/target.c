@@ -239,7 +239,7 @@ static bool read_authority(struct reader *reader, const struct node *at, struct 
     size_t host_len = slice_starts(text, SLICE("["))  ? slice_find_byte(text, ']') + 1
                       : address_parse(text, &address) ? text.len
                                                       : slice_find_byte(text, ':');
-    struct slice port_text = slice_after(text, host_len), pattern;
+    struct slice port_text = slice_after(text, host_len), pattern = {0};
     rule->names_port = port_text.len > 0;
     uint64_t port = rule->scope.port;
     if (rule->names_port && (!slice_take_prefix(&port_text, SLICE(":")) ||

@@ -42,7 +42,8 @@ static void read_condarc(struct conda_search *search, struct slice text, bool ta
     const struct node *root;
     if (!text.len || !node_parse(&reader, "condarc", text, &root))
         return;
-    const struct node *alias = node_get(root, "channel_alias"), *channels = node_get(root, "channels");
+    const struct node *alias = node_get(root, "channel_alias"),
+                      *channels = node_get(root, "channels");
     if (alias && !search->found->has_main)
         add_url(search, alias->text, true);
     for (size_t i = 0; i < node_list_count(channels); i++)
@@ -58,9 +59,10 @@ static void read_condarc(struct conda_search *search, struct slice text, bool ta
 static void ask_for_defaults(struct conda_search *search, struct buf *room)
 {
     struct slice answer = {0};
-    for (const char *const *program = NAMES("micromamba", "mamba"); *program && !answer.len; program++)
-        answer = client_ask(NAMES(*program, "config", "list", "--all", "channel_alias",
-                                  "default_channels"), room);
+    for (const char *const *program = NAMES("micromamba", "mamba"); *program && !answer.len;
+         program++)
+        answer = client_ask(
+            NAMES(*program, "config", "list", "--all", "channel_alias", "default_channels"), room);
     if (!answer.len)
         answer = client_ask(NAMES("conda", "config", "--show", "channel_alias", "default_channels"),
                             room);

@@ -87,7 +87,8 @@ void npm_registries(struct registries *found, struct arena *arena)
     }
     read_npmrc(&search, package, "/npmrc");
     if (!found->has_main)
-        read_default(&search, package, "/node_modules/@npmcli/config/lib/definitions/definitions.js");
+        read_default(&search, package,
+                     "/node_modules/@npmcli/config/lib/definitions/definitions.js");
     if (!found->has_main)
         read_default(&search, package, "/lib/utils/config/definitions.js");
     if (!found->has_main)

@@ -51,8 +51,8 @@ bool registries_add(struct registries *found, struct slice url, bool is_main, st
 }
 
 /* An entry is "CLIENT main URL" or "CLIENT also URL". */
-static void recall(const struct policy_source *source, struct slice client, struct registries *found,
-                   struct arena *arena)
+static void recall(const struct policy_source *source, struct slice client,
+                   struct registries *found, struct arena *arena)
 {
     for (const struct source_entry *entry = source->entries; entry; entry = entry->next) {
         struct slice rest = slice_of(entry->text);

@@ -136,7 +136,7 @@ static void connections_and_names_follow_the_rules(UNUSED void **state)
         "routes: {from: 'http://llm.internal', to: 'https://a.test'}");
     static const struct {
         const char *host;
-        uint16_t port;
+        unsigned port;
         enum passage passage;
         bool resolves;
     } cases[] = {
@@ -151,7 +151,8 @@ static void connections_and_names_follow_the_rules(UNUSED void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct host host = host_of(cases[i].host);
         struct decision decision;
-        if (judge_connection(policy->top, &host, cases[i].port, &decision) != cases[i].passage ||
+        if (judge_connection(policy->top, &host, (uint16_t)cases[i].port, &decision) !=
+                cases[i].passage ||
             (decision.verdict == VERDICT_DENY) != (cases[i].passage == PASSAGE_NONE) ||
             judge_name(policy->top, &host, NULL) != cases[i].resolves)
             fail_msg("%s:%u", cases[i].host, cases[i].port);

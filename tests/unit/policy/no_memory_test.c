@@ -28,7 +28,7 @@ void *arena_array(struct arena *arena, size_t count, size_t size)
 struct slice arena_copy(struct arena *arena, struct slice s)
 {
     char *copy = arena_alloc(arena, s.len + 1);
-    return copy ? (struct slice){memcpy(copy, s.len ? s.at : "", s.len), s.len} : SLICE("");
+    return copy ? (struct slice){memcpy(copy, s.at ? s.at : "", s.len), s.len} : SLICE("");
 }
 
 struct slice arena_printf(struct arena *arena, const char *format, ...)

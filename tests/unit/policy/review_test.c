@@ -49,8 +49,8 @@ static void sound_policies_draw_none(UNUSED void **state)
     static const char *const texts[] = {
         FULL_POLICY,
         "allow: [pypi, go, crates, github, huggingface, openai, anthropic, gemini]",
-        "allow: [{preset: github, write: true, secret: k}, {preset: openai, models: m, write: "
-        "true}]" SECRETS,
+        ("allow: [{preset: github, write: true, secret: k}, {preset: openai, models: m, write: "
+         "true}]" SECRETS),
         "allow: [GET a.test, a.test/x, a.test/*/y, a.test/**/y, '*.b.test', '**.b.test']",
         "allow: [a.test, {url: a.test/x, rate: 1/s}]\ndeny: [DELETE a.test, a.test/x/*]",
         "allow: [{url: a.test, query: {a: b}}, a.test, {url: g.test, git: }, g.test]",
@@ -75,12 +75,24 @@ static void a_flood_of_warnings_is_cut_short(UNUSED void **state)
     expect_holds(buf_slice(&warnings), "further warnings are left out");
 }
 
+static void comparing_rules_in_pairs_has_a_bound(UNUSED void **state)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf warnings = {0};
+    buf_add_text(&text, "allow:\n");
+    for (int i = 0; i < 5000; i++)
+        buf_printf(&text, "- {url: a.test, query: {id: %d}}\n", i);
+    review(buf_text(&text), &warnings);
+    expect_holds(buf_slice(&warnings), "not checked for shadows");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(shadowed_and_dangerous_rules_draw_a_warning),
         cmocka_unit_test(sound_policies_draw_none),
         cmocka_unit_test(a_flood_of_warnings_is_cut_short),
+        cmocka_unit_test(comparing_rules_in_pairs_has_a_bound),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
