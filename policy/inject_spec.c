@@ -19,8 +19,10 @@ struct inject_reader {
 static bool begin_text(struct inject_reader *r, const struct node *at, enum inject_place place,
                        struct slice name)
 {
-    if (r->inject->text_count == INJECT_MAX_TEXTS)
-        return node_error(r->reader, at, "a rule injects at most %d things", INJECT_MAX_TEXTS);
+    if (r->inject->text_count == INJECT_MAX_TEXTS) {
+        node_error(r->reader, at, "a rule injects at most %d things", INJECT_MAX_TEXTS);
+        return false;
+    }
     r->parts = READER_NEW(r->reader, struct inject_part, TEXT_MAX_PARTS);
     r->texts[r->inject->text_count++] = (struct inject_text){place, name, r->parts, 0};
     return r->parts != NULL;
@@ -330,14 +332,29 @@ static void visit_aws_placeholders(const struct ruleset *ruleset, placeholder_vi
     }
 }
 
+/* Secrets of different policies may share a variable. It goes to the first that these rules use,
+ * or else to the first at all. */
+static const struct secret_source *variable_owner(const struct ruleset *ruleset, struct slice name)
+{
+    const struct secret_source *first = NULL;
+    for (const struct secret_source *s = ruleset->policy->secrets->named; s; s = s->next) {
+        for (size_t i = 0; i < s->variable_count; i++) {
+            if (!slice_equal(s->variables[i], name))
+                continue;
+            if (ruleset_uses_secret(ruleset, s))
+                return s;
+            first = first ? first : s;
+        }
+    }
+    /* A named policy does not learn of the secrets of others. */
+    return *ruleset->name ? NULL : first;
+}
+
 void ruleset_placeholders(const struct ruleset *ruleset, placeholder_visitor *visit, void *context)
 {
     visit_aws_placeholders(ruleset, visit, context);
-    for (const struct secret_source *s = ruleset->policy->secrets->named; s; s = s->next) {
-        /* A named policy does not learn of the secrets of others. */
-        if (!s->variable_count || (*ruleset->name && !ruleset_uses_secret(ruleset, s)))
-            continue;
+    for (const struct secret_source *s = ruleset->policy->secrets->named; s; s = s->next)
         for (size_t i = 0; i < s->variable_count; i++)
-            visit(context, s->variables[i].at, s->placeholder);
-    }
+            if (variable_owner(ruleset, s->variables[i]) == s)
+                visit(context, s->variables[i].at, s->placeholder);
 }

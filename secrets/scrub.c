@@ -4,19 +4,23 @@
  * however many patterns there are. Patterns shorter than a gram are searched for one by one. */
 #include "secrets/scrub.h"
 
-enum { GRAM_BYTES = 4, MAX_STRIDE = 16, BUCKETS_PER_GRAM = 16, MAX_BUCKET_BITS = 16 };
+enum { GRAM_BYTES = 4, MAX_STRIDE = 16 };
+/* Most lookups end at one bit of a sieve, which is sparse and yet small enough to stay in the
+ * processor's first cache. Each word of it has a chain of grams. */
+enum { WORD_BITS = 64, WORDS_PER_GRAM = 2, MAX_SIEVE_WORDS = 4096 };
 
 struct gram {
     uint32_t bytes, offset, pattern;
-    uint32_t next; /* As in `buckets`: an index plus 1, or 0. */
+    uint32_t next; /* As in `chains`: an index plus 1, or 0. */
 };
 
 struct scrub_patterns {
     struct slice *texts;
     size_t count, shortest, longest, stride;
     struct gram *grams;
-    uint32_t *buckets;
-    unsigned shift;
+    uint64_t *sieve;
+    uint32_t *chains;
+    uint32_t bit_mask;
 };
 
 static uint32_t gram_at(struct slice text, size_t at)
@@ -26,9 +30,20 @@ static uint32_t gram_at(struct slice text, size_t at)
     return bytes;
 }
 
-static uint32_t *bucket_of(const struct scrub_patterns *p, uint32_t bytes)
+static uint32_t bit_of(const struct scrub_patterns *p, uint32_t bytes)
 {
-    return &p->buckets[(bytes * 0x9e3779b1U) >> p->shift];
+    return (uint32_t)((bytes * 0x9e3779b97f4a7c15U) >> 40) & p->bit_mask;
+}
+
+static inline bool may_be_known(const struct scrub_patterns *p, uint32_t bytes)
+{
+    uint32_t bit = bit_of(p, bytes);
+    return p->sieve[bit / WORD_BITS] >> (bit % WORD_BITS) & 1;
+}
+
+static uint32_t chain_of(const struct scrub_patterns *p, uint32_t bytes)
+{
+    return may_be_known(p, bytes) ? p->chains[bit_of(p, bytes) / WORD_BITS] : 0;
 }
 
 static void add_text(struct scrub_patterns *p, struct slice text)
@@ -55,20 +70,22 @@ const struct scrub_patterns *scrub_compile(struct arena *arena, const struct sli
         if (texts[i].len)
             add_text(p, texts[i]);
 
-    unsigned bits = 1;
-    while (bits < MAX_BUCKET_BITS && (1U << bits) < p->count * p->stride * BUCKETS_PER_GRAM)
-        bits++;
-    p->shift = 32 - bits;
-    p->buckets = ARENA_NEW(arena, uint32_t, 1U << bits);
+    uint32_t words = 1;
+    while (words < MAX_SIEVE_WORDS && words < p->count * p->stride * WORDS_PER_GRAM)
+        words *= 2;
+    p->bit_mask = words * WORD_BITS - 1;
+    p->sieve = ARENA_NEW(arena, uint64_t, words);
+    p->chains = ARENA_NEW(arena, uint32_t, words);
     p->grams = ARENA_NEW(arena, struct gram, p->count * p->stride + 1);
-    if (!p->buckets || !p->grams)
+    if (!p->sieve || !p->chains || !p->grams)
         return NULL;
     uint32_t used = 0;
     for (uint32_t i = 0; i < p->count; i++) {
         for (uint32_t offset = 0; kept[i].len >= GRAM_BYTES && offset < p->stride; offset++) {
-            uint32_t bytes = gram_at(kept[i], offset), *bucket = bucket_of(p, bytes);
-            p->grams[used] = (struct gram){bytes, offset, i, *bucket};
-            *bucket = ++used;
+            uint32_t bytes = gram_at(kept[i], offset), bit = bit_of(p, bytes);
+            p->sieve[bit / WORD_BITS] |= (uint64_t)1 << (bit % WORD_BITS);
+            p->grams[used] = (struct gram){bytes, offset, i, p->chains[bit / WORD_BITS]};
+            p->chains[bit / WORD_BITS] = ++used;
         }
     }
     return p;
@@ -96,7 +113,7 @@ static void mask(struct search *s, size_t start, size_t len)
 static void check_candidates(const struct scrub_patterns *p, struct search *s, size_t at)
 {
     uint32_t bytes = gram_at(s->text, at);
-    for (uint32_t i = *bucket_of(p, bytes); i; i = p->grams[i - 1].next) {
+    for (uint32_t i = chain_of(p, bytes); i; i = p->grams[i - 1].next) {
         const struct gram *gram = &p->grams[i - 1];
         if (gram->bytes == bytes && gram->offset <= at &&
             slice_starts(slice_after(s->text, at - gram->offset), p->texts[gram->pattern]))
@@ -119,7 +136,7 @@ static void search(const struct scrub_patterns *p, struct search *s)
     if (text.len < p->shortest)
         return;
     for (size_t at = 0, stride = p->stride; at + GRAM_BYTES <= text.len; at += stride)
-        if (*bucket_of(p, gram_at(text, at)))
+        if (may_be_known(p, gram_at(text, at)))
             check_candidates(p, s, at);
     for (size_t i = 0; p->shortest < GRAM_BYTES && i < p->count; i++)
         if (p->texts[i].len < GRAM_BYTES)
@@ -139,7 +156,7 @@ static bool begins_a_pattern(const struct scrub_patterns *p, struct slice tail)
                 return true;
         return false;
     }
-    for (uint32_t i = *bucket_of(p, gram_at(tail, 0)); i; i = p->grams[i - 1].next)
+    for (uint32_t i = chain_of(p, gram_at(tail, 0)); i; i = p->grams[i - 1].next)
         if (p->grams[i - 1].offset == 0 && falls_short_of(tail, p->texts[p->grams[i - 1].pattern]))
             return true;
     return false;
@@ -190,13 +207,17 @@ bool scrubber_feed(struct scrubber *scrubber, struct slice in, bool last, struct
     if (s.border > 0)
         scrubber->held_masked = s.past_border;
 
-    if (joined && !s.found)
-        buf_add(copy, slice_first(s.text, s.border));
-    *out = slice_first(joined || s.found ? buf_slice(copy) : in, s.border);
-    if (joined)
+    *out = slice_first(s.found ? buf_slice(copy) : s.text, s.border);
+    if (joined && s.found) {
         buf_drop(held, s.border);
-    else
-        buf_add(held, slice_after(in, s.border));
+    } else {
+        if (joined) { /* What `out` points to changes hands, in place of being copied. */
+            struct buf empty = *copy;
+            *copy = *held;
+            *held = empty;
+        }
+        buf_add(held, slice_after(s.text, s.border));
+    }
     return !held->failed && !copy->failed;
 }
 

@@ -23,6 +23,8 @@ static void end_retirement(void *owner)
 
 struct secret_store *secret_store_new(struct loop *loop, struct audit_log *log)
 {
+    /* The backends answer in JSON, and the parser makes copies of its own. */
+    json_set_alloc_funcs(malloc, free_wiped);
     struct secret_store *store = calloc(1, sizeof *store);
     struct network *network = network_new(loop);
     if (!store || !network) {

@@ -77,23 +77,6 @@ void value_add_fields(struct secret_value *value, json_t *object)
     }
 }
 
-static void wipe_strings(json_t *json)
-{
-    const char *name;
-    json_t *member;
-    if (json_is_string(json))
-        explicit_bzero((char *)json_string_value(json), json_string_length(json));
-    for (size_t i = 0; i < json_array_size(json); i++)
-        wipe_strings(json_array_get(json, i));
-    json_object_foreach(json, name, member) wipe_strings(member);
-}
-
-void json_release_wiped(json_t *json)
-{
-    wipe_strings(json);
-    json_decref(json);
-}
-
 static bool names_alike(struct slice a, struct slice b)
 {
     for (;; a = slice_after(a, 1), b = slice_after(b, 1)) {
@@ -198,7 +181,7 @@ static void read_json_fields(struct secret_value *value)
         return;
     json_t *json = json_loadb(value->text.at, value->text.len, 0, NULL);
     value_add_fields(value, json);
-    json_release_wiped(json);
+    json_decref(json);
 }
 
 bool value_settle(struct secret_value *value, const struct secret_source *source,

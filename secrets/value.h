@@ -58,6 +58,3 @@ void value_write_fields(const struct secret_value *value, const struct secret_so
 /* The records that secrets/store.h describes. */
 void value_write_hand_in(const struct secret_value *value, const struct hand_in_spec *hand_in,
                          struct buf *out);
-
-/* Overwrites every string in a parsed document, then drops the reference. Ignores NULL. */
-void json_release_wiped(json_t *json);

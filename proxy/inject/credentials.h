@@ -18,7 +18,7 @@ struct injection {
 MUST_USE enum fault credentials_write(const struct injection *in);
 /* Replaces placeholders. */
 MUST_USE enum fault credentials_swap(const struct injection *in);
-/* Refuses a request that brings a key other than the rule's placeholders. */
+/* Refuses a request that brings a key other than the rule's placeholders. Drops its cookies. */
 MUST_USE enum fault credentials_check_own(struct exchange *x, const struct inject_spec *spec);
 
 void credentials_note(const struct injection *in,

@@ -11,7 +11,7 @@ static const char *const key_words[] = {
     "jobtoken",      "deploytoken",     "vaulttoken",    "clientsecret",
     "securitytoken", "subscriptionkey", "amzcredential", "googcredential",
 };
-static const char *const key_headers[] = {"cookie", "token", "xtoken"};
+static const char *const key_headers[] = {"token", "xtoken"};
 static const char *const key_parameters[] = {"key", "token", "auth", "sig", "password"};
 
 static bool is_key_name(struct slice name, const char *const *whole, size_t whole_count)
@@ -88,6 +88,8 @@ static enum fault refuse(struct exchange *x, const char *place, struct slice nam
 
 enum fault credentials_check_own(struct exchange *x, const struct inject_spec *spec)
 {
+    /* A cookie may be a login too. But clients send back a CDN's unasked, so it is no offence. */
+    http_field_remove(&x->request->fields, SLICE("Cookie"));
     for (size_t i = 0; i < x->request->fields.count; i++) {
         const struct field *field = &x->request->fields.at[i];
         bool replaced =

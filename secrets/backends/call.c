@@ -42,7 +42,7 @@ static void on_response(void *owner, const struct client_response *response)
     if (answer.body.len)
         answer.json = json_loadb(answer.body.at, answer.body.len, 0, NULL);
     call->on_answer(job, &answer);
-    json_release_wiped(answer.json);
+    json_decref(answer.json);
 }
 
 void call_send(struct job *job, const struct call *call)

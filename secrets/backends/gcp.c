@@ -48,7 +48,7 @@ void gcp_key_login(struct job *job)
     else
         job_fail(job, JOB_FAILED,
                  "expected a service account's key: JSON with client_email and private_key");
-    json_release_wiped(key);
+    json_decref(key);
 }
 
 static struct slice error_status(const struct answer *answer)

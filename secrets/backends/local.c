@@ -67,6 +67,7 @@ bool job_read_file(struct job *job, const char *path, struct slice *text)
         return false;
     }
     *text = without_final_newline(job_keep(job, &content));
+    slice_take_prefix(text, SLICE("\xef\xbb\xbf")); /* Some editors begin UTF-8 with a mark. */
     if (text->len == 0)
         job_fail(job, JOB_FAILED, "%s is empty", path);
     return text->len > 0;

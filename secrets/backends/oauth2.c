@@ -45,7 +45,7 @@ void oauth2_take_token(struct job *job, const struct answer *answer)
             lifetime_ms = job->source->ttl_ms ? job->source->ttl_ms : UNSTATED_LIFETIME_MS;
         job_succeed_lasting(job, lifetime_ms);
     }
-    json_release_wiped(form);
+    json_decref(form);
 }
 
 /* RFC 6749 section 2.3.1: id and secret are each form-encoded before they are joined. */

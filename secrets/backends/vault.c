@@ -189,7 +189,9 @@ static void on_read(struct job *job, const struct answer *answer)
     if (follow_redirect(job, answer))
         return;
     if (!answer_ok(answer)) {
-        vault_fail(job, answer, "not found or deleted: check the path, and 'version' (1 or 2)");
+        vault_fail(job, answer,
+                   "not found or deleted: check the path, 'mount' and 'version' (1 or 2); "
+                   "a dynamic secret is a 'vault_lease'");
     } else if (json_text(answer->json, "lease_id").len) {
         job_fail(job, JOB_FAILED, "that path issues leases; write 'vault_lease' for 'vault'");
     } else if (!json_is_object(data)) {
