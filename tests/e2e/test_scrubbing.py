@@ -1,0 +1,188 @@
+"""An origin that echoes a secret does not give it to the sandbox, and other bytes are untouched."""
+import base64
+import gzip
+import json
+import queue
+import struct
+import urllib.parse
+import zlib
+
+import pytest
+
+from harness import Cut, Reply, wait_until
+from harness.secrets import BEARER, MASK, SECRET, basic, injected, placeholders, policy_for
+
+FROM_ENV = {"env": "KEY", "placeholder": "API_KEY"}
+
+
+@pytest.fixture
+def through(origin, serve):
+    def start(handler, inject=BEARER):
+        api = origin("api.test", handler)
+        return api, serve(policy_for(FROM_ENV, inject), env={"KEY": SECRET})
+    return start
+
+
+def test_every_part_of_a_response_is_masked(through):
+    def echo(request):
+        request.wire.send(f"HTTP/1.1 103 Early Hints\r\nLink: <{SECRET}>\r\n\r\n")
+        request.wire.send_message(f"HTTP/1.1 200 Hello {SECRET}", {"X-Echo": f"a{SECRET}b"},
+                                  (bytes([byte]) for byte in f"[{SECRET}]".encode()),
+                                  {"X-Late": SECRET})
+    _, gateway = through(echo)
+    with gateway.tls("api.test") as wire:
+        wire.send("GET / HTTP/1.1\r\nHost: api.test\r\nTE: trailers\r\n\r\n")
+        early, final = wire.read_response(), wire.read_response()
+    assert early.headers["link"] == f"<{MASK}>"
+    assert SECRET not in final.start_line
+    assert (final.headers["x-echo"], final.text) == (f"a{MASK}b", f"[{MASK}]")
+    assert final.trailers["x-late"] == MASK
+
+
+def test_each_form_that_was_sent_is_masked_and_the_length_is_kept(through, yett):
+    def echo(request):
+        text = json.dumps(SECRET).replace("/", "\\/")
+        return Reply(200, request.head + text.encode())
+    api, gateway = through(echo, {"swap": "key", "query": {"k": "${key}"}})
+    placeholder = placeholders(yett, gateway)["API_KEY"]
+    for user in ("", "a", "ab"):
+        response = gateway.get("https://api.test/",
+                               {"Authorization": basic(f"{user}:{placeholder}")})
+        encoded = base64.b64encode(f"{user}:{SECRET}".encode())
+        assert encoded in api.requests[-1].head
+        assert encoded[8:16] not in response.body and b"sk-live" not in response.body
+        assert urllib.parse.quote(SECRET, safe="") in api.requests[-1].target
+        assert len(response.body) == len(api.requests[-1].head) + len(SECRET) + 3
+
+
+def test_the_value_before_a_rotation_is_still_masked(origin, serve, tmp_path):
+    api = origin("api.test", lambda _: Reply(200, SECRET))
+    (tmp_path / "key").write_text(SECRET)
+    gateway = serve(policy_for({"file": tmp_path / "key", "refresh": "50ms"}))
+    assert injected(gateway, api) == SECRET
+    (tmp_path / "key").write_text("another-value")
+    wait_until(lambda: injected(gateway, api) == "another-value")
+    assert gateway.get("https://api.test/").text == MASK
+
+
+@pytest.mark.parametrize("content_type, first", [
+    ("text/event-stream", b"data: sk-live\n\n"),
+    ("application/grpc", b"\0\0\0\0\x07sk-live"),
+    ("application/vnd.amazon.eventstream", b"\0\0\0\x0bsk-live"),
+])
+def test_a_whole_message_is_never_held_back(through, content_type, first):
+    seen = queue.Queue()
+
+    def messages():
+        yield first
+        yield seen.get(timeout=60)
+    _, gateway = through(lambda _: Reply(200, messages(), {"Content-Type": content_type}))
+    chunks = gateway.get("https://api.test/", stream=True).chunks()
+    received = b""
+    while received != first:
+        received += next(chunks)
+    seen.put(first)
+    assert b"".join(chunks) == first
+
+
+def test_a_stream_that_is_cut_inside_the_secret_gives_none_of_it(through):
+    def cut():
+        yield "before " + SECRET[:-1]
+        raise Cut
+    _, gateway = through(lambda _: Reply(200, cut()))
+    received = b""
+    with pytest.raises((EOFError, OSError)):
+        for chunk in gateway.get("https://api.test/", stream=True).chunks():
+            received += chunk
+    assert b"sk-" not in received
+
+
+def test_compression_does_not_get_round_it(through):
+    text = f"<{SECRET}>".encode() * 5000
+    bodies = {"gzip": gzip.compress(text), "deflate": zlib.compress(text), "br": b"opaque",
+              "gzip,gzip": gzip.compress(gzip.compress(text))}
+    api, gateway = through(lambda r: Reply(200, bodies[r.path[1:]],
+                                           {"Content-Encoding": r.path[1:]}))
+    for coding in ("gzip", "deflate"):
+        response = gateway.get(f"https://api.test/{coding}", {"Accept-Encoding": "gzip, br"})
+        assert api.requests[-1].headers["accept-encoding"] == "identity"
+        assert "content-encoding" not in response.headers
+        assert response.text == f"<{MASK}>" * 5000
+    for coding in ("br", "gzip,gzip"):
+        response = gateway.get(f"https://api.test/{coding}")
+        assert (response.status, response.json()["error"]) == (502, "origin_encoding")
+
+
+def test_ranges_are_exact_and_cannot_take_the_secret_piecemeal(nginx, serve):
+    files = nginx("api.test")
+    (files.root / "f").write_text("a" * 500 + SECRET + "z" * 20)
+    masked = ("a" * 500 + MASK + "z" * 20).encode()
+    gateway = serve(policy_for(FROM_ENV), env={"KEY": SECRET})
+    end = len(masked) - 1
+    with gateway.tls("api.test") as wire:
+        def get(text):
+            return wire.request("GET", "/f", "api.test", {"Range": f"bytes={text}"})
+        for text, first, last in [*((f"{at}-{at + 2}", at, at + 2) for at in range(495, 540, 3)),
+                                  ("0-0", 0, 0), ("510-", 510, end), ("-25", end - 24, end),
+                                  ("-9999", 0, end), ("520-9999", 520, end)]:
+            response = get(text)
+            assert (response.status, response.body) == (206, masked[first:last + 1]), text
+            assert response.headers["content-range"] == f"bytes {first}-{last}/{len(masked)}"
+        beyond = get(f"{len(masked)}-")
+        assert (beyond.status, beyond.headers["content-range"]) == (416, f"bytes */{len(masked)}")
+        several = get("500-505,506-511")
+        assert (several.status, several.body) == (200, masked)
+
+
+def test_a_partial_response_that_cannot_be_widened_is_refused(through):
+    _, gateway = through(lambda _: Reply(206, SECRET[:4]))
+    for method in ("GET", "POST"):
+        response = gateway.request(method, "https://api.test/", {"Range": "bytes=0-3"})
+        assert response.status == 502 and "scrub: false" in response.json()["hint"]
+
+
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
+HANDSHAKE = {**UPGRADE, "Sec-WebSocket-Key": "a" * 22 + "==", "Sec-WebSocket-Version": "13",
+             "Sec-WebSocket-Extensions": "permessage-deflate"}
+
+
+def frame(first, payload):
+    return struct.pack("BB", first, len(payload)) + payload.encode()
+
+
+def read_message(wire):
+    text = b""
+    while True:
+        first, length = wire.read_exactly(2)
+        text += wire.read_exactly(length)
+        if first & 0x80:
+            return text.decode()
+
+
+def test_websocket_messages_are_masked_across_their_frames(through):
+    def talk(request):
+        request.wire.send_message("HTTP/1.1 101 Switching Protocols", UPGRADE)
+        request.wire.send(frame(0x81, "ends with sk-live"))
+        request.wire.read_exactly(2)
+        request.wire.send(frame(0x01, "<" + SECRET[:9]) + frame(0x80, SECRET[9:] + ">"))
+        request.wire.read()
+    api, gateway = through(talk)
+    response = gateway.get("https://api.test/", HANDSHAKE, stream=True)
+    assert response.status == 101
+    assert "sec-websocket-extensions" not in api.requests[0].headers
+    assert read_message(response.wire) == "ends with sk-live"
+    response.wire.send(b"go")
+    assert read_message(response.wire) == f"<{MASK}>"
+
+
+def test_a_websocket_that_is_compressed_unasked_is_refused(through):
+    _, gateway = through(lambda _: Reply(101, headers={
+        **UPGRADE, "Sec-WebSocket-Extensions": "permessage-deflate"}))
+    assert gateway.get("https://api.test/", HANDSHAKE).status == 502
+
+
+def test_scrubbing_can_be_turned_off(through):
+    api, gateway = through(lambda _: Reply(200, SECRET, {"Content-Encoding": "br"}),
+                           {**BEARER, "scrub": False})
+    assert gateway.get("https://api.test/", {"Accept-Encoding": "br"}).text == SECRET
+    assert api.requests[0].headers["accept-encoding"] == "br"
