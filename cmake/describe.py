@@ -37,7 +37,7 @@ class Command:
     @property
     def verbs(self) -> list[str]:
         """The words that may follow, such as `mint` after `token`."""
-        return re.findall(r"(?:^|\| ?|yett \w+ |\[)([a-z]+)\b", self.usage)
+        return re.findall(r"(?:^|yett \w+ )([a-z]+)\b", self.usage)
 
 
 def output(*argv: str) -> str:
@@ -69,8 +69,8 @@ def manual(version: str, overview: str, commands: list[Command]) -> str:
              ".SH SYNOPSIS", roff(usage.removeprefix("Usage: ")),
              ".SH DESCRIPTION", roff(description), *roff_paragraphs(examples), ".SH COMMANDS"]
     for command in commands:
-        lines += [f".SS {command.name}", roff(f"`yett {command.name}` {command.usage}"),
-                  ".PP", roff(command.summary)]
+        forms = [roff(form.strip()) for form in f"yett {command.name} {command.usage}".split("\n")]
+        lines += [f".SS {command.name}", "\n.br\n".join(forms), ".PP", roff(command.summary)]
         for flag in command.flags:
             lines += [".TP", roff(f"`{', '.join(flag.spellings)}` {flag.value}"), roff(flag.help)]
         lines += roff_paragraphs(command.details)
