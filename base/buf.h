@@ -21,7 +21,7 @@ struct buf {
 /* Valid until the buf is next changed. */
 static inline struct slice buf_slice(const struct buf *b)
 {
-    return (struct slice){b->block ? b->block + b->start : NULL, b->len};
+    return b->block ? (struct slice){b->block + b->start, b->len} : (struct slice){0};
 }
 
 char *buf_grow(struct buf *b, size_t n); /* The slow half of buf_reserve. */

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#undef sprintf /* Under clang, _FORTIFY_SOURCE makes it a macro. */
 #pragma GCC poison strcpy strcat sprintf vsprintf atoi atol strtok
 
 #define MUST_USE __attribute__((warn_unused_result))

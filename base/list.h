@@ -52,6 +52,8 @@ static inline struct link *list_last(const struct link *head)
 struct link *list_pop(struct link *head);
 
 /* The body may remove `link`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `link_` is declared here.
 #define LIST_EACH(link_, head)                                                                     \
     for (struct link *link_ = list_first(head), *following_ = link_ ? link_->next : NULL;          \
          link_ && link_ != (head); link_ = following_, following_ = link_->next)
+// NOLINTEND(bugprone-macro-parentheses)

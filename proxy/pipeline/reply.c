@@ -14,6 +14,8 @@ static const char *usual_hint(enum fault fault)
 {
     if (fault == FAULT_CLIENT_GONE)
         return "nothing was refused: the client hung up";
+    if (fault == FAULT_NAME_MISMATCH)
+        return "name one host: in the connection, the TLS server name, the URL and Host";
     switch (fault_status(fault)) {
     case 403:
         return "change the policy if this should be allowed";

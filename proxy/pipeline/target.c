@@ -73,9 +73,7 @@ static enum fault read_bound_request(struct transit *t, const struct destination
                         "the connection is to %s://%s:%u, but the request is for %s://%s:%u",
                         scheme_name(url->scheme), to->host.text, to->port, scheme_name(stated),
                         url->host.text, url->port);
-    else
-        return FAULT_NONE;
-    return exchange_hint(x, "open a connection of its own for each host");
+    return x->reply.fault;
 }
 
 static struct slice join(struct arena *arena, struct slice path, struct slice query)
