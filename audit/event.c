@@ -11,7 +11,7 @@ enum event_type event_type_named(struct slice name)
 #undef X
     for (size_t type = EVENT_UNKNOWN + 1; type < COUNT_OF(names); type++)
         if (slice_equal(name, names[type]))
-            return type;
+            return (enum event_type)type;
     return EVENT_UNKNOWN;
 }
 

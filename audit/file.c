@@ -48,7 +48,7 @@ static bool take_back(int fd, size_t n)
 /* How many bytes at the front of `text` are whole lines. */
 static size_t whole_lines(struct slice text)
 {
-    const char *last_newline = memrchr(text.at, '\n', text.len);
+    const char *last_newline = text.at ? memrchr(text.at, '\n', text.len) : NULL;
     return last_newline ? (size_t)(last_newline - text.at) + 1 : 0;
 }
 

@@ -23,7 +23,9 @@ static int run(const struct arguments *arguments)
     if (!path)
         return EXIT_BAD_INPUT;
 
-    struct selection selection = {argument(arguments, "sandbox"), draft_new()};
+    CLEANUP(known_presets_free) struct known_presets presets;
+    known_presets_load(&presets);
+    struct selection selection = {argument(arguments, "sandbox"), draft_new(&presets)};
     AUTO_BUF struct buf yaml = {0};
     struct problem problem;
     bool done = audit_read(path, &(struct audit_reading){see, .owner = &selection}, &problem);

@@ -33,8 +33,8 @@ struct resolver_config {
 struct lookup {
     /* FAULT_NONE with at least one address, FAULT_DNS, FAULT_DNS_TIMEOUT or FAULT_NO_RESOURCES. */
     enum fault fault;
-    const char *reason; /* With a fault, a static text such as "no such name". */
     bool absent;        /* With FAULT_DNS: the name has no address, as against a failure to ask. */
+    const char *reason; /* With a fault, a static text such as "no such name". */
     struct address addresses[LOOKUP_ADDRESSES]; /* IPv4 first, each family in the order given. */
     size_t count;
 

@@ -94,7 +94,7 @@ static void on_changed(void *owner)
 static void connection_open(struct dns_tcp *tcp, int fd, const struct endpoint *peer)
 {
     if (tcp->connection_count == DNS_CONNECTIONS)
-        on_idle(CONTAINER_OF(list_first(&tcp->connections), struct connection, link));
+        on_idle(CONTAINER_OF(list_pop(&tcp->connections), struct connection, link));
     struct stream *stream = stream_open(tcp->loop, fd);
     if (!stream)
         return;

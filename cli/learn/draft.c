@@ -4,7 +4,6 @@
 #include "audit/view.h"
 #include "base/encoding.h"
 #include "cli/learn/paths.h"
-#include "cli/learn/presets.h"
 
 enum { METHOD_BYTES = 24, DRAFT_NAMES = 2 * DRAFT_ORIGINS };
 enum { NAME_LOOKED_UP, NAME_CONTACTED }; /* The sums of a row of `names`. */
@@ -23,7 +22,8 @@ struct origin {
 };
 
 struct draft {
-    struct known_presets presets;
+    const struct known_presets *presets;
+    preset_set used_presets;
     struct table by_text;
     struct origin *origins[DRAFT_ORIGINS];
     size_t origin_count;
@@ -31,10 +31,10 @@ struct draft {
     struct refusals refusals;
 };
 
-struct draft *draft_new(void)
+struct draft *draft_new(const struct known_presets *presets)
 {
     struct draft *draft = must_calloc(1, sizeof *draft);
-    known_presets_load(&draft->presets);
+    draft->presets = presets;
     draft->names.max_rows = DRAFT_NAMES;
     draft->secrets.max_rows = draft->left_out.max_rows = DRAFT_NOTES;
     draft->refusals = (struct refusals)REFUSALS_INIT;
@@ -99,7 +99,7 @@ static bool learn_request(struct draft *draft, struct slice method, struct slice
         !is_plain_method(method))
         return false;
     if (slice_equal(host_slice(&url.host), SLICE(SELF_HOST)) ||
-        known_presets_cover(&draft->presets, &(struct question){&url, method}))
+        known_presets_cover(draft->presets, &draft->used_presets, &(struct question){&url, method}))
         return true;
     struct origin *origin = origin_of(draft, &url);
     struct path_set *paths = origin ? paths_of(origin, method) : NULL;
@@ -150,7 +150,7 @@ void draft_add(struct draft *draft, const struct audit_event *event)
 static void write_rule(struct draft *draft, struct buf *rule, struct buf *yaml)
 {
     const char *text = buf_text(rule);
-    if (!known_presets_accept(&draft->presets, text)) {
+    if (!known_presets_accept(draft->presets, draft->used_presets, text)) {
         note(&draft->left_out, buf_slice(rule), "", SLICE(""));
         return;
     }
@@ -205,9 +205,9 @@ static int by_text(const void *left, const void *right)
 static void write_allows(struct draft *draft, struct buf *yaml)
 {
     AUTO_BUF struct buf rules = {0};
-    for (size_t i = 0; i < draft->presets.count; i++)
-        if (draft->presets.items[i].used)
-            buf_printf(&rules, "  - %s\n", draft->presets.items[i].name);
+    for (size_t i = 0; i < draft->presets->count; i++)
+        if (preset_set_has(draft->used_presets, i))
+            buf_printf(&rules, "  - %s\n", draft->presets->items[i].name);
 
     qsort(draft->origins, draft->origin_count, sizeof *draft->origins, by_text);
     for (size_t i = 0; i < draft->origin_count; i++) {
@@ -280,6 +280,5 @@ void draft_free(struct draft *draft)
     tally_free(&draft->secrets);
     tally_free(&draft->left_out);
     refusals_free(&draft->refusals);
-    known_presets_free(&draft->presets);
     free(draft);
 }

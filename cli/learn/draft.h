@@ -4,6 +4,7 @@
 #pragma once
 
 #include "audit/event.h"
+#include "cli/learn/presets.h"
 
 enum {
     DRAFT_ORIGINS = 1000, /* What exceeds either of these is listed as left out. */
@@ -13,7 +14,7 @@ enum {
 
 struct draft;
 
-struct draft *draft_new(void);
+struct draft *draft_new(const struct known_presets *presets); /* Which it borrows. */
 void draft_add(struct draft *draft, const struct audit_event *event);
 void draft_write(struct draft *draft, struct buf *yaml); /* Once. */
 void draft_free(struct draft *draft);

@@ -2,11 +2,12 @@
 
 #include "policy/preset.h"
 
-static const struct policy *compile_with(const struct known_presets *presets, const char *rule)
+static const struct policy *compile_with(const struct known_presets *presets, preset_set used,
+                                         const char *rule)
 {
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     for (size_t i = 0; i < presets->count; i++)
-        if (presets->items[i].used)
+        if (preset_set_has(used, i))
             policy_source_add(&source, SOURCE_ALLOW, presets->items[i].name);
     policy_source_add(&source, SOURCE_ALLOW, rule);
     struct problem ignored;
@@ -15,10 +16,11 @@ static const struct policy *compile_with(const struct known_presets *presets, co
 
 void known_presets_load(struct known_presets *presets)
 {
-    *presets = (struct known_presets){must_calloc(preset_count(), sizeof *presets->items)};
+    INVARIANT(preset_count() <= KNOWN_PRESETS);
+    presets->count = 0;
     for (size_t i = 0; i < preset_count(); i++) {
         char *name = must_have(slice_duplicate(preset_at(i).name));
-        const struct policy *policy = compile_with(presets, name);
+        const struct policy *policy = compile_with(presets, 0, name);
         if (policy)
             presets->items[presets->count++] = (struct known_preset){name, policy};
         else
@@ -26,24 +28,25 @@ void known_presets_load(struct known_presets *presets)
     }
 }
 
-bool known_presets_cover(struct known_presets *presets, const struct question *request)
+bool known_presets_cover(const struct known_presets *presets, preset_set *used,
+                         const struct question *request)
 {
-    struct known_preset *chosen = NULL;
+    preset_set first = 0;
     for (size_t i = 0; i < presets->count; i++) {
-        struct known_preset *preset = &presets->items[i];
         struct decision decision;
-        judge(preset->policy->top, request, &decision);
-        if (decision.verdict == VERDICT_ALLOW && (!chosen || (preset->used && !chosen->used)))
-            chosen = preset;
+        judge(presets->items[i].policy->top, request, &decision);
+        if (decision.verdict == VERDICT_ALLOW && preset_set_has(*used, i))
+            return true;
+        if (decision.verdict == VERDICT_ALLOW && !first)
+            first = (preset_set)1 << i;
     }
-    if (chosen)
-        chosen->used = true;
-    return chosen;
+    *used |= first;
+    return first != 0;
 }
 
-bool known_presets_accept(const struct known_presets *presets, const char *rule)
+bool known_presets_accept(const struct known_presets *presets, preset_set used, const char *rule)
 {
-    AUTO_POLICY const struct policy *policy = compile_with(presets, rule);
+    AUTO_POLICY const struct policy *policy = compile_with(presets, used, rule);
     return policy != NULL;
 }
 
@@ -53,5 +56,5 @@ void known_presets_free(struct known_presets *presets)
         free(presets->items[i].name);
         policy_release(presets->items[i].policy);
     }
-    free(presets->items);
+    presets->count = 0;
 }

@@ -65,12 +65,15 @@ static void check_draft(struct draft *draft)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    static struct known_presets presets;
+    if (!presets.count)
+        known_presets_load(&presets);
     AUTO_CLOSE int fd = memfd_create("record", MFD_CLOEXEC);
     INVARIANT(fd_write_all(fd, (struct slice){(const char *)data, size}));
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
 
-    struct readers readers = {AUDIT_SUMMARY_INIT, audit_report_new(), draft_new()};
+    struct readers readers = {AUDIT_SUMMARY_INIT, audit_report_new(), draft_new(&presets)};
     struct problem problem;
     if (audit_read(path, &(struct audit_reading){see, .owner = &readers}, &problem)) {
         AUTO_BUF struct buf table = {0};

@@ -36,7 +36,7 @@ static bool stands_for(struct name_map *map, struct address address, size_t numb
 
 static void test_a_name_has_one_address_in_every_map_and_each_map_knows_its_own(UNUSED void **state)
 {
-    struct name_map one = {0}, other = {0};
+    static struct name_map one, other;
     struct address address = map_number(&one, "198.18.0.0/15", 1);
     assert_true(stands_for(&one, address, 1));
     assert_false(stands_for(&other, address, 1));
@@ -50,7 +50,7 @@ static void test_a_name_has_one_address_in_every_map_and_each_map_knows_its_own(
 
 static void test_past_the_bound_the_longest_unused_name_is_forgotten(UNUSED void **state)
 {
-    struct name_map map = {0};
+    static struct name_map map;
     static struct address addresses[NAME_MAP_NAMES];
     for (size_t i = 0; i < NAME_MAP_NAMES; i++)
         addresses[i] = map_number(&map, "198.18.0.0/15", i);
@@ -67,7 +67,7 @@ static void test_any_range_serves_and_may_change(UNUSED void **state)
 {
     static const char *const ranges[] = {"10.0.0.0/24", "10.1.0.0/30", "10.2.0.0/31", "10.3.0.1/32",
                                          "0.0.0.0/0"};
-    struct name_map map = {0};
+    static struct name_map map;
     for (size_t r = 0; r < COUNT_OF(ranges); r++) {
         for (size_t i = 0; i < 600; i++) {
             struct address address = map_number(&map, ranges[r], i % 300);
@@ -89,7 +89,7 @@ static void *map_many(void *map)
 
 static void test_threads_share_a_map(UNUSED void **state)
 {
-    struct name_map map = {0};
+    static struct name_map map;
     pthread_t threads[4];
     for (size_t i = 0; i < COUNT_OF(threads); i++)
         assert_int_equal(pthread_create(&threads[i], NULL, map_many, &map), 0);
