@@ -6,7 +6,6 @@
 
 static void mask_naively(const struct slice *texts, size_t count, struct slice in, char *out)
 {
-    memcpy(out, in.at, in.len);
     for (size_t at = 0; at < in.len; at++)
         for (size_t i = 0; i < count; i++)
             if (slice_starts(slice_after(in, at), texts[i]))
@@ -60,7 +59,7 @@ static void check_random_case(uint64_t *seed)
     buf_add(&out, passed);
     scrubber_free(&scrubber);
 
-    char *expected = arena_alloc(&arena, whole.len + 1);
+    char *expected = (char *)arena_copy(&arena, whole).at;
     mask_naively(texts, count, whole, expected);
     assert_slice(buf_slice(&out), expected);
     assert_true(scrub_text(scrubber.patterns, &arena, &whole));
