@@ -1,16 +1,20 @@
 """Scale suite: yett against itself, as its policy, its hosts, its streams and its threads grow."""
+import base64
+import hmac
 import json
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
 
 from peers import Peer
-from rig import (HERE, HOST, LOAD_CORE, ORIGIN_PORT, PEER_CORE, PORT, Figures, Jobs, Server,
-                 command, expand, require, run)
+from rig import (HERE, HOST, LOAD_CORE, ORIGIN_PORT, PEER_CORE, PORT, STATUS_PORT, Figures, Jobs,
+                 Server, command, expand, number, require, run)
 from suite_proxy import SMALL, fetch, keepalive, load, loadgen, origin, proxy
 
-MANY_RULES, STREAMS, EVENTS_PER_S = 100_000, 5000, 10_000
+MANY_RULES, STREAMS, EVENTS_PER_S, IDENTITIES = 100_000, 5000, 10_000, 10_000
+TOKEN_KEY, ADMIN_PORT = "benchmark-only-token-key-" * 2, 9901
 RESOLVER = Peer("unbound -d -c @CONF@", "wildcard.conf")
 POLICY = Path("scale.yaml")
 
@@ -100,8 +104,52 @@ def workers(seconds: int) -> Figures:
     return {"one_cpu_us": costs[0], "two_cpu_us": costs[1], "ratio": costs[1] / costs[0]}
 
 
+def token(name: str) -> str:
+    """As `yett token mint` makes one, which would take minutes for so many."""
+    def text(data: bytes) -> str:
+        return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+    now_ms = int(time.time() * 1000)
+    times = b"".join(ms.to_bytes(6, "big") for ms in (now_ms, now_ms + 3_600_000))
+    signed = f"yett1.{text(times + f'{name} fleet'.encode())}."
+    return signed + text(hmac.digest(TOKEN_KEY.encode(), signed.encode(), "sha256"))
+
+
+def get(port: int, target: str, fields: str = "") -> str:
+    with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
+        connection.sendall(f"GET {target} HTTP/1.0\r\n{fields}\r\n".encode())
+        response = connection.makefile().read()
+    require(response[9:12] == "200", response[:400])
+    return response
+
+
+def identities() -> Figures:
+    """Each makes one request under a rate and a budget, and is then idle."""
+    def visit(name: str) -> None:
+        get(PORT, f"http://{HOST}:{STATUS_PORT}/",
+            f"Proxy-Authorization: Bearer {token(name)}\r\n")
+
+    Path("token.key").write_text(TOKEN_KEY)
+    peer = variant(
+        ("listen: {", 'identity: {tokens: {keys: [{file: token.key}]}}\n'
+                      f'  listen: {{admin: "127.0.0.1:{ADMIN_PORT}", '),
+        ("gateway:\n", "policies:\n  fleet:\n    budget: {requests: 9}\n    allow:\n"
+                       "      - {url: 'http://@HOST@:@STATUS_PORT@', rate: 9/h,"
+                       " addresses: [127.0.0.1]}\ngateway:\n"))
+    with origin(), proxy(peer) as server:
+        visit("first")
+        rest = server.rss_kib()
+        for i in range(IDENTITIES):
+            visit(f"sandbox-{i}")
+        time.sleep(1)
+        held = number(r"\nyett_sandboxes (\d+)", get(ADMIN_PORT, "/metrics")) - 1
+        grown = server.rss_kib() - rest
+    require(held == IDENTITIES, f"{held} identities were held")
+    return {"identities": held, "kib_each": grown / held}
+
+
 def jobs(_peer: Peer, seconds: int) -> Jobs:
     return {"rules": lambda: rules(seconds), "reload": lambda: reload(seconds),
             "first-visit": lambda: first_visit(seconds), "streams": lambda: streams(seconds),
-            "workers": lambda: workers(seconds),
+            "workers": lambda: workers(seconds), "identities": identities,
             "scanners": lambda: json.loads(run("scanners", core=PEER_CORE))}
