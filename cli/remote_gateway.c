@@ -74,11 +74,13 @@ static void take_page(void *owner, const struct client_response *response)
 {
     struct inquiry *inquiry = owner;
     loop_stop(inquiry->loop);
-    if (response->fault != FAULT_NONE)
+    if (response->fault == FAULT_PARENT || response->status == 407)
+        problem_set(inquiry->problem,
+                    "%s; check the URL, --gateway-ca, and that $" TOKEN_VARIABLE
+                    " holds a valid token from `yett token mint`",
+                    response->fault ? response->reason : "it does not know this sandbox");
+    else if (response->fault != FAULT_NONE)
         problem_set(inquiry->problem, "%s", response->reason);
-    else if (response->status == 407)
-        problem_set(inquiry->problem, "it does not accept this sandbox; put a valid token from "
-                                      "`yett token mint` in $" TOKEN_VARIABLE);
     else if (response->status != 200 ||
              !(inquiry->page = json_loadb(response->body.at, response->body.len, 0, NULL)))
         problem_set(inquiry->problem, "it answered %u, and is not a yett gateway",
