@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <linux/capability.h>
 #include <linux/landlock.h>
 #include <netinet/in.h>
@@ -86,10 +85,8 @@ static bool limit_files(struct problem *problem)
     for (size_t i = 0; ok && i < COUNT_OF(readable_paths); i++)
         ok = grant(ruleset, readable_paths[i], READ_ACCESS);
 #ifdef YETT_COVERAGE
-    /* The counts are written into the build tree at exit. */
-    AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-    ok =
-        ok && program && grant(ruleset, dirname(program), ALL_ACCESS & ~LANDLOCK_ACCESS_FS_EXECUTE);
+    /* It names the build tree, where the counts are written at exit. */
+    ok = ok && grant(ruleset, YETT_COVERAGE, ALL_ACCESS & ~LANDLOCK_ACCESS_FS_EXECUTE);
 #endif
     if (!ok || syscall(SYS_landlock_restrict_self, ruleset, 0) != 0)
         return problem_errno(problem, "cannot confine the worker with Landlock");

@@ -98,6 +98,7 @@ static void write_key(const struct tenant_terms *terms, struct buf *key)
 static struct tenant *enrol(struct tenants *tenants, const struct tenant_terms *terms,
                             struct slice key)
 {
+    INVARIANT(key.at);
     if (tenants->live.count >= TENANTS_MAX)
         return NULL;
     struct tenant_block *block = calloc(1, sizeof *block + key.len);

@@ -131,7 +131,8 @@ int keeper_connect_run(const char *id, struct problem *problem)
         close_descriptor(&fd);
     if (fd < 0)
         problem_set(problem,
-                    "this user has no run with the id \"%s\"; it is the `sandbox` of the run's "
+                    "this user has no run with a --policy and the id \"%s\"; it is the `sandbox` "
+                    "of the run's "
                     "events, and `yett run --id NAME` chooses it",
                     id);
     return fd;

@@ -85,6 +85,17 @@ static bool still_serving(const struct keeper *keeper, struct problem *problem)
     return keeper->phase == KEEPER_SERVING || problem_set(problem, "the gateway is stopping");
 }
 
+/* Only the worker can check a client's key, so a run that has none yet starts it for that. */
+static bool has_checker(struct keeper *keeper, struct problem *problem)
+{
+    if (keeper->worker.state != WORKER_UNBORN ||
+        !keeper->reload.next->policy->gateway.upstream.client_certificate_count ||
+        supervisor_start(keeper, problem))
+        return true;
+    keeper_fail(keeper, GATEWAY_FAILED, problem);
+    return false;
+}
+
 static void on_secrets(void *owner, const struct problem *failure)
 {
     struct keeper *keeper = owner;
@@ -96,6 +107,8 @@ static void on_secrets(void *owner, const struct problem *failure)
                 !audit_sink_reopen(keeper->sink, audit_path(keeper, reload->next),
                                    &reload->problem))) {
         secret_store_abandon(keeper->store);
+        finish(keeper, reload->problem.text);
+    } else if (!has_checker(keeper, &reload->problem)) {
         finish(keeper, reload->problem.text);
     } else if (keeper->worker.state == WORKER_UNBORN) {
         commit(keeper);

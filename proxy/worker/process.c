@@ -38,9 +38,12 @@ struct process {
     atomic_bool busy; /* What the latest poll found. */
 };
 
+/* One that was rejected goes round the threads too, so that the answers keep their order. */
 struct change {
     struct process *process;
-    struct worker_settings *fresh, *stale;
+    struct worker_settings *fresh; /* NULL if it was rejected. */
+    struct worker_settings *stale; /* NULL then too, and for the first. */
+    struct problem problem;
 };
 
 static void adopt_change(struct crew_member *member, void *owner)
@@ -52,29 +55,30 @@ static void adopt_change(struct crew_member *member, void *owner)
 
 static void finish_change(void *owner)
 {
-    struct change *change = owner;
+    AUTO_FREE struct change *change = owner;
     struct process *process = change->process;
+    if (!change->fresh) {
+        channel_send(process->keeper, protocol_why("rejected", change->problem.text));
+        return;
+    }
     roster_review(process->roster, process->settings);
     process->reloads_applied += change->stale != NULL;
     worker_settings_free(change->stale);
-    free(change);
     channel_send(process->keeper, (struct message){json_pack("{ss}", "type", "configured")});
 }
 
 static void configure(struct process *process, struct message *message)
 {
-    struct problem problem;
-    struct worker_settings *fresh = worker_settings_new(process->loop, message, &problem);
-    if (!fresh) {
-        channel_send(process->keeper, protocol_why("rejected", problem.text));
-        return;
-    }
-    revoker_configure(process->revoker, fresh);
     struct change *change = must_calloc(1, sizeof *change);
-    *change = (struct change){process, fresh, process->settings};
-    process->settings = fresh;
-    if (!change->stale)
-        crew_start(&process->crew, fresh);
+    change->process = process;
+    change->fresh = worker_settings_new(process->loop, message, &change->problem);
+    if (change->fresh) {
+        revoker_configure(process->revoker, change->fresh);
+        change->stale = process->settings;
+        process->settings = change->fresh;
+        if (!change->stale)
+            crew_start(&process->crew, change->fresh);
+    }
     crew_each(&process->crew, adopt_change, finish_change, change);
 }
 

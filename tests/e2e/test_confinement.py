@@ -1,7 +1,10 @@
 """The split between keeper and worker: what each holds, and what happens when one dies."""
+import ctypes
+import errno
 import os
 import pathlib
 import re
+import shutil
 import signal
 import subprocess
 
@@ -9,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from harness import need
-from harness.process import is_listening, memory, need_root, wait_until
+from harness.process import free_port, is_listening, memory, need_root, wait_until
 
 
 def proc(pid, name):
@@ -87,6 +90,50 @@ def test_neither_process_can_be_dumped_or_read_by_its_own_user(serve):
         assert re.search(r"core file size +0 +0", proc(pid, "limits").read_text())
         # The kernel gives root the /proc files of a process that is not dumpable.
         assert proc(pid, "mem").stat().st_uid == 0 != proc(pid, "").stat().st_uid
+
+
+def without_system_calls(*names):
+    """A preexec_fn that stands for a kernel which lacks them."""
+    allow, fail = 0x7fff0000, 0x00050000 | errno.ENOSYS
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+
+    def load():
+        rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+        for name in names:
+            number = seccomp.seccomp_syscall_resolve_name(name.encode())
+            assert seccomp.seccomp_rule_add(rules, fail, number, 0) == 0
+        assert seccomp.seccomp_load(rules) == 0
+    return load
+
+
+def test_without_landlock_the_roots_are_still_trusted(private_network, origin, serve, ca, tmp_path):
+    (tmp_path / "roots").mkdir()
+    shutil.copy(ca.cert, tmp_path / "roots/ca-certificates.crt")
+    subprocess.run([need("mount"), "--bind", tmp_path / "roots", "/etc/ssl/certs"], check=True)
+    origin("api.test")
+    gateway = serve({"allow": ["api.test"], "gateway": {"upstream": {"ca_files": None}}},
+                    preexec_fn=without_system_calls("landlock_create_ruleset"))
+    assert gateway.get("https://api.test/").status == 200
+
+
+def test_a_worker_that_cannot_be_confined_serves_nothing(yett, site):
+    path = site.write_policy({}, gateway={"listen": {"proxy": f"127.0.0.1:{free_port()}"}})
+    done = yett("serve", "--policy", path,
+                preexec_fn=without_system_calls("landlock_restrict_self"))
+    assert done.returncode == 125 and "cannot confine the worker" in done.stderr
+
+
+@pytest.mark.parametrize("policy, words", [
+    ({"secrets": {"key": {"env": "ABSENT"}}}, "ABSENT"),
+    ({"gateway": {"upstream": {"ca_files": ["absent.crt"]}}}, "absent.crt"),
+    ({"gateway": {"upstream": {"client_certificates": [
+        {"host": "a.test", "cert": "client.crt", "key": "client.crt"}]}}}, "client_certificates"),
+])
+def test_a_command_does_not_run_if_its_gateway_cannot_start(run, ca, tmp_path, policy, words):
+    shutil.copy(ca.cert, tmp_path / "client.crt")
+    done = run(["echo", "ran"], policy=policy)
+    assert (done.returncode, done.stdout) == (125, "") and done.stderr.count(words) == 1
 
 
 def test_the_worker_is_not_for_starting_by_hand(yett):

@@ -163,6 +163,19 @@ def test_a_run_is_reloaded_by_its_id(origin, run, yett, site, first):
     assert sandbox.audit.wait(type="reload")["sandbox"] == "agent"
 
 
+def test_a_run_refuses_a_bad_client_key_before_any_traffic(run, yett, site, ca):
+    path = site.write_policy({})
+    sandbox = run.start("echo ready; read go", "--id", "agent", "--policy", path,
+                        stdin=subprocess.PIPE)
+    wait_until(lambda: "ready" in sandbox.stdout)
+    site.write_policy({"gateway": {"upstream": {"client_certificates": [
+        {"host": "a.test", "cert": ca.cert, "key": ca.cert}]}}}, path)
+    done = yett("reload", "agent", unprivileged=True)
+    assert done.returncode == 2 and "client_certificates" in done.stderr
+    sandbox.process.communicate(b"\n", timeout=PATIENCE)
+    assert sandbox.wait() == 0
+
+
 def test_a_thousand_reloads_under_load(origin, serve, key_file):
     api = origin("api.test")
     gateway = serve(injecting(key_file, gateway={"workers": 2}), listen=["control"])

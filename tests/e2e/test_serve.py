@@ -68,7 +68,8 @@ def test_what_the_policy_names_must_be_usable(yett, site, changes, words):
 def test_a_port_in_use_is_named(yett, site):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        done = yett("serve", "--policy", site.write_policy({}, gateway={"listen": {"dns": address}}))
+        path = site.write_policy({}, gateway={"listen": {"dns": address}})
+        done = yett("serve", "--policy", path)
     assert done.returncode == 125
     assert "gateway.listen.dns" in done.stderr and address in done.stderr
 
