@@ -105,9 +105,13 @@ static enum fault check_fields(struct search *search, struct exchange *x, const 
                                const struct http_fields *fields)
 {
     for (const struct field *field = fields->at; field < fields->at + fields->count; field++) {
-        struct slice line =
-            arena_printf(&x->arena, "%.*s: %.*s", SLICE_ARG(field->name), SLICE_ARG(field->value));
-        TRY(check_escaped(search, x, part, line, false));
+        AUTO_BUF struct buf line = {0};
+        buf_add(&line, field->name);
+        buf_add(&line, SLICE(": "));
+        buf_add(&line, field->value);
+        if (line.failed)
+            return exchange_out_of_memory(x);
+        TRY(check_escaped(search, x, part, buf_slice(&line), false));
         TRY(check(search, x, part, field->value)); /* For a pattern that is anchored. */
         if (slice_starts_nocase(field->value, SLICE("basic ")))
             TRY(check_decoded(search, x, part, field->value, login_decode));
