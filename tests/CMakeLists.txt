@@ -31,8 +31,7 @@ endif()
 function(yett_pytest name)
   add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND /usr/bin/python3 -m pytest -q ${ARGN})
-  # pytest exits with 5 when the marker leaves nothing to run.
-  set_tests_properties(${name} PROPERTIES LABELS e2e TIMEOUT 600 SKIP_RETURN_CODE 5
+  set_tests_properties(${name} PROPERTIES LABELS e2e TIMEOUT 600
                        ENVIRONMENT YETT=$<TARGET_FILE:yett>)
 endfunction()
 
@@ -41,6 +40,10 @@ if(YETT_TESTS)
   foreach(source IN LISTS files)
     string(REGEX REPLACE ".*/test_(.*)\\.py$" "e2e_\\1" name ${source})
     yett_pytest(${name} -m "not slow and not vm" ${source})
+    if(NOT DEFINED ENV{CI})
+      # pytest's status when a whole file is skipped for want of a program.
+      set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5)
+    endif()
   endforeach()
   yett_pytest(e2e_slow -m slow --numprocesses 4)
   set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")

@@ -50,15 +50,8 @@ import tempfile
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
-
-from harness import gateway, isolation, launcher, origins, pki, process  # noqa: E402
-from harness.site import Site  # noqa: E402
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_configure():
-    isolation.reexecute()
+from harness import gateway, isolation, launcher, origins, pki, process
+from harness.site import Site
 
 
 @pytest.fixture(scope="session")
