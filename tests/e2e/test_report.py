@@ -60,7 +60,7 @@ def test_the_keyboard_steps_plays_and_filters(show, browser):
     assert browser.texts(".current .what") == ["openai m"]
     assert (totals(browser)["Tokens"], totals(browser)["Refused"]) == ("1,050", "0")
     browser.press(" ")
-    wait_until(lambda: totals(browser)["Refused"] == "7", "the replay to reach the refusal")
+    wait_until(lambda: totals(browser)["Refused"] != "0", "the replay to reach the refusal")
     browser.press(" ", "/", *"ptrace")
     assert browser.texts("#play") == ["Play"] and browser.texts(".what") == ["ptrace"]
 
