@@ -14,8 +14,7 @@ IS_ROOT = os.geteuid() == 0
 UID, GID = (4242, 4242) if IS_ROOT else (os.geteuid(), os.getegid())
 TOOLS = os.environ.get("YETT_TOOLS", "/opt/yett-tools")
 PATH = f"/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/bin:{TOOLS}/bin"
-KEPT_VARIABLES = ("YETT", "CI", "TERM", "HOME", "PYTEST", "PYTHON", "CCACHE", "ASAN", "UBSAN",
-                  "TSAN", "LSAN")
+KEPT_VARIABLES = ("YETT", "CI", "TERM", "HOME", "PYTEST")
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -30,7 +29,7 @@ def reexecute():
     if os.environ.get("YETT_TEST_NAMESPACE"):
         return
     env = {name: value for name, value in os.environ.items()
-           if name.split("_")[0] in KEPT_VARIABLES or name.startswith("PYTHON")}
+           if name.split("_")[0] in KEPT_VARIABLES}
     env.update(PATH=PATH, LANG="C.UTF-8", YETT_TEST_NAMESPACE="1")
     user = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
     sys.stdout.flush()
