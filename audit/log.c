@@ -12,6 +12,7 @@ enum { BATCH_BYTES = 56 * KIB, KEPT_QUEUE_BYTES = 256 * KIB };
 static struct slice next_packet(const struct buf *queue)
 {
     struct slice packet = slice_first(buf_slice(queue), AUDIT_LINE_BYTES);
+    INVARIANT(packet.at);
     const char *last_newline = memrchr(packet.at, '\n', packet.len);
     INVARIANT(last_newline);
     return slice_first(packet, last_newline - packet.at + 1);
