@@ -74,6 +74,10 @@ def is_listening(port, address="127.0.0.1"):
 
 
 def descriptors(pid):
+    """Only root may list those of a gateway, but since Linux 6.2 anyone may count them."""
+    if count := os.stat(f"/proc/{pid}/fd").st_size:
+        return count
+    need_root()
     return len(os.listdir(f"/proc/{pid}/fd"))
 
 
