@@ -44,6 +44,9 @@ size_t http_connection_streams(const struct http_connection *c);            /* O
 /* Whether the peer has shown that it speaks this version. If not, on_room or on_closed follows
  * within `head_ms`. */
 bool http_connection_greeted(const struct http_connection *c);
+/* The origin of this HTTP/2 connection has asked for HTTP/1.1 instead. It has no room from then on,
+ * and the streams that were turned away fail as unprocessed. Valid in on_closed too. */
+bool http_connection_wants_http1(const struct http_connection *c);
 /* The peer of this HTTP/1 connection is a proxy: targets go in absolute form, with `authorization`
  * (borrowed until on_closed; may be empty) as Proxy-Authorization, and a 407 is a failure. */
 void http_connection_use_proxy(struct http_connection *c, const struct slice *authorization);

@@ -28,7 +28,8 @@ struct dial {
 
     enum dial_phase phase;
     bool through_parent;
-    struct url hop; /* The origin or the parent: where the socket leads. */
+    bool had_bundle; /* When the handshake began. */
+    struct url hop;  /* The origin or the parent: where the socket leads. */
     struct dial_outcome outcome;
     struct task first;
     struct timer deadline;
@@ -111,6 +112,7 @@ static void start_tls(struct dial *d, enum dial_phase phase,
         return;
     }
     d->phase = phase;
+    d->had_bundle = origin_tls_has_bundle(d->settings->tls);
     stream_start_tls(d->outcome.transport, ssl);
     stream_poke(d->outcome.transport);
 }
@@ -172,6 +174,18 @@ static void read_parent_answer(struct dial *d)
         greet_origin(d);
 }
 
+static void begin(void *owner);
+
+static void begin_again(struct dial *d)
+{
+    stream_close(d->outcome.transport, CLOSE_NOW);
+    d->outcome = (struct dial_outcome){0};
+    d->lookup = (struct lookup){0};
+    d->race = (struct race){0};
+    d->phase = DIAL_RESOLVING;
+    begin(d);
+}
+
 static void check_handshake(struct dial *d)
 {
     struct stream *transport = d->outcome.transport;
@@ -181,9 +195,14 @@ static void check_handshake(struct dial *d)
     const char *whose = parent ? "the parent proxy " : "";
     const char *host = parent ? d->hop.host.text : d->request->url->host.text;
     const char *error = origin_tls_certificate_error(stream_tls(transport));
-    if (error) {
+    bool lacks_issuer = origin_tls_lacks_issuer(stream_tls(transport));
+    if (lacks_issuer && !d->had_bundle && origin_tls_add_bundle(d->settings->tls)) {
+        begin_again(d);
+    } else if (error) {
         fail(d, parent ? FAULT_PARENT : FAULT_ORIGIN_CERTIFICATE,
-             "if a private CA signed it, add that CA's file to gateway.upstream.ca_files",
+             lacks_issuer
+                 ? "if a private CA signed it, add that CA's file to gateway.upstream.ca_files"
+                 : "no setting accepts such a certificate; a tls:// rule leaves it to the client",
              "the certificate of %s%s cannot be trusted: %s", whose, host, error);
     } else if (stream_input_state(transport) == INPUT_BROKEN) {
         fail(d, parent ? FAULT_PARENT : FAULT_ORIGIN_TLS,

@@ -92,7 +92,7 @@ void pool_leave(struct destination *d)
     struct pool *pool = d->pool;
     if (--d->users)
         return;
-    if (!d->session || pool->emptied) {
+    if (!(d->session || d->wants_http1) || pool->emptied) {
         free_destination(d);
         return;
     }
@@ -134,9 +134,31 @@ static void end_probe(struct destination *d, bool answered)
     d->pool->probed(d);
 }
 
+static void retire_connections(struct link *connections, bool closing)
+{
+    LIST_EACH (link, connections) {
+        struct pooled *c = CONTAINER_OF(link, struct pooled, link);
+        if (closing)
+            http_connection_abort(c->http, FAULT_SHUTDOWN);
+        else
+            http_connection_drain(c->http);
+    }
+}
+
+static void heed_wish_for_http1(const struct pooled *c)
+{
+    struct destination *d = c->destination;
+    if (d->wants_http1 || !http_connection_wants_http1(c->http))
+        return;
+    d->wants_http1 = d->chose_http1 = true;
+    retire_connections(&d->roomy, false);
+    retire_connections(&d->full, false);
+}
+
 static void on_room(void *owner)
 {
     struct pooled *c = owner;
+    heed_wish_for_http1(c);
     if (c->destination->probe == c && http_connection_greeted(c->http))
         end_probe(c->destination, true);
     refile(c);
@@ -154,6 +176,7 @@ static void on_closed(void *owner, const struct http_failure *failure UNUSED)
 {
     struct pooled *c = owner;
     struct pool *pool = c->destination->pool;
+    heed_wish_for_http1(c);
     if (c->destination->probe == c)
         end_probe(c->destination, false);
     end_idleness(c);
@@ -243,17 +266,6 @@ bool pool_probe(struct destination *d, const struct dial_outcome *outcome,
     if (d->probe)
         refile(d->probe);
     return d->probe != NULL;
-}
-
-static void retire_connections(struct link *connections, bool closing)
-{
-    LIST_EACH (link, connections) {
-        struct pooled *c = CONTAINER_OF(link, struct pooled, link);
-        if (closing)
-            http_connection_abort(c->http, FAULT_SHUTDOWN);
-        else
-            http_connection_drain(c->http);
-    }
 }
 
 void pool_retire(struct pool *pool, const uint64_t *sandbox)

@@ -8,7 +8,7 @@
 enum {
     POOL_IDLE_MS = 60 * 1000,
     POOL_IDLE_CONNECTIONS = 1024,    /* For a thread; past it the longest idle is closed. */
-    POOL_DORMANT_DESTINATIONS = 256, /* With no connection, kept for their TLS sessions. */
+    POOL_DORMANT_DESTINATIONS = 256, /* With no connection, kept for what is known of them. */
 };
 
 struct destination_key {
@@ -29,6 +29,7 @@ struct destination {
     struct link roomy, full; /* Its connections; the last of `roomy` is the warmest. */
     SSL_SESSION *session;
     bool chose_http1; /* At its last handshake or probe. */
+    bool wants_http1; /* It has said so over HTTP/2, which it is not offered again. */
     /* A cleartext connection that has offered HTTP/2, and carries nothing until it is answered. */
     struct pooled *probe;
 

@@ -15,6 +15,7 @@ struct client_certificate {
 
 struct origin_tls {
     SSL_CTX *context; /* NULL until first used. */
+    bool has_bundle;
     STACK_OF(X509) * extra_roots;
     size_t certificate_count;
     struct client_certificate certificates[];
@@ -84,17 +85,23 @@ static bool add_roots(X509_STORE *store, const STACK_OF(X509) * roots)
     return true;
 }
 
+static bool add_bundle(struct origin_tls *tls, X509_STORE *store)
+{
+    upstream_preload_roots();
+    tls->has_bundle = add_roots(store, bundled_roots);
+    return tls->has_bundle;
+}
+
 /* Parsing the whole bundle takes tens of milliseconds; a hashed directory yields one root a time.
  */
-static bool add_system_roots(X509_STORE *store)
+static bool add_system_roots(struct origin_tls *tls, X509_STORE *store)
 {
     const char *directory = X509_get_default_cert_dir();
     if (!bundled_roots && has_hashed_names(directory)) {
         X509_LOOKUP *lookup = X509_STORE_add_lookup(store, X509_LOOKUP_hash_dir());
         return lookup && X509_LOOKUP_add_dir(lookup, directory, X509_FILETYPE_PEM) > 0;
     }
-    upstream_preload_roots();
-    return add_roots(store, bundled_roots);
+    return add_bundle(tls, store);
 }
 
 static int keep_session(SSL *ssl, SSL_SESSION *session)
@@ -125,7 +132,7 @@ static SSL_CTX *make_context(struct origin_tls *tls)
         SSL_CTX_set_app_data(context, tls) &&
         SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) &&
         SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384:P-521") &&
-        add_roots(store, tls->extra_roots) && add_system_roots(store))
+        add_roots(store, tls->extra_roots) && add_system_roots(tls, store))
         return context;
     SSL_CTX_free(context);
     return NULL;
@@ -214,6 +221,7 @@ static bool apply_options(struct origin_tls *tls, SSL *ssl,
         const struct client_certificate *own = &tls->certificates[options->certificate];
         if (SSL_use_cert_and_key(ssl, own->leaf, own->key, own->issuers, 1) != 1)
             return false;
+        SSL_set_post_handshake_auth(ssl, 1); /* Some origins ask only once they see the path. */
     }
     return !options->session || (SSL_set_app_data(ssl, options->session) &&
                                  (!*options->session || SSL_set_session(ssl, *options->session)));
@@ -240,6 +248,30 @@ const char *origin_tls_certificate_error(const SSL *ssl)
         return X509_verify_cert_error_string(result);
     /* A system configuration could have enabled a cipher suite with no authentication. */
     return SSL_is_init_finished(ssl) && !SSL_get0_peer_certificate(ssl) ? "none was sent" : NULL;
+}
+
+bool origin_tls_has_bundle(const struct origin_tls *tls)
+{
+    return tls->has_bundle;
+}
+
+bool origin_tls_add_bundle(struct origin_tls *tls)
+{
+    return tls->has_bundle || add_bundle(tls, SSL_CTX_get_cert_store(tls->context));
+}
+
+bool origin_tls_lacks_issuer(const SSL *ssl)
+{
+    switch (SSL_get_verify_result(ssl)) {
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+    case X509_V_ERR_UNABLE_TO_VERIFY_LEAF_SIGNATURE:
+    case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
+    case X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN:
+        return true;
+    default:
+        return false;
+    }
 }
 
 bool origin_tls_chose_http2(const SSL *ssl)

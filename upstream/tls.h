@@ -25,4 +25,10 @@ struct origin_tls_options {
 SSL *origin_tls_client(struct origin_tls *tls, const struct origin_tls_options *options);
 /* After a handshake, whatever its outcome: what was wrong with the certificate, or NULL. */
 const char *origin_tls_certificate_error(const SSL *ssl);
+bool origin_tls_lacks_issuer(const SSL *ssl); /* That was wrong: no trusted CA signed it. */
 bool origin_tls_chose_http2(const SSL *ssl);
+
+/* The system's roots are first sought in its hashed directory, which is quick, but which lacks a CA
+ * that was only appended to the bundle file. The file is added after a handshake has failed. */
+bool origin_tls_has_bundle(const struct origin_tls *tls);
+MUST_USE bool origin_tls_add_bundle(struct origin_tls *tls);

@@ -133,6 +133,10 @@ static void attempt(void *owner)
     if (!wait->destination)
         wait->destination = pool_join(&u->pool, &wait->request);
     struct destination *d = wait->destination;
+    if (d && d->wants_http1) {
+        wait->request.http1_only = true;
+        wait->request.cleartext_http2 = false;
+    }
     if (d && (d->leader || d->probe) && may_multiplex(wait)) {
         list_append(&d->followers, &wait->link);
         return;

@@ -294,7 +294,7 @@ static struct http_connection *start(struct stream *transport, const struct http
 static size_t room(const struct http_connection *connection)
 {
     const struct h2_connection *c = connection_of(connection);
-    if (c->phase != H2_OPEN || c->failure.fault || c->abort_fault ||
+    if (c->phase != H2_OPEN || c->failure.fault || c->abort_fault || c->wants_http1 ||
         stream_input_state(c->transport) != INPUT_OPEN ||
         !nghttp2_session_check_request_allowed(c->session))
         return 0;
@@ -343,6 +343,11 @@ static void abort_soon(struct http_connection *connection, enum fault fault)
 bool http_connection_greeted(const struct http_connection *c)
 {
     return c->codec != &h2_codec || connection_of(c)->has_settings;
+}
+
+bool http_connection_wants_http1(const struct http_connection *c)
+{
+    return c->codec == &h2_codec && connection_of(c)->wants_http1;
 }
 
 const struct http_codec h2_codec = {

@@ -183,6 +183,13 @@ static void take_block(struct h2_connection *c, bool ends)
     clear_block(c);
 }
 
+/* RFC 9113 section 7. */
+static void note_error_code(struct h2_connection *c, uint32_t code)
+{
+    c->wants_http1 |= h2_faces_origin(c) && code == NGHTTP2_HTTP_1_1_REQUIRED;
+    c->room_changed = true;
+}
+
 static int on_frame(nghttp2_session *session UNUSED, const nghttp2_frame *frame, void *connection)
 {
     struct h2_connection *c = connection;
@@ -192,9 +199,10 @@ static int on_frame(nghttp2_session *session UNUSED, const nghttp2_frame *frame,
     } else if (frame->hd.type == NGHTTP2_SETTINGS) {
         c->has_settings = c->room_changed = true;
     } else if (frame->hd.type == NGHTTP2_GOAWAY) {
-        c->room_changed = true;
+        note_error_code(c, frame->goaway.error_code);
     } else if (frame->hd.type == NGHTTP2_RST_STREAM && s) {
         s->reset_by_peer = true;
+        note_error_code(c, frame->rst_stream.error_code);
         return s->output == H2_OUT_UNSTARTED ? count_reset(c) : 0;
     }
     if (s && ends_stream(frame) && s->input == H2_IN_BODY && !s->failure.fault) {
@@ -231,7 +239,7 @@ static int on_data(nghttp2_session *session, uint8_t flags UNUSED, int32_t id, c
 static struct http_failure why_closed(const struct h2_stream *s, uint32_t code)
 {
     const struct h2_connection *c = s->connection;
-    bool refused = code == NGHTTP2_REFUSED_STREAM;
+    bool refused = code == NGHTTP2_REFUSED_STREAM || code == NGHTTP2_HTTP_1_1_REQUIRED;
     if (!s->reset_by_peer && !refused && code != NGHTTP2_NO_ERROR)
         return blame_peer(c, "an HTTP/2 stream broke its stated length or its window");
     if (!h2_faces_origin(c))

@@ -120,7 +120,7 @@ struct h2_connection {
 
     struct http_failure failure; /* Ends the connection. */
     enum fault abort_fault;
-    bool in_nghttp2, has_settings, answered_before, room_changed;
+    bool in_nghttp2, has_settings, answered_before, room_changed, wants_http1;
 };
 
 static inline struct h2_stream *h2_stream_of(struct http_stream *s)

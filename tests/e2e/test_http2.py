@@ -9,7 +9,7 @@ from harness.http2 import Http2
 
 KIB, MIB = 1024, 1024 * 1024
 POLICY = {"allow": ["api.test", "http://api.test"], "deny": ["api.test/denied"]}
-REFUSED_STREAM, CANCEL = 7, 8
+REFUSED_STREAM, CANCEL, HTTP_1_1_REQUIRED = 7, 8, 13
 
 
 @pytest.fixture
@@ -154,6 +154,29 @@ def test_what_the_origin_did_not_process_is_sent_again(http2_origin, serve, how)
 
     api = http2_origin(handler)
     assert serve(POLICY).request("POST", "https://api.test/", body="once").text == "once"
+
+
+@pytest.mark.parametrize("how", ["reset", "goaway"])
+def test_an_origin_that_asks_for_http1_gets_it_from_then_on(raw_origin, serve, ca, how):
+    def converse(wire):
+        if wire.socket.selected_alpn_protocol() != "h2":
+            request = wire.read_request()
+            Reply(200, request.body, {"Connection": "close"}).send(request)
+            return
+        peer = Http2(wire, client=False)
+        number = peer.accept()
+        if how == "reset":
+            peer.h2.reset_stream(number, HTTP_1_1_REQUIRED)
+        else:
+            peer.h2.close_connection(HTTP_1_1_REQUIRED, last_stream_id=0)
+        peer.flush()
+        wire.read_all()
+
+    api = raw_origin("api.test", converse, ca.server_context("api.test", alpn=["h2", "http/1.1"]))
+    gateway = serve(POLICY)
+    for body in b"once", bytes(MIB):
+        assert gateway.request("POST", "https://api.test/", body=body).body == body
+    assert len(api.connections) == 3
 
 
 def test_concurrent_first_requests_share_one_dial(http2_origin, serve):

@@ -31,16 +31,20 @@ def test_an_unverified_origin_sees_no_request(origin, serve, ca, tmp_path, flaw,
         "other.test" if flaw == "other name" else "api.test", days=-1 if flaw == "expired" else 1))
     response = serve(POLICY).get("https://api.test/")
     assert refusal(response) == (502, "origin_certificate") and words in response.json()["reason"]
+    assert ("ca_files" in response.json()["hint"]) == (flaw == "unknown CA")
     assert not api.requests
 
 
-@pytest.mark.parametrize("hashed", [True, False], ids=["hashed directory", "bundle"])
-def test_the_systems_roots_are_trusted(private_network, origin, serve, ca, tmp_path, hashed):
+@pytest.mark.parametrize("where", ["hashed directory", "bundle", "bundle beside a directory"])
+def test_the_systems_roots_are_trusted(private_network, origin, serve, ca, tmp_path, where):
     roots = tmp_path / "roots"
     roots.mkdir()
-    shutil.copy(ca.cert, roots / ("test.pem" if hashed else "ca-certificates.crt"))
-    if hashed:
+    if "directory" in where:
+        hashed = pki.Authority(tmp_path / "other") if "bundle" in where else ca
+        shutil.copy(hashed.cert, roots / "test.pem")
         subprocess.run([need("openssl"), "rehash", roots], check=True)
+    if "bundle" in where:
+        shutil.copy(ca.cert, roots / "ca-certificates.crt")
     subprocess.run([need("mount"), "--bind", roots, "/etc/ssl/certs"], check=True)
     origin("api.test")
     assert serve(upstream(ca_files=None)).get("https://api.test/").status == 200
@@ -90,6 +94,26 @@ def test_a_client_certificate_goes_only_to_its_host(origin, serve, ca):
                              client_certificates=[{"host": "api.test", "cert": cert, "key": key}]))
     assert gateway.get("https://api.test/").text == "gateway.test"
     assert gateway.get("https://other.test/").status == 502
+
+
+def test_a_client_certificate_may_be_asked_for_after_the_handshake(origin, serve, ca):
+    def handler(request):
+        tls = request.wire.socket
+        tls.verify_client_post_handshake()
+        tls.do_handshake()
+        select.select([tls], [], [], 10)
+        tls.settimeout(0.2)
+        with pytest.raises(TimeoutError):  # This reads the certificate, and no data follows it.
+            tls.recv(1)
+        return Reply(200, str(tls.getpeercert()))
+
+    context = ca.server_context("api.test")
+    context.verify_mode, context.post_handshake_auth = ssl.CERT_REQUIRED, True
+    context.load_verify_locations(ca.cert)
+    origin("api.test", handler, tls=context)
+    cert, key = ca.issue("gateway.test")
+    gateway = serve(upstream(client_certificates=[{"host": "api.test", "cert": cert, "key": key}]))
+    assert "gateway.test" in gateway.get("https://api.test/").text
 
 
 def test_a_key_that_does_not_fit_its_certificate_stops_the_start(site, yett, ca):
