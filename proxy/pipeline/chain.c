@@ -23,15 +23,42 @@ static enum fault checked(struct exchange *x, enum fault fault)
     return fault;
 }
 
+static void add_link(struct chain *chain, const struct filter *filter, void *state)
+{
+    if (!state)
+        return;
+    chain->links[chain->count].filter = filter;
+    chain->links[chain->count++].state = state;
+}
+
 enum fault chain_open(struct chain *chain, struct exchange *x)
 {
-    for (size_t i = 0; i < COUNT_OF(filters); i++) {
-        void *state = x->request || filters[i]->tunnel_upload ? filters[i]->open(x) : NULL;
-        if (state) {
-            chain->links[chain->count].filter = filters[i];
-            chain->links[chain->count++].state = state;
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(filters); i++)
+        if (x->request || filters[i]->tunnel_upload)
+            add_link(chain, filters[i], filters[i]->open(x));
+    return checked(x, x->reply.fault);
+}
+
+void chain_shed(struct chain *chain, struct exchange *x)
+{
+    void *claim = NULL;
+    for (size_t i = 0; i < chain->count; i++)
+        if (chain->links[i].filter == &limits_filter)
+            claim = chain->links[i].state;
+        else if (chain->links[i].filter->close)
+            chain->links[i].filter->close(chain->links[i].state, x);
+    *chain = (struct chain){0};
+    add_link(chain, &limits_filter, claim);
+    x->plain_response = false;
+    x->secret_count = 0;
+}
+
+enum fault chain_reopen(struct chain *chain, struct exchange *x)
+{
+    void *claim = chain->count ? chain->links[0].state : NULL;
+    chain->count = 0;
+    for (size_t i = 0; i < COUNT_OF(filters); i++)
+        add_link(chain, filters[i], filters[i] == &limits_filter ? claim : filters[i]->open(x));
     return checked(x, x->reply.fault);
 }
 

@@ -18,6 +18,10 @@ enum direction { TOWARD_ORIGIN, TOWARD_CLIENT };
 
 /* A fault that these return has been entered in the exchange's reply. */
 MUST_USE enum fault chain_open(struct chain *, struct exchange *);
+/* These two go around a change of the exchange's policy and decision. The request has been admitted
+ * once, so what it has claimed of rates and budgets stands, and it claims no more. */
+void chain_shed(struct chain *, struct exchange *);
+MUST_USE enum fault chain_reopen(struct chain *, struct exchange *);
 /* Both carry on from where they last stopped. */
 enum step chain_admit(struct chain *, struct exchange *);
 enum step chain_inspect(struct chain *, struct exchange *);

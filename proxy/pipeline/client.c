@@ -131,17 +131,27 @@ void client_refuse(struct client *c, enum fault fault, const char *reason, const
     transit_deny(t);
 }
 
+void client_refuse_server_name(struct client *c)
+{
+    client_refuse(c, FAULT_NAME_MISMATCH, "the TLS server name is not the host connected to",
+                  "send that host's own name as the server name (SNI)");
+}
+
 bool client_refuse_if_denied(struct client *c)
 {
     const struct ruleset *ruleset = client_ruleset(c);
     const struct destination *to = &c->destination;
     struct decision decision;
+    if (to->sni_differs) {
+        client_refuse_server_name(c);
+        return true;
+    }
     if (!ruleset || !to->port_known ||
         judge_connection(ruleset, &to->host, to->port, &decision) != PASSAGE_NONE)
         return false;
     struct transit *t = tunnel_new(c, tunnel_scheme(c));
     if (t)
-        transit_deny_connection(t, &decision);
+        transit_deny_connection(t, &decision, c->owed == GREETING_SOCKS);
     return true;
 }
 

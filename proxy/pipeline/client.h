@@ -48,6 +48,7 @@ struct client {
     struct tenant *tenant; /* NULL for a stranger. */
     bool tenant_by_token;  /* Then a request to the proxy must show the token again. */
     bool over_limit;       /* It is one connection too many for its sandbox. */
+    bool hurried;          /* `deadline` is the short one for its first byte. */
     bool cleartext_http2;
     bool on_record; /* An event tells of this connection, or will. */
     struct destination destination;
@@ -71,7 +72,9 @@ struct stream *client_hand_over(struct client *c);             /* Enters CLIENT_
 
 /* Records the refusal, tells the client if it is owed an answer, and closes. */
 void client_refuse(struct client *c, enum fault fault, const char *reason, const char *hint);
-/* The same for a destination that the rules refuse. False, with nothing done, if they do not. */
+void client_refuse_server_name(struct client *c);
+/* The same for a destination that the rules refuse, or that was given two names. False, with
+ * nothing done, for any other. */
 bool client_refuse_if_denied(struct client *c);
 
 void client_drain(struct client *c);

@@ -27,7 +27,7 @@ struct reply {
 struct exchange {
     struct worker *worker;
     struct tenant *tenant;
-    const struct policy *policy; /* The one that judged it; held until it is freed. */
+    const struct policy *policy; /* The one that judged it; held while its filters are open. */
     const struct ruleset *ruleset;
     struct arena arena; /* The pipeline checks `failed` after each hook. */
     int64_t started_us;

@@ -30,7 +30,7 @@ static void give_up(struct client *c, enum fault fault, const char *reason)
 {
     if (client_refuse_if_denied(c))
         return;
-    if (stream_input(c->transport).len)
+    if (stream_input(c->transport).len || c->phase == CLIENT_HANDSHAKE)
         client_refuse(c, fault, reason, NULL);
     else
         client_close(c);
@@ -117,8 +117,7 @@ static void follow_server_name(struct client *c, const struct host *name)
         passage = find_passage(c);
     }
     if (passage == PASSAGE_TLS && (to->sni_differs || !(name->len || to->host.is_address)))
-        client_refuse(c, FAULT_NAME_MISMATCH, "the TLS server name is not the host connected to",
-                      "send that host's own name as the server name (SNI)");
+        client_refuse_server_name(c);
     else if (passage == PASSAGE_TLS || passage == PASSAGE_TCP)
         start_tunnel(c, passage == PASSAGE_TLS ? SCHEME_TLS : SCHEME_TCP);
     else /* A refused host is opened too, so that its client can read why. */
@@ -137,6 +136,10 @@ static void read_start(struct client *c)
 {
     struct slice input = stream_input(c->transport);
     struct host name;
+    if (input.len && c->hurried && !c->pipeline->draining) {
+        c->hurried = false;
+        timer_start(&c->deadline, settings(c)->timeouts.head_ms);
+    }
     if (!input.len) {
         await_more(c);
     } else if (!client_hello_begins(input)) {
@@ -306,7 +309,9 @@ static int64_t first_bytes_wait_ms(const struct client *c, enum passage passage)
 {
     const struct destination *to = &c->destination;
     bool web_port = to->port == scheme_port(SCHEME_HTTP) || to->port == scheme_port(SCHEME_HTTPS);
-    if (passage != PASSAGE_NONE || web_port || !to->port_known)
+    /* Where allowed names resolve to ordinary addresses, any address may turn out to be one. */
+    bool may_be_named = !to->named && (!to->port_known || settings(c)->dns.mode != DNS_SYNTHETIC);
+    if (passage != PASSAGE_NONE || web_port || may_be_named)
         return settings(c)->timeouts.head_ms;
     return to->named ? REFUSED_PORT_WAIT_MS : UNNAMED_PORT_WAIT_MS;
 }
@@ -321,7 +326,9 @@ void intake_follow_destination(struct client *c)
     client_greet(c, c->transport);
     c->phase = CLIENT_START;
     stream_set_owner(c->transport, transport_changed, c);
-    timer_start(&c->deadline, first_bytes_wait_ms(c, passage));
+    int64_t wait_ms = first_bytes_wait_ms(c, passage);
+    c->hurried = wait_ms < settings(c)->timeouts.head_ms;
+    timer_start(&c->deadline, wait_ms);
 }
 
 static void begin_captured(struct client *c)

@@ -179,14 +179,18 @@ static enum fault hold(struct relay *r, struct slice bytes)
     if (r->t.stage == STAGE_HOLD) {
         r->held_charge += bytes.len;
         size_t others = atomic_fetch_add(&x->tenant->held_bytes, bytes.len);
-        if (x->held.len + bytes.len > HELD_BODY_BYTES)
-            return exchange_refuse(x, FAULT_BODY_TOO_LARGE,
-                                   "a rule must read this body, which is over %d MiB",
-                                   HELD_BODY_BYTES / MIB);
-        if (others + bytes.len > HELD_SANDBOX_BYTES)
-            return exchange_refuse(x, FAULT_TOO_MANY,
-                                   "this sandbox has over %d MiB of bodies waiting to be read",
-                                   HELD_SANDBOX_BYTES / MIB);
+        if (x->held.len + bytes.len > HELD_BODY_BYTES) {
+            exchange_refuse(x, FAULT_BODY_TOO_LARGE,
+                            "a rule must read this body, which is over %d MiB",
+                            HELD_BODY_BYTES / MIB);
+            return exchange_hint(x, "send it in parts, or to a URL whose rules read no body");
+        }
+        if (others + bytes.len > HELD_SANDBOX_BYTES) {
+            exchange_refuse(x, FAULT_TOO_MANY,
+                            "this sandbox has over %d MiB of bodies waiting to be read",
+                            HELD_SANDBOX_BYTES / MIB);
+            return exchange_hint(x, "let its other uploads finish, and send this one again");
+        }
     }
     buf_add(&x->held, bytes);
     return x->held.failed ? exchange_out_of_memory(x) : FAULT_NONE;
@@ -230,6 +234,7 @@ static void client_end(void *relay, struct http_fields *trailers)
         return;
     r->upload = UPLOAD_RECEIVED;
     r->trailers = trailers;
+    t->uploading = false;
     t->x.held_whole |= t->stage <= STAGE_HOLD;
     if (t->stage == STAGE_HOLD) {
         transit_advance(t);
@@ -457,6 +462,7 @@ struct transit *relay_new(struct pipeline *pipeline, struct tenant *tenant,
     bool websocket = offered && http_list_has(request->upgrade, SLICE("websocket"));
     request->upgrade = websocket ? SLICE("websocket") : SLICE("");
     r->t.x.held_whole = offered || request->body == BODY_NONE;
+    r->t.uploading = !r->t.x.held_whole;
     if (r->t.x.held_whole && !websocket)
         r->upload = UPLOAD_RECEIVED;
     return &r->t;

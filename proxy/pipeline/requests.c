@@ -100,7 +100,7 @@ static void serve_connect(struct arrival *arrival)
     if (arrival->fault != FAULT_NONE)
         refuse(t, arrival->fault, arrival->why);
     else
-        transit_deny_connection(t, &decision);
+        transit_deny_connection(t, &decision, false);
 }
 
 static void request_arrived(void *client, struct http_stream *stream, struct http_head *head,

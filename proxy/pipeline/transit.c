@@ -103,7 +103,7 @@ static void explain(struct exchange *x, const struct decision *decision,
     exchange_hint(x, "%s", buf_text(&hint));
 }
 
-void transit_deny_connection(struct transit *t, const struct decision *decision)
+void transit_deny_connection(struct transit *t, const struct decision *decision, bool by_socks)
 {
     /* The hint names a rule for the web where the port suggests it, since that is the narrower. */
     struct url url = t->x.url;
@@ -113,6 +113,11 @@ void transit_deny_connection(struct transit *t, const struct decision *decision)
         url.scheme = SCHEME_HTTPS;
     t->x.decision = *decision;
     explain(&t->x, decision, &(struct question){.url = &url});
+    if (url.host.is_address && by_socks && decision->fault == FAULT_NOT_ALLOWED)
+        exchange_hint(&t->x,
+                      "%.*s; or, if the client resolved an allowed name itself, have it send "
+                      "the name (socks5h://, not socks5://)",
+                      SLICE_ARG(t->x.reply.hint));
     transit_deny(t);
 }
 
@@ -180,9 +185,90 @@ void transit_judge(struct transit *t)
     transit_advance(t);
 }
 
+static bool predates_reload(const struct transit *t)
+{
+    return t->x.policy != t->x.worker->policy;
+}
+
+static const struct ruleset *current_ruleset(const struct transit *t)
+{
+    return policy_ruleset(t->x.worker->policy, slice_of(t->x.tenant->ruleset));
+}
+
+static bool reads_more_of_body(const struct decision *now, const struct decision *before)
+{
+    return now->block_count > before->block_count || (now->git && !before->git) ||
+           (now->models && !before->models) || (now->mcp && !before->mcp);
+}
+
+static enum fault check_again(struct transit *t)
+{
+    struct exchange *x = &t->x;
+    const struct ruleset *ruleset = current_ruleset(t);
+    struct question question = question_of(t);
+    struct decision decision;
+    TRY(check_standing(x, ruleset));
+    if (!predates_reload(t))
+        return FAULT_NONE;
+    TRY(check_rules(x, ruleset, &question, &decision));
+    if (t->stage > STAGE_HOLD && t->uploading && reads_more_of_body(&decision, &x->decision)) {
+        exchange_refuse(x, FAULT_DENIED, "a new rule must read this body, which was under way");
+        return exchange_hint(x, "send the request again");
+    }
+    if (t->stage != STAGE_RELAYING ||
+        upstream_still_permits(x->worker->upstream, &x->url, &decision.permit, &t->address))
+        return FAULT_NONE;
+    exchange_refuse(x, FAULT_ADDRESS_REFUSED, "the policy no longer permits this address");
+    return exchange_hint(x, "list it under `addresses:` on the rule again");
+}
+
+/* After check_again has failed. What an origin has seen stays on record as allowed. */
+static void withdraw(struct transit *t)
+{
+    if (!t->x.sent)
+        t->verdict = VERDICT_DENY;
+    transit_abort(t);
+}
+
+/* A client can make its body last as long as it likes, so a request that is being held does not get
+ * to keep the filters and the secret of an old policy. It goes on from the loop. */
+static void start_over(struct transit *t)
+{
+    struct exchange *x = &t->x;
+    struct question question = question_of(t);
+    chain_shed(&t->chain, x);
+    if (t->first_policy)
+        policy_release(x->policy);
+    else
+        t->first_policy = x->policy;
+    x->policy = policy_hold(x->worker->policy);
+    x->ruleset = current_ruleset(t);
+    t->stage = STAGE_ADMIT;
+    if (check_rules(x, x->ruleset, &question, &x->decision) == FAULT_NONE &&
+        chain_reopen(&t->chain, x) == FAULT_NONE)
+        exchange_continue(x);
+    else
+        transit_deny(t);
+}
+
+void transit_rejudge(struct transit *t)
+{
+    if (t->stage == STAGE_REFUSING)
+        return;
+    if (check_again(t) != FAULT_NONE)
+        withdraw(t);
+    else if (t->stage == STAGE_HOLD && predates_reload(t))
+        start_over(t);
+}
+
 void transit_advance(struct transit *t)
 {
     enum step step = t->stage == STAGE_ADMIT ? chain_admit(&t->chain, &t->x) : STEP_NEXT;
+    if (step == STEP_NEXT && t->uploading &&
+        predates_reload(t)) { /* It came while a filter waited. */
+        start_over(t);
+        return;
+    }
     if (step == STEP_NEXT) {
         t->stage = STAGE_INSPECT;
         step = chain_inspect(&t->chain, &t->x);
@@ -212,7 +298,15 @@ static void dialled(void *transit, const struct upstream_result *result)
         t->stage = STAGE_RELAYING;
         t->address = result->address;
         t->moved = true;
-        t->carrier->connected(t, result);
+        /* The dial went by the permit of the policy that began it. */
+        if (!predates_reload(t) || check_again(t) == FAULT_NONE) {
+            t->carrier->connected(t, result);
+            return;
+        }
+        if (result->stream)
+            http_stream_release(result->stream);
+        stream_close(result->tunnel, CLOSE_NOW);
+        withdraw(t);
         return;
     }
     exchange_refuse(&t->x, result->fault, "%s", result->reason ? result->reason : "");
@@ -261,6 +355,7 @@ static void destroy(void *transit)
     struct transit *t = transit;
     tenant_release(t->x.tenant);
     policy_release(t->x.policy);
+    policy_release(t->first_policy);
     arena_free(&t->x.arena);
     free(t);
 }
@@ -302,26 +397,4 @@ void transit_check_age(struct transit *t, int64_t now_us)
                     "nothing moved for %.1f seconds", (double)idle_ms / 1000);
     exchange_hint(&t->x, "raise gateway.timeouts.idle if so long a silence is normal");
     transit_abort(t);
-}
-
-static enum fault check_again(struct transit *t)
-{
-    struct exchange *x = &t->x;
-    const struct ruleset *ruleset = policy_ruleset(x->worker->policy, slice_of(x->tenant->ruleset));
-    struct question question = question_of(t);
-    struct decision decision;
-    TRY(check_standing(x, ruleset));
-    if (x->policy == x->worker->policy)
-        return FAULT_NONE;
-    TRY(check_rules(x, ruleset, &question, &decision));
-    if (t->stage != STAGE_RELAYING ||
-        upstream_still_permits(x->worker->upstream, &x->url, &decision.permit, &t->address))
-        return FAULT_NONE;
-    return exchange_refuse(x, FAULT_ADDRESS_REFUSED, "the policy no longer permits this address");
-}
-
-void transit_rejudge(struct transit *t)
-{
-    if (t->stage != STAGE_REFUSING && check_again(t) != FAULT_NONE)
-        transit_abort(t);
 }

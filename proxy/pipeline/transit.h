@@ -41,8 +41,11 @@ struct transit {
     struct slice method; /* For the event, even of a request too malformed to have a URL. */
     struct address peer;
     bool has_url, counted, announced;
-    bool moved; /* Since the last sweep. */
+    bool uploading; /* A request whose client has more of the body to send. */
+    bool moved;     /* Since the last sweep. */
     int64_t moved_us;
+    /* If x.policy has replaced it. The URL and the claim on a budget may point into it. */
+    const struct policy *first_policy;
     struct chain chain;
     struct upstream_wait dial;
     struct endpoint address; /* From STAGE_RELAYING on. */
@@ -65,7 +68,7 @@ void transit_abort(struct transit *t); /* As transit_fail, and it is finished on
 void transit_finish(struct transit *t);
 
 /* Denies with the reason and the hint for what judge_connection refused. */
-void transit_deny_connection(struct transit *t, const struct decision *);
+void transit_deny_connection(struct transit *t, const struct decision *, bool by_socks);
 
 void transit_check_age(struct transit *t, int64_t now_us);
 void transit_rejudge(struct transit *t);

@@ -136,3 +136,9 @@ def test_a_silent_tunnel_is_announced_and_then_timed_out(raw_origin, serve):
     assert gateway.tunnel("a.test:7").is_closed()
     assert gateway.audit.wait(type="tcp")["duration_ms"] >= 1500
     assert gateway.audit.events(type="tcp_open", destination="a.test:7")
+
+
+def test_a_handshake_that_stalls_is_on_record(serve):
+    gateway = serve({"allow": ["api.test"], "gateway": {"timeouts": {"head": "1s"}}})
+    gateway.tunnel("api.test:443").send(client_hello("api.test"))
+    assert gateway.audit.wait(error="client_timeout")["destination"] == "api.test:443"

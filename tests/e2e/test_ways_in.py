@@ -1,7 +1,10 @@
 """Every way into the gateway leads to the same verdict, the same key and the same record."""
+import subprocess
+import time
+
 import pytest
 
-from harness import need, pki
+from harness import Wire, need, pki
 
 POLICY = {
     "secrets": {"key": {"env": "KEY"}},
@@ -163,3 +166,49 @@ def test_socks_refusals(gateway, message, code):
     wire.send(b"\5\1\0" + message)
     assert wire.read_all()[:4] == bytes([5, 0, 5, code])
     assert gateway.audit.wait(type="tcp")["verdict"] == "deny"
+
+
+def test_an_address_through_socks_is_told_to_send_the_name(api, gateway):
+    wire = gateway.connect()
+    wire.send(b"\5\1\0" + b"\5\1\0\1" + bytes(map(int, api.address.split("."))) + b"\1\xbb")
+    assert wire.read_all()[:4] == bytes([5, 0, 5, 2])
+    assert "socks5h://" in gateway.audit.wait(type="tcp", verdict="deny")["hint"]
+
+
+def test_two_names_are_on_record_even_without_a_request(gateway):
+    gateway.tls("api.test", server_name="plain.test").close()
+    assert gateway.audit.wait(error="name_mismatch")["destination"] == "api.test:443"
+
+
+@pytest.mark.parametrize("mode, first_bytes", [("synthetic", 1), ("real", 0)])
+def test_a_slow_captured_client_may_still_name_its_host(private_network, origin, serve, mode,
+                                                        first_bytes):
+    origin("a.test", tls=False, port=8080)
+    gateway = serve({"allow": ["http://a.test:8080"], "gateway": {"dns": {"mode": mode}}},
+                    listen=["transparent"])
+    capture = f"""table ip capture {{ chain out {{ type nat hook output priority -100;
+        ip daddr 127.0.2.1 tcp dport 8080 redirect to :{gateway.ports["transparent"]}; }}; }}"""
+    subprocess.run([need("nft"), "-f", "-"], input=capture, text=True, check=True)
+    # "P" may begin HTTP/2's preface, so it leaves the protocol open.
+    request = "PUT / HTTP/1.1\r\nHost: a.test:8080\r\n\r\n"
+    with Wire.connect("127.0.2.1", 8080) as wire:
+        wire.send(request[:first_bytes])
+        time.sleep(1.2)
+        wire.send(request[first_bytes:])
+        assert wire.read_response().status == 200
+
+
+def test_the_oldest_stranger_makes_room_and_known_clients_stay(plain, serve):
+    most = 1024
+    identity = {"sources": [{"range": "127.0.3.1/32"}]}
+    gateway = serve({"allow": ["http://plain.test"], "gateway": {"identity": identity}})
+
+    def status(wire):
+        return wire.request("GET", "http://plain.test/", "plain.test").status
+
+    known = gateway.connect(source="127.0.3.1")
+    strangers = [gateway.connect() for _ in range(most)]
+    assert (status(strangers[-1]), status(strangers[0])) == (407, 407)
+    assert status(gateway.connect()) == 407
+    assert strangers[0].is_closed()
+    assert (status(strangers[1]), status(known)) == (407, 200)
