@@ -8,7 +8,7 @@
 
 /* Anything left out would weaken the sandbox, so one failure spoils the whole. */
 struct welcome {
-    json_t *env, *hidden, *withheld;
+    json_t *env, *hidden, *withheld, *secret_files;
     bool failed;
 };
 
@@ -29,6 +29,10 @@ static void withhold(struct welcome *welcome, const struct secret_source *source
         return;
     if (source->kind == SECRET_ENV)
         append(welcome, welcome->withheld, source->subject);
+    if (source->kind == SECRET_FILE &&
+        !json_is_true(json_object_get(welcome->secret_files, source->subject)))
+        welcome->failed |= json_object_set_new(welcome->secret_files, source->subject,
+                                               json_boolean(source->refresh_ms > 0)) != 0;
     for (size_t i = 0; i < source->input_count; i++)
         withhold(welcome, source->inputs[i]);
 }
@@ -69,16 +73,16 @@ static void hide_all(struct welcome *welcome, const struct keeper *keeper)
 
 json_t *welcome_message(const struct keeper *keeper, const struct ruleset *ruleset)
 {
-    struct welcome welcome = {json_object(), json_array(), json_array()};
+    struct welcome welcome = {json_object(), json_array(), json_array(), json_object()};
     ruleset_placeholders(ruleset, add_placeholder, &welcome);
     hide_all(&welcome, keeper);
     withhold_all(&welcome, keeper->current->policy->secrets);
     AUTO_BUF struct buf trusted = {0};
     keeper_write_trusted(keeper, keeper->current, &trusted);
 
-    json_t *message =
-        json_pack("{ss so so so ss}", "type", "attached", "env", welcome.env, "hidden",
-                  welcome.hidden, "withheld", welcome.withheld, "ca", buf_text(&trusted));
+    json_t *message = json_pack("{ss so so so so ss}", "type", "attached", "env", welcome.env,
+                                "hidden", welcome.hidden, "withheld", welcome.withheld,
+                                "secret_files", welcome.secret_files, "ca", buf_text(&trusted));
     if (!welcome.failed && !trusted.failed)
         return message;
     json_decref(message);

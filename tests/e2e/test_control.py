@@ -62,6 +62,7 @@ def test_a_launcher_is_told_what_to_hide_and_to_trust(serve, tmp_path, ca):
                tmp_path / "key"]
     assert set(map(str, private)) <= set(control.welcome["hidden"])
     assert control.welcome["withheld"] == ["ONE"]
+    assert control.welcome["secret_files"] == {str(tmp_path / "key"): False}
     assert control.welcome["ca"].split() == [
         line for path in (gateway.ca.cert, ca.cert)
         for line in pathlib.Path(path).read_text().split()]
