@@ -23,7 +23,7 @@ SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|:\d+:\d+: 
 def missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"{what} is not installed, and CI may not skip for that", pytrace=False)
-    pytest.skip(f"{what} is not installed; ./dev setup installs it", allow_module_level=True)
+    pytest.skip(f"{what} is not installed (see CONTRIBUTING.md)", allow_module_level=True)
 
 
 def need(program):
