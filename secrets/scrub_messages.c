@@ -78,17 +78,39 @@ static const char *begin_frame(struct message_scrubber *s)
     return NULL;
 }
 
-static const char *pass(struct message_scrubber *s, struct slice bytes, bool ends_payload)
+static const char *pass_frame(struct message_scrubber *s, struct slice bytes, bool ends_payload)
 {
-    bool websocket = s->framing == FRAMING_WEBSOCKET;
-    bool control = websocket && (s->header[0] & WS_CONTROL);
-    bool fragment = websocket && !control && !(s->header[0] & WS_FINAL);
+    bool control = s->header[0] & WS_CONTROL;
+    bool fragment = !control && !(s->header[0] & WS_FINAL);
     if (!scrubber_feed(control ? &s->control : &s->data, bytes, ends_payload && !fragment, &bytes))
         return no_memory;
     if (fragment && bytes.len)
         write_data_header(s, 0, bytes.len);
     buf_add(&s->out, bytes);
     return NULL;
+}
+
+static const char *pass_enveloped(struct message_scrubber *s, struct slice bytes, bool last)
+{
+    if (!scrubber_feed(&s->data, bytes, last, &bytes))
+        return no_memory;
+    size_t repeated = LESSER(s->released, bytes.len);
+    s->released -= repeated;
+    buf_add(&s->out, slice_after(bytes, repeated));
+    return NULL;
+}
+
+/* An origin that mirrors Content-Type and the body lets the sandbox write the envelopes, and so end
+ * a message inside a secret. Hence the search runs on across messages, and only an ending short
+ * enough to be chance is let go early. */
+static void release_short_ending(struct message_scrubber *s)
+{
+    struct slice held = buf_slice(&s->data.held);
+    if (held.len > MESSAGE_ENDING_BYTES || scrub_finds(s->data.patterns, held))
+        return;
+    for (; s->released < held.len; s->released++)
+        buf_add_byte(&s->out,
+                     (char)(s->released < s->data.held_masked ? SCRUB_MASK : held.at[s->released]));
 }
 
 static const char *begin_envelope(struct message_scrubber *s)
@@ -98,7 +120,7 @@ static const char *begin_envelope(struct message_scrubber *s)
     s->left = header_number(s, s->framing == FRAMING_GRPC ? 1 : 0);
     if (s->framing == FRAMING_AWS_EVENTS)
         s->left -= LESSER(s->left, AWS_HEADER_BYTES);
-    return pass(s, (struct slice){s->header, s->header_len}, false);
+    return pass_enveloped(s, (struct slice){s->header, s->header_len}, false);
 }
 
 static const char *take_some(struct message_scrubber *s, struct slice *in)
@@ -119,7 +141,12 @@ static const char *take_some(struct message_scrubber *s, struct slice *in)
     s->left -= piece.len;
     s->in_payload = s->left > 0;
     s->header_len = 0;
-    return pass(s, piece, !s->in_payload);
+    if (s->framing == FRAMING_WEBSOCKET)
+        return pass_frame(s, piece, !s->in_payload);
+    const char *error = pass_enveloped(s, piece, false);
+    if (!error && !s->in_payload)
+        release_short_ending(s);
+    return error;
 }
 
 const char *message_scrubber_feed(struct message_scrubber *s, struct slice in, bool last,
@@ -133,7 +160,7 @@ const char *message_scrubber_feed(struct message_scrubber *s, struct slice in, b
         error = take_some(s, &in);
     /* A body that was not what it claimed to be still keeps its length. */
     if (!error && last && s->framing != FRAMING_WEBSOCKET)
-        error = pass(s, (struct slice){s->header, s->header_len}, true);
+        error = pass_enveloped(s, (struct slice){s->header, s->header_len}, true);
     *out = buf_slice(&s->out);
     return s->out.failed ? no_memory : error;
 }

@@ -1,6 +1,6 @@
-/* Scrubs a body that may be a series of messages. Nothing is held back past the end of a message,
- * since its reader may have to answer before more comes; and a secret is found even where a
- * WebSocket's frames divide it. */
+/* Scrubs a body that may be a series of messages. The end of a message is not held back, since its
+ * reader may have to answer before more comes; yet a secret is found even where a WebSocket's
+ * frames or a stream's envelopes divide it. */
 #pragma once
 
 #include "secrets/scrub.h"
@@ -12,7 +12,11 @@ enum framing {
     FRAMING_AWS_EVENTS, /* A length that counts itself. */
 };
 
-enum { FRAME_HEADER_BYTES = 10 };
+enum {
+    FRAME_HEADER_BYTES = 10,
+    /* An enveloped message that ends with more of a secret's beginning than this does wait. */
+    MESSAGE_ENDING_BYTES = 7,
+};
 
 struct message_scrubber {
     enum framing framing;
@@ -20,8 +24,9 @@ struct message_scrubber {
     char header[FRAME_HEADER_BYTES];
     size_t header_len;
     bool in_payload;
-    uint64_t left;  /* Of the payload. */
-    uint8_t opcode; /* For the next data frame that is written. */
+    uint64_t left;   /* Of the payload. */
+    uint8_t opcode;  /* For the next data frame that is written. */
+    size_t released; /* Of the bytes that `data` holds, those that were passed on already. */
     struct buf out;
 };
 

@@ -68,9 +68,8 @@ static enum fault check_searchable(struct masking *m, struct exchange *x, struct
         return FAULT_NONE;
     if (m->range.kind != RANGE_NONE && !range_narrow(&m->range, head, &x->arena))
         return refuse(x, FAULT_ORIGIN_PROTOCOL, "it is partial, with no usable Content-Range");
-    if (!is_read(x->request) &&
-        slice_starts_nocase(http_field_value(&x->request->fields, SLICE("Range")), SLICE("bytes")))
-        return refuse(x, FAULT_ORIGIN_PROTOCOL, "it is partial, and the request was no GET");
+    if (m->range.kind == RANGE_NONE && range_is_of_bytes(x->request, head))
+        return refuse(x, FAULT_ORIGIN_PROTOCOL, "it is partial, but not for a GET with one Range");
     return FAULT_NONE;
 }
 

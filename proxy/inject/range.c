@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #define OPEN_END ((uint64_t)INT64_MAX)
+#define AZURE_RANGE SLICE("x-ms-range")
 
 static bool read_position(struct slice text, uint64_t *position)
 {
@@ -27,10 +28,17 @@ static enum range_kind read_range(struct slice text, struct widened_range *range
 void range_widen(struct widened_range *range, struct http_head *request, struct arena *arena,
                  uint64_t margin)
 {
-    struct field *field = http_field_find(&request->fields, SLICE("Range"));
+    struct slice name = SLICE("Range");
+    /* Azure's clients use a header of their own, which overrides the usual one. */
+    if (http_field_find(&request->fields, AZURE_RANGE)) {
+        http_field_remove(&request->fields, name);
+        name = AZURE_RANGE;
+    }
+    struct field *field = http_field_find(&request->fields, name);
     if (!field)
         return;
-    if (http_field_count(&request->fields, SLICE("Range")) == 1) {
+    range->margin = margin;
+    if (http_field_count(&request->fields, name) == 1) {
         /* Some APIs page through lists with a unit of their own. */
         if (!slice_starts_nocase(field->value, SLICE("bytes")))
             return;
@@ -39,7 +47,7 @@ void range_widen(struct widened_range *range, struct http_head *request, struct 
     uint64_t first = range->first - LESSER(range->first, margin);
     uint64_t last = LESSER(range->last + margin, OPEN_END);
     if (range->kind == RANGE_NONE)
-        http_field_remove(&request->fields, SLICE("Range"));
+        http_field_remove(&request->fields, name);
     else if (range->kind == RANGE_SUFFIX)
         field->value = arena_printf(arena, "bytes=-%" PRIu64, last);
     else if (last == OPEN_END)
@@ -62,7 +70,15 @@ bool range_narrow(struct widened_range *range, struct http_head *response, struc
         first = end + 1 - LESSER(range->last, end + 1);
         last = end;
     }
-    first = GREATER(first, start);
+    /* An origin may send less than it was asked for, and its cut must stay out of sight too. */
+    uint64_t size;
+    if (read_position(total, &size) && end + 1 < size) {
+        if (end < first + range->margin)
+            return false;
+        last = LESSER(last, end - range->margin);
+    }
+    if (start > 0 && start + range->margin > first)
+        return false;
     range->trims = true;
     if (first <= last) {
         range->skip = first - start;
@@ -78,6 +94,16 @@ bool range_narrow(struct widened_range *range, struct http_head *response, struc
     http_field_remove(&response->fields, SLICE("Content-Digest"));
     http_field_remove(&response->fields, SLICE("Content-MD5"));
     return true;
+}
+
+bool range_is_of_bytes(const struct http_head *request, const struct http_head *response)
+{
+    const struct http_fields *fields = &response->fields;
+    return slice_starts_nocase(http_field_value(&request->fields, SLICE("Range")),
+                               SLICE("bytes")) ||
+           slice_starts_nocase(http_field_value(fields, SLICE("Content-Range")), SLICE("bytes")) ||
+           slice_starts_nocase(http_field_value(fields, SLICE("Content-Type")),
+                               SLICE("multipart/byteranges"));
 }
 
 struct slice range_trim(struct widened_range *range, struct slice bytes)

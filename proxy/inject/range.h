@@ -9,7 +9,8 @@ enum range_kind { RANGE_NONE, RANGE_SPAN, RANGE_SUFFIX };
 struct widened_range {
     enum range_kind kind;
     uint64_t first, last; /* What the client wants. Of a suffix, `last` is the length. */
-    bool trims;           /* The response is partial, so: */
+    uint64_t margin;
+    bool trims; /* The response is partial, so: */
     uint64_t skip, keep;
 };
 
@@ -17,7 +18,10 @@ struct widened_range {
  * 9110 section 14.2 allows, and the client gets the whole. */
 void range_widen(struct widened_range *range, struct http_head *request, struct arena *arena,
                  uint64_t margin);
-/* Rewrites a 206 for the client. False if it does not say which bytes it holds. */
+/* Rewrites a 206 for the client. False if it does not say which bytes it holds, or leaves no
+ * margin. */
 MUST_USE bool range_narrow(struct widened_range *range, struct http_head *response,
                            struct arena *arena);
+/* Whether a 206 is cut by bytes, and is not a page of a list. */
+bool range_is_of_bytes(const struct http_head *request, const struct http_head *response);
 struct slice range_trim(struct widened_range *range, struct slice bytes);

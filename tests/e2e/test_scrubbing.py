@@ -85,6 +85,31 @@ def test_a_whole_message_is_never_held_back(through, content_type, first):
     assert b"".join(chunks) == first
 
 
+@pytest.mark.parametrize("content_type, envelope", [
+    ("application/grpc", lambda size: struct.pack(">BI", 0, size)),
+    ("application/vnd.amazon.eventstream", lambda size: struct.pack(">I", size + 4)),
+])
+def test_a_mirrored_envelope_cannot_divide_the_secret(through, content_type, envelope):
+    def mirror(request):
+        return Reply(200, request.body + request.headers["authorization"].encode(),
+                     {"Content-Type": request.headers["content-type"]})
+    _, gateway = through(mirror, {"headers": {"Authorization": "${key}"}})
+    for size in (5, 8, 29):  # The next byte is even, so gRPC does not take it for compression.
+        response = gateway.request("POST", "https://api.test/", {"Content-Type": content_type},
+                                   envelope(size))
+        shown = SECRET[:size] if size < 8 else ""
+        assert response.body == envelope(size) + (shown + MASK[len(shown):]).encode()
+
+
+def test_a_sized_response_keeps_its_length_whatever_it_ends_with(through):
+    _, gateway = through(lambda request: Reply(200, request.body))
+    with gateway.tls("api.test") as wire:
+        for text in (SECRET, SECRET[:-1], "s", ("a" * 16380 + SECRET) * 20 + "sk-"):
+            response = wire.request("POST", "/", "api.test", {}, text.encode())
+            assert response.headers["content-length"] == str(len(text))
+            assert response.text == text.replace(SECRET, MASK)
+
+
 def test_a_stream_that_is_cut_inside_the_secret_gives_none_of_it(through):
     def cut():
         yield "before " + SECRET[:-1]
@@ -139,6 +164,41 @@ def test_a_partial_response_that_cannot_be_widened_is_refused(through):
     for method in ("GET", "POST"):
         response = gateway.request(method, "https://api.test/", {"Range": "bytes=0-3"})
         assert response.status == 502 and "scrub: false" in response.json()["hint"]
+
+
+def serve_ranges(header, most=1000):
+    """An origin that reads its range from that header, in any unit, and caps its length."""
+    text = "a" * 200 + SECRET + "z" * 200
+
+    def handle(request):
+        first, last = map(int, request.headers[header].partition("=")[2].split("-"))
+        last = min(last, first + most - 1, len(text) - 1)
+        return Reply(206, text[first:last + 1],
+                     {"Content-Range": f"bytes {first}-{last}/{len(text)}"})
+    return handle
+
+
+@pytest.mark.parametrize("header, unit, status", [
+    ("x-ms-range", "bytes", 206), ("request-range", "bytes", 502), ("range", "octets", 502)])
+def test_a_range_by_another_name_cannot_take_the_secret_piecemeal(through, header, unit, status):
+    _, gateway = through(serve_ranges(header))
+    response = gateway.get("https://api.test/", {header: f"{unit}=198-209"})
+    assert response.status == status and "sk-live" not in response.text
+    assert status == 502 or response.text == "aa" + MASK[:10]
+
+
+def test_an_origin_that_caps_a_range_does_not_cut_the_secret_in_sight(through):
+    _, gateway = through(serve_ranges("range", most=220))
+    response = gateway.get("https://api.test/", {"Range": "bytes=0-400"})
+    assert response.status == 206 and set(response.text) == {"a"}
+    assert response.headers["content-range"].startswith(f"bytes 0-{len(response.text) - 1}/")
+
+
+def test_a_page_of_a_list_is_no_range_of_bytes(through):
+    api, gateway = through(lambda _: Reply(206, json.dumps([SECRET]),
+                                           {"Content-Range": "items 0-0/9"}))
+    assert gateway.get("https://api.test/", {"Range": "items=0-0"}).json() == [MASK]
+    assert api.requests[0].headers["range"] == "items=0-0"
 
 
 UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
