@@ -30,6 +30,16 @@ static void *on_open(struct exchange *x)
     return s;
 }
 
+static bool sends_only_aws_keys(const struct inject_spec *spec)
+{
+    for (size_t i = 0; i < spec->text_count; i++)
+        for (size_t k = 0; spec->texts[i].place < INJECT_AWS_ID && k < spec->texts[i].part_count;
+             k++)
+            if (spec->texts[i].parts[k].is_secret)
+                return false;
+    return true;
+}
+
 static enum fault check_request(struct injector *s, struct exchange *x)
 {
     const struct inject_spec *spec = s->rule->inject;
@@ -44,7 +54,9 @@ static enum fault check_request(struct injector *s, struct exchange *x)
     if (s->signing) {
         TRY(signing_admit(s->signing, x, spec->sigv4));
         /* The client names the service, so this must not loosen the search for other secrets. */
-        s->masking.stored_object = signing_is_for_s3(s->signing) && spec->text_count == AWS_TEXTS;
+        s->masking.stored_object =
+            sends_only_aws_keys(spec) &&
+            (signing_is_for_s3(s->signing) || s->signing->mode == PAYLOAD_PRESIGNED);
     }
     x->plain_response |= spec->scrubs && !s->masking.stored_object;
     return FAULT_NONE;

@@ -176,7 +176,9 @@ static enum fault judge_copy_source(struct exchange *x)
 
 enum fault signing_admit(struct signing *s, struct exchange *x, const struct sigv4_spec *spec)
 {
-    if (is_presigned(x->url.query)) {
+    /* With a signature in a header too, it would carry someone else's past `foreign_keys`. */
+    if (is_presigned(x->url.query) &&
+        !http_field_find(&x->request->fields, SLICE("Authorization"))) {
         s->mode = PAYLOAD_PRESIGNED;
         return FAULT_NONE;
     }

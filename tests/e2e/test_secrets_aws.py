@@ -1,4 +1,6 @@
 """Secrets Manager, STS and S3 on moto, behind a front that checks signatures; and re-signing."""
+import base64
+import gzip
 import hashlib
 import json
 import random
@@ -135,6 +137,28 @@ def test_the_aws_cli_copies_100_mib_with_dummy_keys_and_a_minted_role(moto, fron
     assert hashlib.sha256(stored.body).digest() == hashlib.sha256(data).digest()
 
 
+def test_the_aws_cli_gets_a_gzip_encoded_object_intact(moto, front, serve, tmp_path):
+    inject = {"sigv4": {"secret": "key"}, "headers": {"X-Team": "ci"}}
+    gateway = serve(policy_for({"aws_keys": KEYS}, inject, "https://aws.test/coded/**"), env=ENV)
+    data = gzip.compress(random.Random(2).randbytes(100_000).hex().encode())
+    checksum = base64.b64encode(hashlib.sha256(data).digest()).decode()
+    ask_moto(moto, "s3", "PUT", "/coded")
+    ask_moto(moto, "s3", "PUT", "/coded/log", data,
+             {"Content-Encoding": "gzip", "Content-Type": "text/plain",
+              "x-amz-sdk-checksum-algorithm": "SHA256", "x-amz-checksum-sha256": checksum})
+    done = gateway.client([need("aws"), "--endpoint-url", "https://aws.test", "s3api", "get-object",
+                           "--bucket", "coded", "--key", "log", "--checksum-mode", "ENABLED",
+                           "got"],
+                          env={"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy",
+                               "AWS_DEFAULT_REGION": "us-east-1",
+                               "AWS_EC2_METADATA_DISABLED": "true"})
+    assert done.returncode == 0, done.stderr
+    said = json.loads(done.stdout)
+    assert (said["ContentEncoding"], said["ContentLength"], said["ChecksumSHA256"]) == (
+        "gzip", len(data), checksum)
+    assert (tmp_path / "got").read_bytes() == data
+
+
 @pytest.fixture
 def signing(origin, serve):
     """A gateway that signs for an origin, which answers 200 only to a valid signature."""
@@ -208,3 +232,16 @@ def test_a_presigned_url_is_sent_as_it_is(signing):
     gateway.get("https://aws.test/mine/x?X-Amz-Signature=ab&z=a+b")
     assert api.requests[0].target == "/mine/x?X-Amz-Signature=ab&z=a+b"
     assert "authorization" not in api.requests[0].headers
+
+
+def test_a_presigned_url_gets_its_object_as_it_is_stored(origin, serve):
+    data = gzip.compress(b"text")
+    origin("aws.test", lambda _: Reply(200, data, {"Content-Encoding": "gzip"}))
+    gateway = serve(policy_for({"aws_keys": KEYS}, {"sigv4": "key"}, "aws.test"), env=ENV)
+    assert gateway.get("https://aws.test/x?X-Amz-Signature=ab").body == data
+
+
+def test_looking_presigned_does_not_carry_another_signature_through(signing):
+    api, gateway = signing
+    gateway.get("https://aws.test/mine/x?x-amz-signature", dummy_signature("s3"))
+    assert f"Credential={KEY_ID}/" in api.requests[0].headers["authorization"]
