@@ -118,8 +118,10 @@ void entry_release(struct entry *entry, struct latch *latch)
     entry->latch = latch;
     if (latch)
         latch->pending++;
-    /* A lease that is on its way must arrive before it can be revoked. */
-    if (entry->job && backend_of(entry->source->kind)->revoke)
+    /* A lease that is on its way must arrive before it can be revoked. A stored secret's read
+     * brings one only by mistake, and must not hold up an exit. */
+    enum secret_kind kind = entry->source->kind;
+    if (entry->job && backend_of(kind)->revoke && kind != SECRET_VAULT)
         return;
     job_free(entry->job);
     entry->job = NULL;

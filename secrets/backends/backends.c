@@ -6,7 +6,7 @@ const struct backend *backend_of(enum secret_kind kind)
         [SECRET_ENV] = {env_fetch},
         [SECRET_FILE] = {file_fetch},
         [SECRET_COMMAND] = {command_fetch},
-        [SECRET_VAULT] = {vault_read},
+        [SECRET_VAULT] = {vault_read, vault_revoke},
         [SECRET_AWS] = {aws_secret_fetch},
         [SECRET_GCP] = {gcp_secret_fetch},
         [SECRET_AWS_KEYS] = {aws_keys_fetch},

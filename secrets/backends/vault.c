@@ -181,6 +181,15 @@ void vault_logout(struct job *job)
     vault_post(job, "auth/token/revoke-self", job->previous->text, &(struct buf){0}, on_logout);
 }
 
+/* The lease is no use, but it exists now. A failed job's value is revoked. */
+static void refuse_lease(struct job *job, struct slice lease)
+{
+    job->value->lease = arena_copy(&job->value->arena, lease);
+    job->value->revocable = true;
+    job->value->revoke_by_ms = SECRET_NEVER;
+    job_fail(job, JOB_FAILED, "that path issues leases; write 'vault_lease' for 'vault'");
+}
+
 static void on_read(struct job *job, const struct answer *answer)
 {
     json_t *data = json_object_get(answer->json, "data");
@@ -193,7 +202,7 @@ static void on_read(struct job *job, const struct answer *answer)
                    "not found or deleted: check the path, 'mount' and 'version' (1 or 2); "
                    "a dynamic secret is a 'vault_lease'");
     } else if (json_text(answer->json, "lease_id").len) {
-        job_fail(job, JOB_FAILED, "that path issues leases; write 'vault_lease' for 'vault'");
+        refuse_lease(job, json_text(answer->json, "lease_id"));
     } else if (!json_is_object(data)) {
         call_fail_lacking(job, "data");
     } else {

@@ -261,6 +261,13 @@ def test_a_stored_secret_is_never_handed_in_as_if_it_were_a_lease(vault, run):
     assert done.returncode == 125 and "issues no lease" in done.stderr and not done.stdout
 
 
+def test_a_lease_that_is_read_as_a_stored_secret_is_given_back(vault, origin, yett, site):
+    broker = Broker(vault, origin)
+    source = {"vault": broker.source["vault_lease"], "version": 1, "key": "password"}
+    assert "write 'vault_lease'" in start_up_error(yett, site, vault.policy(source), ENV)
+    assert (broker.leases, broker.users) == ([], {})
+
+
 def test_a_lease_that_cannot_be_revoked_is_reported(vault, origin, run):
     broker = Broker(vault, origin)
     vault.call("PUT", "sys/policies/acl/narrow", {"policy": ACCESS.rsplit("path", 1)[0]})
