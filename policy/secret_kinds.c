@@ -44,7 +44,11 @@ static bool read_command(struct source_reader *r, const struct node *settings,
     s->words = words;
     s->subject = words[0].at;
     s->directory = reader_printf(r->reader, "%s", r->reader->directory);
-    return s->directory != NULL;
+    /* A script beside the policy may lie in a workspace, and the host runs it at each refresh. */
+    const char *script;
+    bool beside = slice_has_byte(words[0], '/') && !slice_starts(words[0], SLICE("/"));
+    return s->directory &&
+           (!beside || read_private_path(r->reader, node_list_item(list, 0), &script));
 }
 
 static bool read_vault_path(struct source_reader *r, const struct node *settings,

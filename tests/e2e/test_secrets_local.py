@@ -185,6 +185,15 @@ def test_a_planted_secret_is_in_nothing_that_a_sandbox_can_read(planted_policy, 
     assert_absent(output=done.stdout + done.stderr, audit=done.audit.text)
 
 
+def test_a_sandbox_can_neither_read_nor_change_the_script_of_a_secret(run, site):
+    script, text = site.path / "get-key", f"#!/bin/sh\necho {SECRET}\n"
+    script.write_text(text)
+    script.chmod(0o777)
+    done = run(f"cd {site.path}; cat get-key; echo id >>get-key; rm -f get-key; echo ran",
+               "--workspace", f"{site.path}:rw", policy=policy_for({"command": ["./get-key"]}))
+    assert (done.stdout, script.read_text()) == ("ran\n", text)
+
+
 def test_the_worker_is_given_only_the_fields_that_rules_send(origin, serve, tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root may read the worker's memory")
