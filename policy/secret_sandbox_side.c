@@ -105,7 +105,33 @@ static bool read_hand_in(struct reader *reader, const struct node *node,
         return false;
     if (spec->variables.count + spec->files.count == 0)
         return node_error(reader, node, "'hand_in' needs 'env' or 'file'");
+    spec->rulesets_node = node_get(node, "policies");
     source->hand_in = spec;
+    return true;
+}
+
+static bool check_hand_in(struct reader *reader, const struct hand_in_spec *spec,
+                          const struct node *policies)
+{
+    size_t count = policies ? policies->count : 0;
+    for (size_t i = 0; i < spec->ruleset_count; i++) {
+        if (count && node_find_key(policies, spec->rulesets[i].at))
+            continue;
+        const char **known = READER_NEW(reader, const char *, count + 1);
+        for (size_t k = 0; known && k < count; k++)
+            known[k] = node_key(policies, k)->text.at;
+        return known &&
+               node_unknown(reader, node_list_item(spec->rulesets_node, i), "policy", known);
+    }
+    return true;
+}
+
+bool secret_specs_check_policies(struct reader *reader, const struct secret_specs *specs,
+                                 const struct node *policies)
+{
+    for (const struct secret_source *source = specs->named; source; source = source->next)
+        if (source->hand_in && !check_hand_in(reader, source->hand_in, policies))
+            return false;
     return true;
 }
 

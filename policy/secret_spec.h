@@ -63,6 +63,7 @@ struct hand_in_spec {
     struct secret_pairs files;    /* By name, in HAND_IN_DIRECTORY. */
     const struct slice *rulesets; /* Whose sandboxes get it. None: the top level's. */
     size_t ruleset_count;
+    const struct node *rulesets_node;
 };
 
 /* One of `secrets:`, or a source written in place, such as `password: {env: NAME}`. */
@@ -121,6 +122,9 @@ MUST_USE bool secret_specs_read(struct reader *, const struct node *secrets,
 MUST_USE bool secret_source_read(struct reader *, const struct node *, struct secret_specs *,
                                  const struct secret_source **source);
 MUST_USE bool secret_specs_finish(struct reader *, struct secret_specs *);
+/* Each name under `hand_in.policies` must be a key of `policies`, which may be NULL. */
+MUST_USE bool secret_specs_check_policies(struct reader *, const struct secret_specs *,
+                                          const struct node *policies);
 
 const struct secret_source *secret_specs_find(const struct secret_specs *, struct slice name);
 const char *secret_kind_name(enum secret_kind);
