@@ -3,6 +3,7 @@ import base64
 import concurrent.futures
 import datetime
 import json
+import threading
 import time
 import urllib.parse
 
@@ -13,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from harness import Reply, free_port, need, wait_until
 from harness.secrets import basic, injected, policy_for, start_up_error
+from test_upstream import Parent
 
 CLIENT_SECRET = "hidden: a+b/c"
 OAUTH = {"token_url": "https://login.test/token/", "client_id": "my app",
@@ -119,6 +121,48 @@ def test_each_sandbox_has_its_own_token_which_is_revoked_at_its_end(origin, serv
     assert wait_until(lambda: server.revoked) == [brief]
     assert gateway.stop() == 0
     assert server.revoked == [brief, lasting]
+
+
+def test_a_backend_is_reached_through_the_parent_proxy(origin, serve):
+    api, parent = origin("api.test"), Parent({"login.test": "127.0.3.1"})
+    origin("login.test", OAuthServer(), address="127.0.3.1")
+    proxy = {"url": origin("proxy.test", parent, tls=False, port=8080).url, "user": "svc",
+             "password": {"env": "PASSWORD"}, "bypass": ["api.test"]}
+    gateway = serve(policy_for({"oauth2": OAUTH}, gateway={"upstream": {"proxy": proxy}}),
+                    env={**ENV, "PASSWORD": "hunter2"})
+    assert injected(gateway, api) == "token-number-0"
+    assert parent.lines == ["CONNECT login.test:443"]
+
+
+@pytest.mark.parametrize("failures, action", [(2, "revoked"), (3, "revoke_failed")])
+def test_a_revocation_is_tried_three_times(origin, run, failures, action):
+    server, tries = OAuthServer(), []
+
+    def unsteady(request):
+        if request.path == "/revoke":
+            tries.append(request)
+        return Reply(503) if 0 < len(tries) <= failures else server(request)
+    origin("login.test", unsteady)
+    done = run(["true"], env=ENV,
+               policy=policy_for({"oauth2": {**OAUTH, "revoke_url": "https://login.test/revoke"}}))
+    assert (len(tries), done.audit.events(type="secret")[-1]["action"]) == (3, action)
+    assert server.revoked == (server.issued if action == "revoked" else [])
+
+
+@pytest.mark.slow
+def test_a_request_waits_30_seconds_for_its_secret_and_is_never_sent(origin, serve):
+    api = origin("api.test")
+    answer = threading.Event()
+    origin("login.test", lambda _: answer.wait(60) and Reply(503))
+    gateway = serve(policy_for({"oauth2": {**OAUTH, "timeout": "1m"}}), env=ENV)
+    started = time.monotonic()
+    try:
+        with gateway.tls("api.test") as wire:
+            wire.socket.settimeout(50)
+            assert wire.request("GET", "/", "api.test").json()["error"] == "secret_unavailable"
+    finally:
+        answer.set()
+    assert 29 < time.monotonic() - started < 45 and not api.requests
 
 
 @pytest.mark.parametrize("answer, cause", [

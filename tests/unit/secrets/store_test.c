@@ -133,6 +133,28 @@ static void test_a_name_that_is_reused_does_not_reach_the_old_rule(void **state)
     assert_true(rule_gets(rig, new, "second-value"));
 }
 
+/* The test holds the first bundle, so a new one cannot have its address. */
+static void test_the_oldest_bundle_goes_when_the_cache_is_full(void **state)
+{
+    struct rig *rig = *state;
+    AUTO_POLICY const struct policy *policy = load(rig, RULE "secrets: {sent: {env: ONE}}");
+    assert_true(rule_gets(rig, policy, "first-value"));
+    struct secret_need first = {policy->top->allows[0]->inject, 1, "box"};
+    struct inject_spec other = *first.inject;
+    for (size_t held = 1; held <= SECRET_CACHE_BUNDLES; held++) {
+        struct secret_bundle *same = secret_cache_get(rig->cache, &first);
+        assert_ptr_equal(same, rig->bundle);
+        secret_bundle_release(same);
+        other.serial++;
+        secret_bundle_release(
+            secret_cache_get(rig->cache, &(struct secret_need){&other, 1, "box"}));
+    }
+    struct secret_bundle *remade = secret_cache_get(rig->cache, &first);
+    assert_ptr_not_equal(remade, rig->bundle);
+    assert_true(scrub_finds(secret_bundle_patterns(remade), SLICE("first-value")));
+    secret_bundle_release(remade);
+}
+
 static const char *answer_to(struct rig *rig, const struct secret_source *source, uint64_t sandbox)
 {
     struct secret_name name = secret_name_of(source, sandbox);
@@ -195,6 +217,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_RIG(test_a_name_that_is_reused_does_not_reach_the_old_rule),
+        WITH_RIG(test_the_oldest_bundle_goes_when_the_cache_is_full),
         WITH_RIG(test_a_worker_may_ask_only_for_what_a_rule_sends),
         WITH_RIG(test_a_store_can_be_closed_or_freed_while_it_fetches),
         cmocka_unit_test(test_one_source_can_be_read_without_the_rest),
