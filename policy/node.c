@@ -1,5 +1,6 @@
 #include "policy/node.h"
 
+#include "policy/pasted_key.h"
 #include "policy/quantity.h"
 
 #include <inttypes.h>
@@ -51,6 +52,24 @@ void node_write_place(const struct node *node, struct buf *out)
         buf_printf(out, ":%" PRIu32 ":%" PRIu32, node->line, node->column);
 }
 
+/* A message may name the file again, and that name stays whole whatever it looks like. */
+PRINTF_LIKE(3, 0)
+static void write_message(const struct node *at, struct buf *out, const char *format,
+                          va_list arguments)
+{
+    AUTO_BUF struct buf message = {0};
+    buf_vprintf(&message, format, arguments);
+    out->failed |= message.failed;
+    struct slice rest = buf_slice(&message), origin = slice_of(at->origin);
+    while (rest.len) {
+        size_t len = origin.len ? slice_find(rest, origin) : rest.len;
+        write_without_keys(slice_first(rest, len), out);
+        rest = slice_after(rest, len);
+        if (slice_take_prefix(&rest, origin))
+            buf_add(out, origin);
+    }
+}
+
 bool node_error(struct reader *reader, const struct node *at, const char *format, ...)
 {
     AUTO_BUF struct buf text = {0};
@@ -58,7 +77,7 @@ bool node_error(struct reader *reader, const struct node *at, const char *format
     buf_add_text(&text, ": ");
     va_list arguments;
     va_start(arguments, format);
-    buf_vprintf(&text, format, arguments);
+    write_message(at, &text, format, arguments);
     va_end(arguments);
     return problem_set(reader->problem, "%s", text.failed ? "out of memory" : buf_text(&text));
 }
@@ -72,7 +91,7 @@ void node_warning(struct reader *reader, const struct node *at, const char *form
     buf_add_text(out, ": warning: ");
     va_list arguments;
     va_start(arguments, format);
-    buf_vprintf(out, format, arguments);
+    write_message(at, out, format, arguments);
     va_end(arguments);
     buf_add_byte(out, '\n');
     if (reader_warnings_full(reader))
@@ -113,7 +132,7 @@ bool node_unknown(struct reader *reader, const struct node *at, const char *what
     struct slice word = slice_first(at->text, SPELLING_MAX_BYTES);
     AUTO_BUF struct buf all = {0};
     const char *nearest = NULL;
-    size_t least = GREATER(word.len / 2, 2) + 1;
+    size_t least = LESSER(GREATER(word.len / 2, 2) + 1, GREATER(word.len, 2));
     for (; *known; known++) {
         size_t distance = spelling_distance(word, slice_of(*known));
         if (distance < least) {
@@ -122,6 +141,10 @@ bool node_unknown(struct reader *reader, const struct node *at, const char *what
         }
         buf_printf(&all, "%s%s", all.len ? ", " : "", *known);
     }
+    /* A distant guess may be wrong, so the choices come with it. */
+    if (nearest && least > 1)
+        return node_error(reader, at, "unknown %s '%.*s'; did you mean '%s'? The choices are: %s",
+                          what, SLICE_ARG(word), nearest, buf_text(&all));
     if (nearest)
         return node_error(reader, at, "unknown %s '%.*s'; did you mean '%s'?", what,
                           SLICE_ARG(word), nearest);

@@ -96,7 +96,7 @@ static bool syntax_error(struct builder *b)
     struct slice line = line_at(b->text, parser->problem_mark.line);
     if (slice_starts(line, SLICE("```")))
         return node_error(b->reader, &at, "this is a Markdown fence; remove the ``` lines");
-    if (indented_with_tab(line))
+    if (indented_with_tab(line) || strstr(parser->problem, "tab character"))
         return node_error(b->reader, &at, "YAML does not allow a tab here; indent with spaces");
     /* It fails to end a key, so libyaml may stumble only on a later line. */
     size_t odd_space = slice_find(b->text, SLICE(":\xc2\xa0"));
@@ -104,9 +104,13 @@ static bool syntax_error(struct builder *b)
         at = place_of_byte(b, odd_space + 1);
         return node_error(b->reader, &at, "this is a no-break space; type an ordinary one");
     }
+    if (strstr(context, "simple key"))
+        return node_error(b->reader, &start,
+                          "this is neither 'key: value' nor '- item'; add the ':' or the '-', and "
+                          "a space after it");
     return node_error(b->reader, &at,
-                      "%s; check the indentation, and put quotes around a value that holds ': ' or "
-                      "begins with a symbol",
+                      "%s; check the indentation and the space after each key's ':', and put "
+                      "quotes around a value that holds ': ' or begins with a symbol",
                       parser->problem);
 }
 
