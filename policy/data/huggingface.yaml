@@ -4,9 +4,17 @@ allow:
   - url: https://huggingface.co/**
     methods: [GET, HEAD]
     inject: &bearer {headers: {Authorization: "Bearer ${secret}"}}
-  - {url: "https://huggingface.co/api/**/paths-info/*", methods: [POST], inject: *bearer}
-  - {url: "https://huggingface.co/**/git-upload-pack", methods: [POST], inject: *bearer}
-  - {url: "https://huggingface.co/**/info/lfs/objects/batch", methods: [POST], inject: *bearer}
+  # No ** here: the API's writes end in a name that the caller picks, such as that of a branch.
+  - &query {url: "https://huggingface.co/api/*/*/*/paths-info/*", methods: [POST], inject: *bearer}
+  - {<<: *query, url: "https://huggingface.co/api/*/*/paths-info/*"}
+  - {<<: *query, url: "https://huggingface.co/*/git-upload-pack"}
+  - {<<: *query, url: "https://huggingface.co/*/*/git-upload-pack"}
+  - {<<: *query, url: "https://huggingface.co/datasets/*/*/git-upload-pack"}
+  - {<<: *query, url: "https://huggingface.co/spaces/*/*/git-upload-pack"}
+  - {<<: *query, url: "https://huggingface.co/*/info/lfs/objects/batch"}
+  - {<<: *query, url: "https://huggingface.co/*/*/info/lfs/objects/batch"}
+  - {<<: *query, url: "https://huggingface.co/datasets/*/*/info/lfs/objects/batch"}
+  - {<<: *query, url: "https://huggingface.co/spaces/*/*/info/lfs/objects/batch"}
   # The storage hosts take signed URLs, or a token of their own from the hub.
   - {url: "https://**.hf.co/**", methods: [GET, HEAD]}
 write:
