@@ -128,7 +128,10 @@ static bool covers_shared_hosting(const struct compiled_rule *rule)
     };
     for (size_t i = 0; rule->whole_host && i < COUNT_OF(hosts); i++) {
         uint16_t room[HOST_MAX_SYMBOLS];
-        struct host_query host = {.name = host_symbols(slice_of(hosts[i]), room)};
+        struct slice name = slice_of(hosts[i]);
+        if (rule->scope.host_kind == HOST_NAME && name.len != rule->host.len)
+            continue;
+        struct host_query host = {.name = host_symbols(name, room)};
         if (scope_has_host(&rule->scope, &host, STRICTLY))
             return true;
     }
@@ -152,11 +155,16 @@ static bool lifts_the_guard(struct address_list list)
     return false;
 }
 
+/* SSH, plain HTTP, MySQL, PostgreSQL and Redis. */
+static bool is_port_of_other_protocol(uint16_t port)
+{
+    return port == 22 || port == 80 || port == 3306 || port == 5432 || port == 6379;
+}
+
 static const char *danger_of(const struct compiled_rule *compiled)
 {
     const struct rule *rule = &compiled->rule;
     const struct scope *scope = &compiled->scope;
-    uint16_t room[HOST_MAX_SYMBOLS];
     if (lifts_the_guard(compiled->addresses))
         return "may resolve to any private address; narrow its 'addresses'";
     if (scope->host_kind == HOST_EVERY) /* The policy's own warnings have it. */
@@ -170,8 +178,12 @@ static const char *danger_of(const struct compiled_rule *compiled)
         return "allows a whole top-level domain; narrow it";
     if (!rule->preset.len && covers_shared_hosting(compiled))
         return "allows a service where anyone can receive data; name your own host or path";
-    if (symbols_equal(scope->host, host_symbols(SLICE("localhost"), room)))
+    if (slice_equal(compiled->host, SLICE("localhost")))
         return "is not the host's loopback; for that, write " LOOPBACK_HOST;
+    if (!compiled->names_scheme && scope->schemes != WEB_SCHEMES &&
+        is_port_of_other_protocol(scope->port))
+        return "has no scheme, so it allows only HTTPS on that port; put tcp:// or http:// before "
+               "it";
     return NULL;
 }
 

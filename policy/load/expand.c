@@ -36,6 +36,13 @@ static bool unknown_preset(struct reader *reader, const struct node *name)
                           "%s is a method with no URL; inside [ ] a comma ends the "
                           "rule, so put the whole rule in quotes",
                           name->text.at);
+    /* Clients, each before the preset for it. */
+    for (const char *const *pair = NAMES("pip", "pypi", "uv", "pypi", "cargo", "crates", "golang",
+                                         "go", "hf", "huggingface", "claude", "anthropic");
+         *pair; pair += 2)
+        if (slice_equal_nocase(word, slice_of(pair[0])))
+            return node_error(reader, name, "unknown preset '%s'; did you mean '%s'?", pair[0],
+                              pair[1]);
     const char *names[MOST_PRESETS + 1] = {0};
     INVARIANT(preset_count() <= MOST_PRESETS);
     for (size_t i = 0; i < preset_count(); i++)
@@ -225,6 +232,10 @@ bool preset_expand(struct rule_list *list, const struct node *name,
         return lacks(&x, "write");
     if (git && !node_get(x.tree, "git"))
         return lacks(&x, "git");
+    if (git && write)
+        node_warning(x.reader, x.at,
+                     "'write' lets the API change any ref, whatever 'git' says; to limit refs, "
+                     "remove it, and allow the API calls that you need by their URLs");
     if (!read_secret(&x) || !read_registries(&x) || (git && !add_section(&x, "git")) ||
         !add_section(&x, "allow") ||
         ((write || list->role == ROLE_DENY) && !add_section(&x, "write")))

@@ -109,6 +109,7 @@ static bool read_audit(struct reader *reader, const struct node *node, struct ga
             return false;
     }
     return !file || slice_equal(file->text, SLICE("-")) ||
+           slice_equal(file->text, SLICE("stdout")) ||
            read_private_path(reader, file, &gateway->audit.path);
 }
 

@@ -1,6 +1,7 @@
 #include "policy/load/expand.h"
 #include "policy/load/settings.h"
 #include "policy/load/target.h"
+#include "policy/preset.h"
 
 struct rate_key {
     struct table_entry entry;
@@ -38,9 +39,40 @@ bool rule_list_add(struct rule_list *list, const struct compiled_rule *draft)
         return false;
     const struct rule *listed = &rule->rule;
     buf_add(&list->rules, (struct slice){(const char *)&listed, sizeof listed});
-    return (list->role == ROLE_ALLOW ? matcher_add_allow(list->matcher, rule, reader->arena)
-                                     : matcher_add_deny(list->matcher, rule, reader->arena)) ||
-           reader_out_of_memory(reader);
+    if (list->role == ROLE_ALLOW ? matcher_add_allow(list->matcher, rule, reader->arena)
+                                 : matcher_add_deny(list->matcher, rule, reader->arena))
+        return true;
+    if (matcher_has_too_many_ports(list->matcher))
+        return node_error(reader, listed->node,
+                          "more than %d ports of one host; name only those in use", HOST_MAX_SITES);
+    return reader_out_of_memory(reader);
+}
+
+/* Shapes of rule that other proxies have, where the nearest spelling would mislead. */
+static bool check_shape(struct reader *reader, const struct node *map, bool is_preset)
+{
+    for (const char *const *name = NAMES("host", "hosts", "domain", "domains", "path", "paths",
+                                         "port", "ports", "scheme");
+         *name && !is_preset; name++)
+        if (node_find_key(map, *name))
+            return node_error(reader, node_find_key(map, *name),
+                              "unknown key '%s'; it is part of 'url', as in url: "
+                              "https://example.com:8443/api/**, with one rule for each URL",
+                              *name);
+    if (is_preset && node_find_key(map, "methods"))
+        return node_error(reader, node_find_key(map, "methods"),
+                          "a preset has its own methods; allow more with 'write: true', or fewer "
+                          "with a deny on its URLs");
+    bool has_destination = is_preset || node_find_key(map, "url");
+    const struct node *first = map->count && !has_destination ? node_key(map, 0) : NULL;
+    if (first && is_known_method(first->text))
+        return node_error(reader, first, "a method takes no ':'; write %s and then the URL",
+                          first->text.at);
+    if (first && (slice_has_byte(first->text, '.') || preset_find(first->text) < preset_count()))
+        return node_error(reader, first,
+                          "a URL or a preset is not a key; put 'url: ' or 'preset: ' before it, "
+                          "and its settings beside that");
+    return true;
 }
 
 static bool check_keys(struct rule_list *list, const struct node *map, bool is_preset)
@@ -54,6 +86,8 @@ static bool check_keys(struct rule_list *list, const struct node *map, bool is_p
         return node_error(reader, node_find_key(map, "secret"),
                           "only a preset knows where its secret goes; on a URL, write "
                           "inject: {headers: {Authorization: \"Bearer ${NAME}\"}}");
+    if (!check_shape(reader, map, is_preset))
+        return false;
     if (list->role == ROLE_DENY)
         return read_map(reader, map,
                         is_preset ? NAMES("preset", "registry")

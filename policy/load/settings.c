@@ -5,6 +5,8 @@
 #include "policy/load/edit.h"
 #include "policy/load/target.h"
 #include "policy/match/git_path.h"
+#include "policy/match/path.h"
+#include "policy/pasted_key.h"
 
 static bool read_condition(struct reader *reader, const struct node *key, const struct node *value,
                            struct condition *condition)
@@ -45,6 +47,11 @@ static bool read_conditions(struct reader *reader, const struct node *map, bool 
             return node_error(reader, value,
                               "this is a value that the request must bring; to send "
                               "a secret, move it under 'inject'");
+        if (of_headers && slice_equal_nocase(key->text, SLICE("authorization")) &&
+            text_holds_key(value->text))
+            node_warning(reader, value,
+                         "this is a value that the request must bring; to send a key, define it "
+                         "under secrets:, and use 'inject'");
         if (!read_condition(reader, key, value, &items[i]))
             return false;
     }
@@ -101,6 +108,33 @@ static bool check_injection(struct reader *reader, const struct compiled_rule *c
     return true;
 }
 
+/* A path that goes on beneath its repository would match none, and so restrict nothing. */
+static bool leads_into_repository(struct symbols path)
+{
+    for (size_t i = 0; i < path.len; i++)
+        if (path.at[i] == SYMBOL_SEPARATOR && path_git_suffix_length((struct symbols){path.at, i}))
+            return true;
+    struct git_request request;
+    size_t cursor = 0;
+    return git_path_next(path, SLICE(""), STRICTLY, &cursor, &request);
+}
+
+static bool settle_repository(struct reader *reader, struct compiled_rule *compiled)
+{
+    compiled->may_push = git_spec_writes(compiled->rule.git);
+    compiled->whole_host = false;
+    struct symbols path = compiled->path;
+    if (path.at[path.len - 1] == SYMBOL_SEPARATOR)
+        path.len--;
+    else if (path.at[path.len - 1] == SYMBOL_ANY_DEPTH &&
+             path_git_suffix_length((struct symbols){path.at, path.len - 2}))
+        path.len -= 2;
+    if (leads_into_repository(path))
+        return node_error(reader, compiled->rule.node,
+                          "with 'git', the URL is that of the repository; end it at its name");
+    return target_set_path(reader, git_path_without_suffix(path, GENEROUSLY), compiled);
+}
+
 bool settings_settle(struct reader *reader, enum rule_role role, struct compiled_rule *compiled)
 {
     const struct rule *rule = &compiled->rule;
@@ -115,12 +149,5 @@ bool settings_settle(struct reader *reader, enum rule_role role, struct compiled
     if (role == ROLE_ALLOW && compiled->scope.host_kind == HOST_EVERY)
         node_warning(reader, rule->node,
                      "'%s' allows every public host, so data can be sent anywhere", rule->text.at);
-    if (!rule->git)
-        return true;
-    compiled->may_push = git_spec_writes(rule->git);
-    compiled->whole_host = false;
-    struct symbols repository = compiled->path;
-    if (repository.at[repository.len - 1] == SYMBOL_SEPARATOR)
-        repository.len--;
-    return target_set_path(reader, git_path_without_suffix(repository, STRICTLY), compiled);
+    return !rule->git || settle_repository(reader, compiled);
 }

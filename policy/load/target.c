@@ -1,6 +1,7 @@
 #include "policy/load/target.h"
 
 #include "policy/match/path.h"
+#include "policy/preset.h"
 
 enum { RULE_MAX_METHODS = 32 };
 
@@ -51,7 +52,7 @@ static bool add_method(struct reader *reader, const struct node *at, struct slic
         list->all = true;
         return true;
     }
-    if (!field_name_valid(name) || has_any_of(name, ".*"))
+    if (!field_name_valid(name) || has_any_of(name, ".*") || preset_find(name) < preset_count())
         return node_error(
             reader, at,
             "a rule is methods and then one URL; give each URL a rule of its own, and "
@@ -149,6 +150,11 @@ static bool disguise_pattern(struct reader *reader, const struct node *at, struc
 bool host_pattern_read(struct reader *reader, const struct node *at, struct slice text,
                        struct slice *pattern, enum host_kind *kind)
 {
+    if (!text.len)
+        return node_error(reader, at, "the host is missing; name one, or write ** for every host");
+    if (slice_starts(text, SLICE("-")))
+        return node_error(reader, at,
+                          "a host does not begin with '-'; in a list, put a space after the dash");
     if (!is_ascii(text))
         return node_error(reader, at,
                           "the host holds a character that is not ASCII; write an international "
@@ -246,7 +252,8 @@ static bool read_authority(struct reader *reader, const struct node *at, struct 
                              !slice_to_u64(port_text, &port) || !port || port > UINT16_MAX))
         return node_error(reader, at,
                           "the port must be a number from 1 to 65535, as in "
-                          "https://example.com:8443");
+                          "https://example.com:8443; only a deny with no scheme or port covers "
+                          "every port");
     rule->scope.port = (uint16_t)port;
     if (!host_pattern_read(reader, at, slice_first(text, host_len), &pattern,
                            &rule->scope.host_kind))
@@ -264,12 +271,36 @@ bool target_set_path(struct reader *reader, struct symbols path, struct compiled
 {
     enum {
         LOOSELY = SPLIT_AT_ESCAPED_SLASH | SPLIT_AT_BACKSLASH | SPLIT_AT_ESCAPED_BACKSLASH |
-                  DROP_EMPTY_SEGMENTS
+                  DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX
     };
     uint16_t room[RULE_MAX_BYTES];
     struct symbols loose = path_reading(path, LOOSELY, room);
     rule->path = rule->loose_path = path;
     return symbols_equal(path, loose) || keep_symbols(reader, loose, &rule->loose_path);
+}
+
+/* These would load as plain text, and leave a deny that matches nothing. */
+static bool check_path_text(struct reader *reader, const struct node *at, struct slice text,
+                            enum rule_role role, const struct compiled_rule *rule)
+{
+    bool is_network = slice_ends(rule->host, SLICE(".0")) || slice_ends(rule->host, SLICE("::"));
+    if (rule->scope.host_kind == HOST_ADDRESS && (is_network || !rule->names_scheme) &&
+        is_digits(slice_after(text, 1)))
+        return node_error(reader, at,
+                          "a rule names one host, not a range; to let a name resolve "
+                          "into a range, list it under 'addresses'");
+    if (slice_find(text, SLICE("${")) < text.len)
+        return node_error(reader, at,
+                          "a rule's URL takes no ${variable}; write the text itself, or * for any");
+    if (has_any_of(text, "{}"))
+        node_warning(reader, at,
+                     "braces are plain text in a path; write * for any segment, or one rule for "
+                     "each choice");
+    else if (role == ROLE_DENY && has_any_of(text, ","))
+        node_warning(
+            reader, at,
+            "the comma is part of the path; give each URL a rule of its own, or write %%2C");
+    return true;
 }
 
 static bool read_path_pattern(struct reader *reader, const struct node *at, struct slice text,
@@ -287,11 +318,8 @@ static bool read_path_pattern(struct reader *reader, const struct node *at, stru
         rule->path = rule->loose_path = (struct symbols){EVERY_PATH, COUNT_OF(EVERY_PATH)};
         return true;
     }
-    if (rule->scope.host_kind == HOST_ADDRESS && !rule->names_scheme &&
-        is_digits(slice_after(text, 1)))
-        return node_error(reader, at,
-                          "a rule names one host, not a range; to let a name resolve "
-                          "into a range, list it under 'addresses'");
+    if (!check_path_text(reader, at, text, role, rule))
+        return false;
     uint16_t room[RULE_MAX_BYTES], scratch[RULE_MAX_BYTES];
     struct symbols path;
     if (!path_pattern_symbols(text, room, &path))
@@ -329,6 +357,20 @@ static struct slice take_method_prefix(struct slice *text)
     return prefix;
 }
 
+/* What comes along with text that is copied from a page, in UTF-8: a no-break space, a soft hyphen,
+ * marks of no width, and curly double quotes. */
+static bool has_typography(struct slice text)
+{
+    if (is_ascii(text))
+        return false;
+    for (const char *const *mark = NAMES("\u00a0", "\u00ad", "\u200b", "\u200e", "\u200f", "\u2060",
+                                         "\ufeff", "\u201c", "\u201d");
+         *mark; mark++)
+        if (slice_find(text, slice_of(*mark)) < text.len)
+            return true;
+    return false;
+}
+
 /* No message quotes the whole rule, which may hold a password or a signed query. */
 bool target_read(struct reader *reader, const struct node *url, const struct node *methods,
                  enum rule_role role, struct compiled_rule *rule)
@@ -339,6 +381,9 @@ bool target_read(struct reader *reader, const struct node *url, const struct nod
     if (text.len > RULE_MAX_BYTES)
         return node_error(reader, url, "the rule is longer than %d bytes; end it with a wildcard",
                           RULE_MAX_BYTES);
+    if (has_typography(text))
+        return node_error(reader, url,
+                          "the rule holds an invisible character or a curly quote; type it afresh");
     struct slice prefix = take_method_prefix(&text), rest = text;
     if (prefix.len && is_preset_name(text) && !slice_has_byte(prefix, '/'))
         return node_error(reader, url,

@@ -1,72 +1,127 @@
+/* A host's name is looked up among the other side's rules, whichever side has one. Only two
+ * wildcards have to be compared as a pair. */
 #include "policy/load/loader.h"
 
-struct clash {
-    const struct site *tunnel;
+/* The rules of one index that a tunnel could get round. */
+struct search {
     const struct matcher *matcher;
+    const struct rule_index *index;
+    const struct site *subject; /* Whose host is being looked up. */
+    const struct site *tunnel;  /* With `rule`, the first clash. */
     const struct compiled_rule *rule;
-    const char *what;
 };
 
-static void note_clash(const struct rule_index *index, const struct site *site, void *context)
+static bool is_tunnel(const struct site *site)
 {
-    struct clash *clash = context;
-    if (clash->rule || !scope_has_port(&site->scope, clash->tunnel->scope.port))
+    return site->scope.schemes & TUNNEL_SCHEMES;
+}
+
+static bool is_one_host(const struct site *site)
+{
+    return site->scope.host_kind == HOST_NAME || site->scope.host_kind == HOST_ADDRESS;
+}
+
+static const struct compiled_rule *rule_at_stake(const struct search *search,
+                                                 const struct site *site)
+{
+    if (search->index == &search->matcher->allows)
+        return site->with_inject;
+    /* A deny of everything shuts the tunnel instead. */
+    return search->index == &search->matcher->restrictions ? site->first : site->partial;
+}
+
+/* The two have a host in common. */
+static void compare(struct search *search, const struct site *tunnel, const struct site *other)
+{
+    if (search->rule || !is_tunnel(tunnel) || !scope_has_port(&other->scope, tunnel->scope.port))
         return;
-    if (index == &clash->matcher->allows) {
-        clash->rule = site->with_inject;
-        clash->what = "injection on";
-    } else if (index == &clash->matcher->restrictions) {
-        clash->rule = site->first;
-        clash->what = "restriction on";
-    } else {
-        clash->rule = site->partial; /* A deny of everything shuts the tunnel instead. */
-        clash->what = "deny";
+    search->tunnel = tunnel;
+    search->rule = rule_at_stake(search, other);
+}
+
+static void found_other(UNUSED const struct rule_index *index, const struct site *site,
+                        void *context)
+{
+    struct search *search = context;
+    compare(search, search->subject, site);
+}
+
+static void found_tunnel(UNUSED const struct rule_index *index, const struct site *site,
+                         void *context)
+{
+    struct search *search = context;
+    compare(search, site, search->subject);
+}
+
+static void look_up(struct search *search, const struct site *subject,
+                    const struct rule_index *index, site_visitor *visit)
+{
+    struct host_query host = host_query_of_scope(&subject->scope);
+    search->subject = subject;
+    rule_index_visit(index, &host, index == &search->matcher->allows ? STRICTLY : GENEROUSLY, visit,
+                     search);
+}
+
+static void search_index(struct search *search, const struct trie_item *tunnels)
+{
+    bool has_wildcards = false;
+    for (const struct trie_item *item = tunnels; item && !search->rule; item = item->next) {
+        if (is_one_host(item->value))
+            look_up(search, item->value, search->index, found_other);
+        else
+            has_wildcards = true;
+    }
+    for (const struct site *site = search->index->sites; has_wildcards && site && !search->rule;
+         site = site->next) {
+        if (!rule_at_stake(search, site))
+            continue;
+        if (is_one_host(site)) {
+            look_up(search, site, &search->matcher->allows, found_tunnel);
+            continue;
+        }
+        for (const struct trie_item *item = tunnels; item; item = item->next) {
+            const struct site *tunnel = item->value;
+            if (!is_one_host(tunnel) && host_patterns_overlap(tunnel->scope.host, site->scope.host))
+                compare(search, tunnel, site);
+        }
     }
 }
 
-static void search(struct clash *clash, const struct rule_index *index, enum rigour rigour)
+static bool report(struct reader *reader, const struct search *search)
 {
-    const struct scope *tunnel = &clash->tunnel->scope;
-    if (tunnel->host_kind == HOST_NAME || tunnel->host_kind == HOST_ADDRESS) {
-        struct host_query host = host_query_of_scope(tunnel);
-        rule_index_visit(index, &host, rigour, note_clash, clash);
-        return;
-    }
-    for (const struct site *site = index->sites; site && !clash->rule; site = site->next) {
-        if (!scope_has_port(&site->scope, tunnel->port))
-            continue;
-        struct host_query host = host_query_of_scope(&site->scope);
-        if (!host.is_address && !host.is_reserved &&
-            host_patterns_overlap(tunnel->host, site->scope.host))
-            note_clash(index, site, clash);
-    }
+    const struct rule *tunnel = &search->tunnel->first->rule, *other = &search->rule->rule;
+    const char *what = "deny";
+    if (search->index == &search->matcher->allows)
+        what = "injection on";
+    else if (search->index == &search->matcher->restrictions)
+        what = "restriction on";
+    AUTO_BUF struct buf place = {0};
+    node_write_place(other->node, &place);
+    bool by_default = !scope_has_port(&search->rule->scope, search->tunnel->scope.port);
+    return node_error(reader, tunnel->node,
+                      "the tunnel '%s' cannot be judged inside, so it would get round the %s "
+                      "'%s' (%s); %s",
+                      tunnel->text.at, what, other->text.at, buf_text(&place),
+                      by_default ? "that rule has no scheme and so covers every port: put "
+                                   "https:// before it"
+                                 : "remove one of them, or allow https:// in place of the tunnel");
 }
 
 bool tunnels_check(struct reader *reader, const struct matcher *matcher)
 {
-    for (const struct site *site = matcher->allows.sites; site; site = site->next) {
-        if (!(site->scope.schemes & TUNNEL_SCHEMES))
-            continue;
-        struct clash clash = {.tunnel = site, .matcher = matcher};
-        if (matcher->inherited_denies)
-            search(&clash, matcher->inherited_denies, GENEROUSLY);
-        search(&clash, &matcher->denies, GENEROUSLY);
-        search(&clash, &matcher->restrictions, GENEROUSLY);
-        if (matcher->injects)
-            search(&clash, &matcher->allows, STRICTLY);
-        if (!clash.rule)
-            continue;
-        AUTO_BUF struct buf place = {0};
-        node_write_place(clash.rule->rule.node, &place);
-        bool by_default = !scope_has_port(&clash.rule->scope, site->scope.port);
-        return node_error(
-            reader, site->first->rule.node,
-            "the tunnel '%s' cannot be judged inside, so it would get round the %s "
-            "'%s' (%s); %s",
-            site->first->rule.text.at, clash.what, clash.rule->rule.text.at, buf_text(&place),
-            by_default ? "that rule has no scheme and so covers every port: put "
-                         "https:// before it"
-                       : "remove one of them, or allow https:// in place of the tunnel");
+    struct trie_item *tunnels = NULL;
+    for (struct site *site = matcher->allows.sites; site; site = site->next)
+        if (is_tunnel(site) && !trie_list_add(&tunnels, site, reader->arena))
+            return reader_out_of_memory(reader);
+    const struct rule_index *indexes[] = {matcher->inherited_denies, &matcher->denies,
+                                          &matcher->restrictions,
+                                          matcher->injects ? &matcher->allows : NULL};
+    for (size_t i = 0; i < COUNT_OF(indexes); i++) {
+        struct search search = {.matcher = matcher, .index = indexes[i]};
+        if (search.index)
+            search_index(&search, tunnels);
+        if (search.rule)
+            return report(reader, &search);
     }
     return true;
 }

@@ -38,12 +38,14 @@ static struct site *site_for(struct rule_index *index, struct scope scope, struc
     struct trie_item **list = trie_place(&index->edges, &index->hosts, scope.host, arena);
     if (!list)
         return NULL;
-    for (const struct trie_item *item = *list; item; item = item->next) {
+    size_t count = 0;
+    for (const struct trie_item *item = *list; item; item = item->next, count++) {
         struct site *site = item->value;
         if (same_scope(&site->scope, &scope))
             return site;
     }
-    struct site *site = ARENA_NEW(arena, struct site, 1);
+    index->has_too_many_ports = count == HOST_MAX_SITES;
+    struct site *site = index->has_too_many_ports ? NULL : ARENA_NEW(arena, struct site, 1);
     if (!site || !trie_list_add(list, site, arena))
         return NULL;
     site->scope = scope;
@@ -97,6 +99,12 @@ bool matcher_add_deny(struct matcher *matcher, const struct compiled_rule *rule,
                       struct arena *arena)
 {
     return add_rule(&matcher->denies, rule, GENEROUSLY, arena);
+}
+
+bool matcher_has_too_many_ports(const struct matcher *matcher)
+{
+    return matcher->allows.has_too_many_ports || matcher->denies.has_too_many_ports ||
+           matcher->restrictions.has_too_many_ports;
 }
 
 void matcher_free(struct matcher *matcher)
@@ -158,8 +166,9 @@ bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, e
         !methods_cover(a, b))
         return false;
     /* A git rule's path is that of a repository, and its requests go beneath that. */
-    return a->whole_host ||
-           (!a->rule.git == !b->rule.git && glob_matches(a->path, b->path, rigour));
+    bool same_kind =
+        !a->rule.git == !b->rule.git || (rigour == GENEROUSLY && b->rule.git && !a->method_count);
+    return a->whole_host || (same_kind && glob_matches(a->path, b->path, rigour));
 }
 
 struct site_search {

@@ -16,6 +16,7 @@ enum {
     TUNNEL_SCHEMES = SCHEME_BIT(SCHEME_TCP) | SCHEME_BIT(SCHEME_TLS),
     ALL_SCHEMES = WEB_SCHEMES | TUNNEL_SCHEMES,
     ANY_PORT = 0,
+    HOST_MAX_SITES = 4096, /* The sites of one host are searched one by one. */
 };
 
 enum host_kind { HOST_NAME, HOST_ADDRESS, HOST_WILDCARD, HOST_EVERY /* "**" */ };
@@ -45,7 +46,7 @@ struct compiled_rule {
 
 /* The rules that it points to are each the first of their kind, or NULL. */
 struct site {
-    const struct site *next; /* In its index. */
+    struct site *next; /* In its index. */
     struct scope scope;
     const struct compiled_rule *first;
     const struct compiled_rule *total;   /* Matches every request. */
@@ -60,6 +61,7 @@ struct rule_index {
     struct table edges;
     struct trie_node hosts;
     struct site *sites; /* The latest first. */
+    bool has_too_many_ports;
 };
 
 struct route {
@@ -100,9 +102,11 @@ static inline bool scope_has_port(const struct scope *scope, uint16_t port)
     return scope->port == ANY_PORT || scope->port == port;
 }
 
-/* Rules are added in order, and must outlive the matcher. These fail only for want of memory. */
+/* Rules are added in order, and must outlive the matcher. These fail for want of memory, or
+ * with too many ports on one host. */
 MUST_USE bool matcher_add_allow(struct matcher *, const struct compiled_rule *, struct arena *);
 MUST_USE bool matcher_add_deny(struct matcher *, const struct compiled_rule *, struct arena *);
+bool matcher_has_too_many_ports(const struct matcher *);
 void matcher_free(struct matcher *);
 
 /* A host to look up. It may be a rule's pattern, to find the sites that cover all of that. */

@@ -96,16 +96,41 @@ static unsigned symbol_liberties(uint16_t symbol)
 unsigned path_liberties(struct symbols path)
 {
     unsigned liberties = 0;
+    enum { DOT_GIT = '.' << 24 | 'g' << 16 | 'i' << 8 | 't' };
     uint16_t previous = 0;
+    uint32_t last_four = 0;
     for (size_t i = 0; i < path.len;) {
         size_t start = i;
         uint16_t symbol = next_symbol(path, &i, true);
         liberties |= symbol_liberties(symbol) | (i - start > 1 ? DECODE_TWICE : 0);
         if (symbol == SYMBOL_SEPARATOR && (previous == symbol || i == path.len))
             liberties |= DROP_EMPTY_SEGMENTS;
+        last_four = last_four << 8 | (uint8_t)symbol_fold(symbol);
+        if (last_four == DOT_GIT)
+            liberties |= DROP_GIT_SUFFIX;
         previous = symbol;
     }
     return liberties ? liberties | DROP_EMPTY_SEGMENTS : 0;
+}
+
+size_t path_git_suffix_length(struct symbols path)
+{
+    struct slice suffix = SLICE(".git");
+    if (path.len <= suffix.len || path.at[path.len - suffix.len - 1] == SYMBOL_SEPARATOR)
+        return 0;
+    for (size_t i = 0; i < suffix.len; i++)
+        if (symbol_fold(path.at[path.len - suffix.len + i]) != suffix.at[i])
+            return 0;
+    return suffix.len;
+}
+
+/* The length of the reading so far, once its last segment is complete. A pattern's "*.git" stays,
+ * since "*" alone would match everything. */
+static size_t end_segment(const uint16_t *reading, size_t len, unsigned liberties)
+{
+    size_t suffix =
+        liberties & DROP_GIT_SUFFIX ? path_git_suffix_length((struct symbols){reading, len}) : 0;
+    return suffix && reading[len - suffix - 1] != SYMBOL_STAR ? len - suffix : len;
 }
 
 struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *out)
@@ -123,6 +148,7 @@ struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *o
             break;
         if (symbol == SYMBOL_SEPARATOR || (taken & SPLITS)) {
             cutting = 0;
+            len = end_segment(out, len, liberties);
             if (!drops_empty || !len || out[len - 1] != SYMBOL_SEPARATOR)
                 out[len++] = SYMBOL_SEPARATOR;
             continue;
@@ -131,6 +157,7 @@ struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *o
         if (!cutting)
             out[len++] = symbol;
     }
+    len = end_segment(out, len, liberties);
     if (drops_empty && len && out[len - 1] == SYMBOL_SEPARATOR)
         len--;
     return (struct symbols){out, len};
@@ -147,7 +174,7 @@ static bool has_dot_segment(struct symbols path)
 
 bool path_has_dot_segment(struct symbols path, unsigned liberties, uint16_t *scratch)
 {
-    liberties &= ~(unsigned)DROP_EMPTY_SEGMENTS;
+    liberties &= ~(unsigned)(DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX);
     unsigned reading = liberties;
     do {
         if (has_dot_segment(reading ? path_reading(path, reading, scratch) : path))

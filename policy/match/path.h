@@ -13,6 +13,7 @@ enum path_liberty {
     DECODE_TWICE = 1 << 5,
     STOP_AT_ESCAPED_END = 1 << 6, /* NUL, '?' or '#'. */
     DROP_EMPTY_SEGMENTS = 1 << 7,
+    DROP_GIT_SUFFIX = 1 << 8, /* Git hosts serve one repository as NAME and as NAME.git. */
 };
 
 /* Each `out` has room for as many symbols as the input has bytes or symbols. */
@@ -22,6 +23,9 @@ enum path_liberty {
 struct symbols path_symbols(struct slice path, uint16_t *out);
 /* The same, with wildcards. Fails if "**" shares its segment. */
 MUST_USE bool path_pattern_symbols(struct slice path, uint16_t *out, struct symbols *pattern);
+
+/* Of the ".git" that follows a name at the end of the path; 0 if there is none. */
+size_t path_git_suffix_length(struct symbols path);
 
 /* The liberties that could change this path. */
 unsigned path_liberties(struct symbols path);

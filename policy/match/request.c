@@ -14,6 +14,8 @@ struct trial;
 typedef void match_handler(struct trial *, const struct compiled_rule *, unsigned methods);
 
 struct trial {
+    const struct matcher *matcher;
+    struct host_query host;
     const struct question *question;
     struct decision *decision;
     struct methods methods;
@@ -115,6 +117,25 @@ static void on_deny(struct trial *trial, const struct compiled_rule *rule, UNUSE
     trial->deny = rule_earlier(trial->deny, rule);
 }
 
+static void on_repository_deny(struct trial *trial, const struct compiled_rule *rule,
+                               unsigned methods)
+{
+    if (!rule->method_count)
+        on_deny(trial, rule, methods);
+}
+
+/* A git rule's URL stands for the requests beneath it, and so does a deny of that URL. */
+static void try_denies_on_repository(struct trial *trial)
+{
+    struct trial inner = *trial;
+    inner.path = trial->git->repository;
+    inner.liberties = 0;
+    inner.git = NULL;
+    inner.on_match = on_repository_deny;
+    matcher_visit_denies(trial->matcher, &trial->host, try_every_reading, &inner);
+    trial->deny = inner.deny;
+}
+
 static void keep_first(const struct rule **first, const struct compiled_rule *rule)
 {
     if (!*first || rule->order < rule_compiled(*first)->order)
@@ -174,6 +195,7 @@ static void on_restriction(struct trial *trial, const struct compiled_rule *rule
     const struct git_request *git = trial->git;
     if (git) {
         keep_first(&decision->git, rule);
+        try_denies_on_repository(trial);
         /* A path that is read with GET and written with PUT is both kinds of git request. */
         bool same_path_reads = slice_equal(git->methods[0], SLICE("PUT")) &&
                                !methods_among(&trial->methods, git->methods, 1, GENEROUSLY);
@@ -197,8 +219,10 @@ static void settle(struct trial *trial, bool learns)
     struct decision *decision = trial->decision;
     bool allowed = trial->allowed_methods == trial->all_methods;
     decision->websocket = relays_websocket(trial);
-    if (trial->ambiguous &&
-        (allowed || learns ? trial->path_limit != NULL : trial->host_is_allowed))
+    if (trial->deny)
+        decision_settle(decision, FAULT_DENIED, trial->deny);
+    else if (trial->ambiguous &&
+             (allowed || learns ? trial->path_limit != NULL : trial->host_is_allowed))
         decision_settle(decision, FAULT_AMBIGUOUS_PATH, trial->path_limit);
     else if (trial->pushes && !rule_compiled(decision->git)->may_push)
         decision_settle(decision, FAULT_GIT_REFUSED, rule_compiled(decision->git));
@@ -217,7 +241,8 @@ static void judge_request(const struct ruleset *ruleset, const struct question *
                           struct decision *decision, uint16_t *room)
 {
     const struct url *url = question->url;
-    struct trial trial = {.question = question, .decision = decision};
+    const struct matcher *matcher = ruleset->matcher;
+    struct trial trial = {.matcher = matcher, .question = question, .decision = decision};
     methods_of(question, &trial.methods);
     if (trial.methods.too_many) {
         decision_settle(decision, FAULT_METHOD_REFUSED, NULL);
@@ -235,21 +260,19 @@ static void judge_request(const struct ruleset *ruleset, const struct question *
     }
 
     uint16_t host_room[HOST_MAX_SYMBOLS];
-    struct host_query host = host_query_of(&url->host, host_room);
-    const struct matcher *matcher = ruleset->matcher;
+    trial.host = host_query_of(&url->host, host_room);
     trial.rigour = GENEROUSLY;
     trial.on_match = on_deny;
-    matcher_visit_denies(matcher, &host, try_every_reading, &trial);
-    if (trial.deny) {
-        decision_settle(decision, FAULT_DENIED, trial.deny);
-        return;
+    matcher_visit_denies(matcher, &trial.host, try_every_reading, &trial);
+    if (!trial.deny) {
+        trial.on_match = on_restriction;
+        rule_index_visit(&matcher->restrictions, &trial.host, GENEROUSLY, try_every_reading,
+                         &trial);
+        trial.rigour = STRICTLY;
+        trial.on_match = on_allow;
+        rule_index_visit(&matcher->allows, &trial.host, STRICTLY, try_as_written, &trial);
     }
-    trial.on_match = on_restriction;
-    rule_index_visit(&matcher->restrictions, &host, GENEROUSLY, try_every_reading, &trial);
-    trial.rigour = STRICTLY;
-    trial.on_match = on_allow;
-    rule_index_visit(&matcher->allows, &host, STRICTLY, try_as_written, &trial);
-    settle(&trial, ruleset_learns(ruleset, &host));
+    settle(&trial, ruleset_learns(ruleset, &trial.host));
 }
 
 /* Apart, so that an ordinary request does not touch this much of the stack. */

@@ -8,7 +8,7 @@ struct edge_key {
     uint64_t hash;
 };
 
-struct edge {
+struct trie_edge {
     struct table_entry entry;
     struct edge_key key;
     struct trie_node to;
@@ -30,10 +30,14 @@ static struct slice key_bytes(const struct edge_key *key)
     return (struct slice){(const char *)key, sizeof *key};
 }
 
-static struct edge *find_edge(const struct table *edges, struct edge_key key)
+static struct trie_edge *find_edge(const struct table *edges, struct edge_key key)
 {
-    struct table_entry *entry = table_find(edges, key_bytes(&key));
-    return entry ? CONTAINER_OF(entry, struct edge, entry) : NULL;
+    struct trie_edge *first = key.from->first_edge;
+    if (first && first->key.hash == key.hash)
+        return first;
+    struct table_entry *entry =
+        key.from->has_more_edges ? table_find(edges, key_bytes(&key)) : NULL;
+    return entry ? CONTAINER_OF(entry, struct trie_edge, entry) : NULL;
 }
 
 static unsigned edge_kind(struct symbols segment)
@@ -53,13 +57,16 @@ struct trie_item **trie_place(struct table *edges, struct trie_node *root, struc
             return &node->continuing;
         unsigned kind = edge_kind(segment);
         struct edge_key key = edge_key(node, segment, kind);
-        struct edge *edge = node->edge_kinds ? find_edge(edges, key) : NULL;
+        struct trie_edge *edge = find_edge(edges, key);
         if (!edge) {
-            edge = ARENA_NEW(arena, struct edge, 1);
+            edge = ARENA_NEW(arena, struct trie_edge, 1);
             if (!edge)
                 return NULL;
             memcpy(&edge->key, &key, sizeof key);
-            if (!table_add(edges, &edge->entry, key_bytes(&edge->key)))
+            node->has_more_edges = node->first_edge != NULL;
+            if (!node->first_edge)
+                node->first_edge = edge;
+            else if (!table_add(edges, &edge->entry, key_bytes(&edge->key)))
                 return NULL;
         }
         node->edge_kinds |= UINT64_C(1) << kind;
@@ -98,7 +105,7 @@ void trie_visit(const struct table *edges, const struct trie_node *root, struct 
         unsigned kind = (unsigned)__builtin_ctzll(kinds);
         if (kind != LITERAL && kind > segment.len)
             continue;
-        const struct edge *edge = find_edge(edges, edge_key(root, segment, kind));
+        const struct trie_edge *edge = find_edge(edges, edge_key(root, segment, kind));
         if (edge)
             trie_visit(edges, &edge->to, text, visit, context);
     }

@@ -16,6 +16,9 @@ struct trie_item {
 struct trie_node {
     struct trie_item *ending, *continuing; /* Patterns that end here, and those with "**" here. */
     uint64_t edge_kinds; /* Bit n: an edge has n symbols, then a wildcard. The top bit: has none. */
+    /* Most nodes have one edge, which is kept out of the table. */
+    struct trie_edge *first_edge;
+    bool has_more_edges;
 };
 
 static inline bool trie_is_empty(const struct trie_node *root)

@@ -88,6 +88,52 @@ static void ambiguous_rules_are_refused(UNUSED void **state)
         {"allow: {url: a.test, rate: fast}", "60/min"}, {"policies: {'a b': {}}", "rename it"});
 }
 
+static void a_rule_that_would_match_nothing_is_refused(UNUSED void **state)
+{
+    EXPECT_ERRORS(
+        {"deny:\n  -a.test", "a space after the dash"},
+        {"deny:\n- github\n  a.test", "rule of its own"},
+        {"deny: https://10.0.0.0/8", "not a range"}, {"deny: a.test/${ORG}/**", "no ${variable}"},
+        {"deny: a.test/x\u200b", "invisible"}, {"deny: a.test/x\u00a0", "invisible"},
+        {"deny: \u201ca.test\u201d", "curly quote"}, {"deny: DELETE /x", "** for every host"},
+        {"allow: {url: g.test/r.git/*, git: read}", "end it at its name"},
+        {"allow: {url: g.test/r/git-receive-pack, git: read}", "end it at its name"});
+}
+
+static void a_guess_at_the_syntax_gets_the_right_form(UNUSED void **state)
+{
+    EXPECT_ERRORS({"allow: {url: a.test, path: /x}", "part of 'url'"},
+                  {"allow: {openai: {rate: 1/s}}", "'preset: '"},
+                  {"allow: {a.test: {rate: 1/s}}", "'url: '"},
+                  {"allow: {GET: a.test}", "write GET and then the URL"},
+                  {"allow: {preset: github, methods: POST}", "'write: true'"},
+                  {"allow: cargo", "did you mean 'crates'?"},
+                  {"rules: []", "The choices are: version, allow"},
+                  {"allow: [a.test]\ndeny", "p.yaml:2:1: this is neither"},
+                  {"allow:\r  - a.test\n\t\n", "does not allow a tab"});
+}
+
+static void a_key_is_cut_short_wherever_it_is_pasted(UNUSED void **state)
+{
+    static const char *const keys[] = {"sk-made-up-4f9Qz7Lm2Xw8", "madeUPmadeUPmadeUPmade"};
+    static const char *const places[][2] = {{"allow: ", ""},
+                                            {"allow: K=", ".x"},
+                                            {"", ": x"},
+                                            {"secrets: {k: {", "}}"},
+                                            {"allow: {url: a.test, meter: ", "}"},
+                                            {"allow: {url: a.test, inject: {swap: ", "}}"}};
+    for (size_t i = 0; i < COUNT_OF(places) * COUNT_OF(keys); i++) {
+        AUTO_BUF struct buf text = {0};
+        struct problem problem;
+        const char *key = keys[i % COUNT_OF(keys)], *const *place = places[i / COUNT_OF(keys)];
+        buf_printf(&text, "version: 1\n%s%s%s", place[0], key, place[1]);
+        assert_null(try_policy(buf_slice(&text), &problem));
+        expect_holds(slice_of(problem.text), "p.yaml:2:");
+        assert_null(strstr(problem.text, key + 10));
+    }
+    EXPECT_ERRORS({"gateway: {client_certificate_file: x}", "'client_certificate_file'"});
+}
+
 static void a_pasted_secret_is_not_repeated(UNUSED void **state)
 {
     static const char *const texts[] = {
@@ -192,6 +238,9 @@ int main(void)
         cmocka_unit_test(an_unknown_key_gets_the_nearest_spelling),
         cmocka_unit_test(the_version_is_required),
         cmocka_unit_test(ambiguous_rules_are_refused),
+        cmocka_unit_test(a_rule_that_would_match_nothing_is_refused),
+        cmocka_unit_test(a_guess_at_the_syntax_gets_the_right_form),
+        cmocka_unit_test(a_key_is_cut_short_wherever_it_is_pasted),
         cmocka_unit_test(a_pasted_secret_is_not_repeated),
         cmocka_unit_test(injection_needs_tls_and_a_host),
         cmocka_unit_test(a_tunnel_may_not_get_round_another_rule),

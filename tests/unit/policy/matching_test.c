@@ -181,6 +181,32 @@ static void a_git_rule_allows_what_git_asks_for(UNUSED void **state)
            {"POST https://g.test/o/r/issues", "allow"});
 }
 
+static void a_repository_is_the_same_with_and_without_its_suffix(UNUSED void **state)
+{
+    EXPECT("allow: g.test\ndeny: [g.test/o/a/**, g.test/o/b.git/**, g.test/p/*.git/**, "
+           "g.test/q/.git/**]",
+           {"POST https://g.test/o/a.git/git-upload-pack", "denied"},
+           {"POST https://g.test/o/a%2eGIT%2fgit-upload-pack", "denied"},
+           {"POST https://g.test/o/b/git-upload-pack", "denied"},
+           {"https://g.test/p/x.git/HEAD", "denied"}, {"https://g.test/p/x/y", "allow"},
+           {"https://g.test/q/.git/config", "denied"}, {"https://g.test/q/config", "allow"},
+           {"https://g.test/o/a.github/x", "allow"}, {"https://g.test/o/..git/x", "allow"});
+    EXPECT("allow: [g.test, {url: g.test/o/r.git/**, git: read}]",
+           {"POST https://g.test/o/r.git/git-receive-pack", "git_refused"},
+           {"POST https://g.test/o/r/git-receive-pack", "git_refused"});
+    EXPECT("allow: g.test/o/a/**", {"https://g.test/o/a.git/HEAD", "not_allowed"});
+}
+
+static void a_deny_of_a_repository_shuts_it_to_a_git_rule(UNUSED void **state)
+{
+    EXPECT(
+        "allow: {url: g.test/o/*, git: read}\ndeny: [g.test/o/a, g.test/o/b.git, POST g.test/o/c]",
+        {"POST https://g.test/o/a/git-upload-pack", "denied"},
+        {"https://g.test/o/A.git/info/refs", "denied"},
+        {"POST https://g.test/o/b/git-upload-pack", "denied"},
+        {"POST https://g.test/o/c/git-upload-pack", "allow"});
+}
+
 static void expect_long_path(const struct policy *policy, const char *start, size_t len,
                              const char *outcome)
 {
@@ -217,6 +243,8 @@ int main(void)
         cmocka_unit_test(a_required_parameter_must_match_every_time),
         cmocka_unit_test(a_required_header_must_match_every_time),
         cmocka_unit_test(a_git_rule_allows_what_git_asks_for),
+        cmocka_unit_test(a_repository_is_the_same_with_and_without_its_suffix),
+        cmocka_unit_test(a_deny_of_a_repository_shuts_it_to_a_git_rule),
         cmocka_unit_test(long_paths_are_judged_within_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

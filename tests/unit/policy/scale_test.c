@@ -82,12 +82,39 @@ static void the_number_of_rules_has_a_limit(UNUSED void **state)
     expect_load_error(buf_text(&text), "p.yaml:2:3: more than 500000 rules");
 }
 
+static void the_ports_of_a_host_have_a_limit(UNUSED void **state)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, "allow:\n");
+    for (int port = 1; port <= HOST_MAX_SITES; port++)
+        buf_printf(&text, "- tcp://a.test:%d\n", port);
+    policy_release(policy_of(buf_text(&text)));
+    buf_add_text(&text, "- tcp://a.test:9999");
+    expect_load_error(buf_text(&text), "more than 4096 ports");
+}
+
+static void wildcard_tunnels_are_not_compared_with_every_deny(UNUSED void **state)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_add_text(&text, "allow:\n");
+    for (int i = 0; i < MANY / 5; i++)
+        buf_printf(&text, "- tls://*.h%d.test\n", i);
+    buf_add_text(&text, "deny:\n");
+    for (int i = 0; i < MANY / 5; i++)
+        buf_printf(&text, "- d%d.test/x\n", i);
+    double start = cpu_ms();
+    policy_release(policy_of(buf_text(&text)));
+    assert_true(cpu_ms() - start < LOAD_MAX_MS);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(many_hosts_cost_what_a_few_do),
         cmocka_unit_test(many_paths_cost_what_a_few_do),
         cmocka_unit_test(the_number_of_rules_has_a_limit),
+        cmocka_unit_test(the_ports_of_a_host_have_a_limit),
+        cmocka_unit_test(wildcard_tunnels_are_not_compared_with_every_deny),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
