@@ -152,7 +152,8 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
     }
     policy->secrets = loader.secrets;
     policy->sandbox = &owned->sandbox;
-    return secret_specs_finish(reader, loader.secrets);
+    return secret_specs_check_policies(reader, loader.secrets, policies) &&
+           secret_specs_finish(reader, loader.secrets);
 }
 
 static bool list_private_files(struct owned_policy *owned)

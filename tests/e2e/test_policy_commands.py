@@ -56,10 +56,10 @@ def test_check_warns_and_still_passes(yett, policy):
 
 def test_check_gives_the_place_and_the_fix(yett, policy, tmp_path):
     bad = tmp_path / "bad.yaml"
-    bad.write_text('version: 1\n"alo\\ew": [a.test]\n')
+    bad.write_text('version: 1\n"allo\\e": [a.test]\n')
     done = yett("check", bad, policy)
     assert done.returncode == 2 and f"{policy}: ok" in done.stdout
-    assert done.stderr == f"{bad}:2:1: unknown key 'alo\\x1bw'; did you mean 'allow'?\n"
+    assert done.stderr == f"{bad}:2:1: unknown key 'allo\\x1b'; did you mean 'allow'?\n"
 
 
 @pytest.mark.parametrize("arguments, error", [
