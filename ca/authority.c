@@ -13,7 +13,6 @@
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
-#include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -28,35 +27,19 @@ enum {
     RSA_MIN_BITS = 2048,
 };
 
-struct signer {
-    pthread_mutex_t lock;
-    struct p256_key generated; /* Becomes `key` when it is first needed. */
-    EVP_PKEY *key;
-};
-
 struct authority {
-    struct signer *signer;
+    EVP_PKEY *key;
     enum signature_kind signature;
     struct buf subject, key_id, pem, chain;
     int64_t start, end; /* When it and all of its chain are valid. */
     const char *flaw;
 };
 
-static struct authority *authority_new(void)
-{
-    struct authority *authority = must_calloc(1, sizeof *authority);
-    authority->signer = must_calloc(1, sizeof *authority->signer);
-    pthread_mutex_init(&authority->signer->lock, NULL);
-    return authority;
-}
-
 void authority_free(struct authority *authority)
 {
     if (!authority)
         return;
-    EVP_PKEY_free(authority->signer->key);
-    pthread_mutex_destroy(&authority->signer->lock);
-    free_wiped(authority->signer);
+    EVP_PKEY_free(authority->key);
     buf_free(&authority->subject);
     buf_free(&authority->key_id);
     buf_free(&authority->pem);
@@ -64,14 +47,20 @@ void authority_free(struct authority *authority)
     free(authority);
 }
 
-static EVP_PKEY *signer_key(struct signer *signer)
+static bool sign(const struct authority *authority, struct slice body, struct buf *signature)
 {
-    pthread_mutex_lock(&signer->lock);
-    if (!signer->key)
-        signer->key = p256_to_evp(&signer->generated);
-    EVP_PKEY *key = signer->key;
-    pthread_mutex_unlock(&signer->lock);
-    return key;
+    EVP_PKEY *key = authority->key;
+    const char *hash = authority->signature == SIGNATURE_ECDSA_SHA384 ? "SHA384" : "SHA256";
+    size_t length = (size_t)EVP_PKEY_get_size(key);
+    unsigned char *room = (unsigned char *)buf_reserve(signature, length);
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool done = room && context &&
+                EVP_DigestSignInit_ex(context, NULL, hash, NULL, NULL, key, NULL) == 1 &&
+                EVP_DigestSign(context, room, &length, (const void *)body.at, body.len) == 1;
+    EVP_MD_CTX_free(context);
+    if (done)
+        buf_commit(signature, length);
+    return done;
 }
 
 static bool adopt_certificate(struct authority *authority, struct slice der, struct slice key_id)
@@ -86,13 +75,14 @@ static bool adopt_certificate(struct authority *authority, struct slice der, str
 
 static bool make_root(struct authority *authority)
 {
-    struct p256_key *key = &authority->signer->generated;
-    if (!p256_generate(key))
+    struct p256_key key;
+    if (!p256_generate(&key))
         return false;
+    authority->key = key.pair;
     int64_t now = clock_wall_ms() / 1000;
     authority->start = now - ROOT_BACKDATE;
     authority->end = now + ROOT_LIFETIME;
-    struct certificate_plan plan = {.public_point = p256_point(key),
+    struct certificate_plan plan = {.public_point = p256_point(&key),
                                     .signature = SIGNATURE_ECDSA_SHA256,
                                     .start = authority->start,
                                     .end = authority->end};
@@ -102,7 +92,7 @@ static bool make_root(struct authority *authority)
     AUTO_BUF struct buf signature = {0};
     AUTO_BUF struct buf der = {0};
     certificate_write_body(&plan, &body);
-    if (body.failed || !p256_sign_once(key, buf_slice(&body), &signature))
+    if (body.failed || !sign(authority, buf_slice(&body), &signature))
         return false;
     certificate_write(buf_slice(&body), plan.signature, buf_slice(&signature), &der);
     pem_add_certificate(&authority->pem, buf_slice(&der));
@@ -114,11 +104,12 @@ static bool make_root(struct authority *authority)
 
 struct authority *authority_generate(struct problem *problem)
 {
-    struct authority *authority = authority_new();
+    struct authority *authority = must_calloc(1, sizeof *authority);
     if (make_root(authority))
         return authority;
     authority_free(authority);
-    problem_set(problem, "cannot make a CA: out of memory");
+    problem_set(problem, "cannot make a CA: OpenSSL could not make a P-256 key and sign with it; "
+                         "check its configuration");
     return NULL;
 }
 
@@ -140,7 +131,7 @@ static bool load_key(struct authority *authority, const char *path, struct probl
     EVP_PKEY *key =
         input ? PEM_read_bio_PrivateKey(input, NULL, refuse_passphrase, &encrypted) : NULL;
     BIO_free(input);
-    authority->signer->key = key;
+    authority->key = key;
     if (!key && encrypted)
         return problem_set(problem, "%s has a passphrase; remove it with `openssl pkey`", path);
     if (!key)
@@ -175,7 +166,7 @@ static const char *find_flaw(X509 *certificate)
 static bool adopt_first(struct authority *authority, X509 *certificate, struct slice der,
                         struct problem *problem)
 {
-    if (!X509_check_private_key(certificate, authority->signer->key))
+    if (!X509_check_private_key(certificate, authority->key))
         return problem_set(problem, "the first certificate does not belong to the key; put the "
                                     "signing CA first, and its chain after it");
     unsigned char hash[EVP_MAX_MD_SIZE];
@@ -247,7 +238,7 @@ static bool load_certificates(struct authority *authority, const char *path,
 struct authority *authority_load(const char *cert_path, const char *key_path,
                                  struct problem *problem)
 {
-    struct authority *authority = authority_new();
+    struct authority *authority = must_calloc(1, sizeof *authority);
     bool loaded =
         load_key(authority, key_path, problem) && load_certificates(authority, cert_path, problem);
     ERR_clear_error();
@@ -277,7 +268,7 @@ static bool save_key(EVP_PKEY *key, const char *path, struct problem *problem)
 static bool create_files(const char *cert_path, const char *key_path, struct problem *problem)
 {
     struct authority *authority = authority_generate(problem);
-    bool created = authority && save_key(signer_key(authority->signer), key_path, problem);
+    bool created = authority && save_key(authority->key, key_path, problem);
     if (created &&
         !file_write(cert_path, authority_pem(authority), 0644, FILE_KEEP_EXISTING, problem)) {
         unlink(key_path); /* Ours, and of no use alone. */
@@ -350,24 +341,6 @@ int64_t authority_expiry(const struct authority *authority)
 const char *authority_flaw(const struct authority *authority)
 {
     return authority->flaw;
-}
-
-static bool sign(const struct authority *authority, struct slice body, struct buf *signature)
-{
-    EVP_PKEY *key = signer_key(authority->signer);
-    if (!key)
-        return false;
-    const char *hash = authority->signature == SIGNATURE_ECDSA_SHA384 ? "SHA384" : "SHA256";
-    size_t length = (size_t)EVP_PKEY_get_size(key);
-    unsigned char *room = (unsigned char *)buf_reserve(signature, length);
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool done = room && context &&
-                EVP_DigestSignInit_ex(context, NULL, hash, NULL, NULL, key, NULL) == 1 &&
-                EVP_DigestSign(context, room, &length, (const void *)body.at, body.len) == 1;
-    EVP_MD_CTX_free(context);
-    if (done)
-        buf_commit(signature, length);
-    return done;
 }
 
 bool authority_mint(const struct authority *authority, const struct host *host,

@@ -25,10 +25,9 @@ static EVP_PKEY *plain_public_key(const struct p256_key *key)
 
 bool leaf_maker_open(struct leaf_maker *maker)
 {
-    if (maker->private_key)
+    if (maker->key.pair)
         return true;
-    if (p256_generate(&maker->key) && (maker->private_key = p256_to_evp(&maker->key)) &&
-        (maker->public_key = plain_public_key(&maker->key)) &&
+    if (p256_generate(&maker->key) && (maker->public_key = plain_public_key(&maker->key)) &&
         (maker->no_decoders = OSSL_LIB_CTX_new()) &&
         (maker->null_provider = OSSL_PROVIDER_load(maker->no_decoders, "null")))
         return true;
@@ -45,8 +44,8 @@ void leaf_maker_close(struct leaf_maker *maker)
         OSSL_PROVIDER_unload(maker->null_provider);
     OSSL_LIB_CTX_free(maker->no_decoders);
     EVP_PKEY_free(maker->public_key);
-    EVP_PKEY_free(maker->private_key);
-    explicit_bzero(maker, sizeof *maker);
+    EVP_PKEY_free(maker->key.pair);
+    *maker = (struct leaf_maker){0};
 }
 
 static X509 *parse_in(OSSL_LIB_CTX *context, struct slice der)
@@ -103,7 +102,7 @@ static bool update_chain(struct leaf_maker *maker, struct slice der)
 bool leaf_parse(struct leaf *leaf, struct leaf_maker *maker, struct slice der)
 {
     struct slice first;
-    struct leaf parsed = {.key = maker->private_key};
+    struct leaf parsed = {.key = maker->key.pair};
     if (der_take(&der, DER_SEQUENCE, &first, NULL) && update_chain(maker, der)) {
         parsed.chain = X509_chain_up_ref(maker->chain);
         parsed.certificate = parse_quickly(maker, first);

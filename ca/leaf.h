@@ -1,6 +1,7 @@
 /* A server certificate in the form that OpenSSL takes. */
 #pragma once
 
+#include "base/buf.h"
 #include "ca/p256.h"
 
 #include <openssl/x509.h>
@@ -8,7 +9,6 @@
 /* What the leaves of one cache share. A zeroed one is not yet open. */
 struct leaf_maker {
     struct p256_key key;
-    EVP_PKEY *private_key;
     EVP_PKEY *public_key;      /* In the form that a certificate takes with no encoder. */
     OSSL_LIB_CTX *no_decoders; /* See parse_quickly. */
     OSSL_PROVIDER *null_provider;
