@@ -3,6 +3,7 @@
 #include "proxy/govern/json_scan.h"
 
 #include "base/encoding.h"
+#include "base/table.h"
 #include "proxy/govern/lanes.h"
 
 #define NOT_JSON "is not valid JSON"
@@ -124,19 +125,33 @@ bool json_name_resembles(struct slice text, struct slice name)
     return name.len == 0;
 }
 
+/* `keys` is a stack of the keyed hashes of the keys in each open, watched object. */
+static void note_key(struct json_scan *scan, struct slice key)
+{
+    uint64_t hash = table_hash(key);
+    struct slice earlier =
+        slice_after(buf_slice(&scan->keys), scan->watched[scan->depth - 1].keys_start);
+    if (scan->token.cut)
+        fail(scan, "has a key that is too long");
+    if (earlier.len == JSON_MAX_KEYS * sizeof hash)
+        fail(scan, "has too many keys in one object");
+    for (size_t at = 0; at < earlier.len; at += sizeof hash)
+        if (memcmp(earlier.at + at, &hash, sizeof hash) == 0)
+            fail(scan, "repeats a key");
+    buf_add(&scan->keys, (struct slice){(const char *)&hash, sizeof hash});
+}
+
 static void match_key(struct json_scan *scan, struct slice key)
 {
     const struct json_watch *members = scan->watched[scan->depth - 1].place->members;
-    uint32_t *seen = &scan->watched[scan->depth - 1].members_seen;
     bool strict = scan->terms.strict;
-    if (!strict && scan->token.escaped)
+    if (strict)
+        note_key(scan, key);
+    else if (scan->token.escaped)
         return; /* So that a reply can be searched for a key's very bytes. */
     for (unsigned i = 0; members[i].key.len; i++) {
         if (slice_equal(key, members[i].key)) {
             scan->place = &members[i];
-            if (strict && *seen >> i & 1)
-                fail(scan, "repeats a key");
-            *seen |= 1U << i;
             return;
         }
         if (strict && json_name_resembles(key, members[i].key))
@@ -357,7 +372,7 @@ static void open_container(struct json_scan *scan, bool object, struct slice res
     if (scan->place) {
         report(scan, object ? SCANNED_OBJECT : SCANNED_ARRAY, SLICE(""), rest);
         scan->watched[scan->depth].place = scan->place;
-        scan->watched[scan->depth].members_seen = 0;
+        scan->watched[scan->depth].keys_start = scan->keys.len;
         scan->watched_depth++;
     }
     uint64_t *bits = &scan->is_object[scan->depth / 64], bit = UINT64_C(1) << scan->depth % 64;
@@ -375,6 +390,8 @@ static void close_container(struct json_scan *scan, char bracket, struct slice r
     }
     if (in_watched(scan)) {
         scan->place = scan->watched[--scan->watched_depth].place;
+        if (scan->keys.len)
+            buf_truncate(&scan->keys, scan->watched[scan->watched_depth].keys_start);
         report(scan, object ? SCANNED_OBJECT_END : SCANNED_ARRAY_END, SLICE(""), rest);
     }
     scan->depth--;
@@ -461,7 +478,7 @@ bool json_scan_feed(struct json_scan *scan, struct slice bytes)
             return false;
         }
     }
-    if (scan->text.failed)
+    if (scan->text.failed || scan->keys.failed)
         fail(scan, "cannot be read for want of memory");
     return scan->state != JSON_BROKEN;
 }
@@ -483,4 +500,5 @@ void json_scan_restart(struct json_scan *scan)
 void json_scan_free(struct json_scan *scan)
 {
     buf_free(&scan->text);
+    buf_free(&scan->keys);
 }

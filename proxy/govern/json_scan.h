@@ -2,20 +2,21 @@
  * to watch. The result is the same however the input is split.
  *
  * A strict scan is for a request, where yett and the origin must read the same thing. It takes one
- * document by RFC 8259, and fails on a watched key that is repeated or that a loose parser might
- * take another key for. A lenient scan is for a reply: it takes any number of documents, and only
- * counts brackets in the parts that are not watched. */
+ * document by RFC 8259, and fails on any repeated key in an object with watched members, or one
+ * that a loose parser might take for a watched key. A lenient scan is for a reply: it takes any
+ * number of documents, and only counts brackets in the parts that are not watched. */
 #pragma once
 
 #include "base/buf.h"
 
 enum { JSON_MAX_DEPTH = 512, JSON_WATCH_DEPTH = 12 };
+enum { JSON_MAX_KEYS = 128 }; /* Strict: in an object that has watched members. */
 
 /* A place in a document. The items of an array are at the same place as the array. */
 struct json_watch {
     struct slice key;
     unsigned id;
-    const struct json_watch *members; /* May be NULL. Up to 32, then one with an empty key. */
+    const struct json_watch *members; /* May be NULL. Ends with one that has an empty key. */
 };
 
 enum scanned {
@@ -73,9 +74,9 @@ struct json_scan {
     uint64_t is_object[JSON_MAX_DEPTH / 64];
     struct {
         const struct json_watch *place;
-        uint32_t members_seen;
+        size_t keys_start;
     } watched[JSON_WATCH_DEPTH];
-    struct buf text;
+    struct buf text, keys;
     struct {
         bool is_key, kept, cut, escaped;
         unsigned code_point, digits, high_surrogate;

@@ -67,6 +67,11 @@ static enum fault refuse_unseen(struct exchange *x, const char *what)
 static enum step llm_admit(void *state, struct exchange *x)
 {
     struct llm *llm = state;
+    if (llm_route_spends(llm->route) && has_token_budget(llm, x) &&
+        llm_masks_reply(x->request, &x->url)) {
+        refuse_unseen(x, "a call with a field mask");
+        return STEP_STOP;
+    }
     if (llm->route != ROUTE_UNSEEN) {
         x->plain_response |= llm->meter != NULL;
         return STEP_NEXT;
@@ -141,7 +146,8 @@ static enum fault read_request(struct llm *llm, struct exchange *x)
     const char *rule_key = x->decision.models ? "models" : "meter";
     AUTO_BUF struct buf storage = {0};
     struct slice body;
-    struct llm_request request = {0};
+    struct llm_request request = {
+        .permitted = x->decision.models ? &x->decision.models->models->models : NULL};
     TRY(request_body(x, rule_key, &storage, &body));
     if (body.len)
         TRY(request_scan(x, rule_key, body, llm_request_terms(&request)));
@@ -150,12 +156,15 @@ static enum fault read_request(struct llm *llm, struct exchange *x)
     if (request.model_is_odd)
         return request_unreadable(x, rule_key, "has a `model` that is not a name");
     TRY(settle_model(llm, x, (struct slice){request.model.text, request.model.len}));
+    if (request.unlisted.len)
+        TRY(check_model(x, (struct slice){request.unlisted.text, request.unlisted.len}));
     if (!llm->meter)
         return FAULT_NONE;
-    if (request.in_background && !request.streams && has_token_budget(llm, x))
+    /* Even one that streams: it goes on after a hang-up, and can be read back for nothing. */
+    if (request.in_background && has_token_budget(llm, x))
         return refuse_unseen(x, "a background response");
     llm->facts.request_bytes = body.len;
-    llm->facts.max_output_tokens = request.max_output_tokens;
+    llm->facts.max_output_tokens = request.max_output_tokens * GREATER(request.answers, 1);
     if (llm->meter->prompts)
         llm_request_prompt(body, RECORDED_TEXT_BYTES + SCRUB_MARGIN_BYTES, &llm->prompt);
     if (llm->route == ROUTE_CHAT && request.streams && !request.asks_for_usage)
@@ -308,6 +317,7 @@ static void record_call(const struct llm *llm, struct exchange *x, bool estimate
 
 static void settle(struct llm *llm, struct exchange *x)
 {
+    usage_reader_catch_up(&llm->reply);
     if (llm->route == ROUTE_READ && llm->reply.certainty == USAGE_UNKNOWN)
         return;
     llm->facts.duration_ms = (clock_us() - x->started_us) / 1000;

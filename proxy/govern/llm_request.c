@@ -1,10 +1,13 @@
 #include "proxy/govern/llm_request.h"
 
+#include "base/encoding.h"
 #include "proxy/govern/request.h"
 
 #include <jansson.h>
 
 enum { STREAM_OPTIONS_BYTES = 4 * KIB };
+
+#define NO_MAXIMUM UINT32_MAX /* Stands for a number that is too large or that cannot be read. */
 
 /* Routes. A list ends with NULL, and is in lower case. */
 
@@ -44,6 +47,27 @@ static bool is_unseen(struct slice path)
                                     ":predictlongrunning", "/tunedmodels"));
 }
 
+/* Google's servers take a call's method from a header or the query, and its body from the query. */
+static bool is_plain_read(const struct http_head *request, struct slice path)
+{
+    return !request_has_body(request) && !slice_equal(request->method, SLICE("POST")) &&
+           !ends_with_any(path, LIST("generatecontent", "embedcontent", "embedcontents", ":predict",
+                                     ":predictlongrunning"));
+}
+
+bool llm_masks_reply(const struct http_head *request, const struct url *url)
+{
+    bool masks = http_field_count(&request->fields, SLICE("x-goog-fieldmask")) > 0;
+    AUTO_BUF struct buf query = {0};
+    percent_decode(&query, slice_after(url->query, 1));
+    for (struct slice rest = buf_slice(&query); rest.len;) {
+        struct slice name = slice_take_item(&rest, '&');
+        slice_take_prefix(&name, SLICE("$"));
+        masks |= slice_starts_nocase(name, SLICE("fields="));
+    }
+    return masks || query.failed;
+}
+
 enum llm_route llm_route(const struct http_head *request, const struct url *url,
                          struct arena *arena)
 {
@@ -52,7 +76,7 @@ enum llm_route llm_route(const struct http_head *request, const struct url *url,
     struct slice path = request_loose_path(arena, url->path);
     /* Only a path that every origin reads the same way can be known to be free. */
     bool free = slice_equal_nocase(path, url->path) && is_free(path);
-    if (!request_has_body(request) && !slice_equal(request->method, SLICE("POST"))) {
+    if (is_plain_read(request, path)) {
         bool reads_back =
             has_any_segment(path, LIST("responses", "completions")) || is_unseen(path);
         return free || reads_back ? ROUTE_FREE : ROUTE_READ;
@@ -91,7 +115,18 @@ struct slice llm_path_model(struct slice path, struct arena *arena)
 
 /* The body */
 
-enum place { BODY, MODEL, STREAM, STREAM_OPTIONS, INCLUDE_USAGE, BACKGROUND, MAX_OUTPUT, OTHER };
+enum place {
+    BODY,
+    MODEL,
+    FURTHER_MODEL,
+    STREAM,
+    STREAM_OPTIONS,
+    INCLUDE_USAGE,
+    BACKGROUND,
+    MAX_OUTPUT,
+    ANSWERS,
+    OTHER,
+};
 
 static const struct json_watch stream_options[] = {
     {SLICE_INIT("include_usage"), INCLUDE_USAGE},
@@ -100,8 +135,13 @@ static const struct json_watch stream_options[] = {
 
 static const struct json_watch generation_config[] = {
     {SLICE_INIT("maxOutputTokens"), MAX_OUTPUT},
+    {SLICE_INIT("max_output_tokens"), MAX_OUTPUT},
+    {SLICE_INIT("candidateCount"), ANSWERS},
+    {SLICE_INIT("candidate_count"), ANSWERS},
     {{0}},
 };
+
+static const struct json_watch further_model[] = {{SLICE_INIT("model"), FURTHER_MODEL}, {{0}}};
 
 static const struct json_watch body_members[] = {
     {SLICE_INIT("model"), MODEL},
@@ -112,20 +152,44 @@ static const struct json_watch body_members[] = {
     {SLICE_INIT("max_completion_tokens"), MAX_OUTPUT},
     {SLICE_INIT("max_output_tokens"), MAX_OUTPUT},
     {SLICE_INIT("generationConfig"), OTHER, generation_config},
-    {SLICE_INIT("messages"), OTHER},
+    {SLICE_INIT("generation_config"), OTHER, generation_config},
+    {SLICE_INIT("n"), ANSWERS},
+    {SLICE_INIT("models"), FURTHER_MODEL, further_model},
+    {SLICE_INIT("fallbacks"), FURTHER_MODEL, further_model},
+    {SLICE_INIT("tools"), OTHER, further_model},
     {{0}},
 };
 
-static void note_model(struct llm_request *request, const struct json_value *value)
+static void note_model(struct llm_request *request, const struct json_value *value,
+                       struct model_name *model)
 {
     if (value->kind == SCANNED_NULL)
         return;
     if (value->kind != SCANNED_STRING || value->cut || slice_has_byte(value->text, '\0')) {
         request->model_is_odd = true;
     } else if (value->text.len) {
-        memcpy(request->model.text, value->text.at, value->text.len);
-        request->model.len = value->text.len;
+        memcpy(model->text, value->text.at, value->text.len);
+        model->len = value->text.len;
     }
+}
+
+static void note_further_model(struct llm_request *request, const struct json_value *value)
+{
+    if (value->kind == SCANNED_STRING && request->permitted && !request->unlisted.len &&
+        (value->cut || slice_has_byte(value->text, '\0') ||
+         !name_list_has(request->permitted, value->text)))
+        note_model(request, value, &request->unlisted);
+}
+
+/* Lax servers take "9000" and 9e3 for numbers, and 0 or -1 for no maximum. */
+static void note_maximum(uint64_t *most, const struct json_value *value)
+{
+    uint64_t number;
+    if (value->kind == SCANNED_NULL)
+        return;
+    if (value->kind != SCANNED_NUMBER || !slice_to_u64(value->text, &number) || !number)
+        number = NO_MAXIMUM;
+    *most = GREATER(*most, LESSER(number, NO_MAXIMUM));
 }
 
 static void on_value(void *owner, const struct json_value *value)
@@ -133,7 +197,6 @@ static void on_value(void *owner, const struct json_value *value)
     struct llm_request *request = owner;
     /* Lax servers take "true" and 1 for true, so all that is not plainly false is. */
     bool is_set = value->kind != SCANNED_FALSE && value->kind != SCANNED_NULL;
-    uint64_t number;
     switch ((enum place)value->id) {
     case BODY:
         if (!request->members_start) {
@@ -142,7 +205,10 @@ static void on_value(void *owner, const struct json_value *value)
         }
         break;
     case MODEL:
-        note_model(request, value);
+        note_model(request, value, &request->model);
+        break;
+    case FURTHER_MODEL:
+        note_further_model(request, value);
         break;
     case STREAM:
         request->streams |= is_set;
@@ -162,8 +228,10 @@ static void on_value(void *owner, const struct json_value *value)
                         has_any_segment(value->text, LIST("transparent", "opaque", "auto")));
         break;
     case MAX_OUTPUT:
-        if (value->kind == SCANNED_NUMBER && slice_to_u64(value->text, &number))
-            request->max_output_tokens = GREATER(request->max_output_tokens, number);
+        note_maximum(&request->max_output_tokens, value);
+        break;
+    case ANSWERS:
+        note_maximum(&request->answers, value);
         break;
     case OTHER:
         break;

@@ -1,6 +1,7 @@
 /* What a request to a model's API asks for. */
 #pragma once
 
+#include "policy/govern_spec.h"
 #include "proxy/govern/usage.h"
 #include "proxy/pipeline/exchange.h"
 
@@ -21,6 +22,9 @@ static inline bool llm_route_spends(enum llm_route route)
     return route != ROUTE_FREE && route != ROUTE_READ;
 }
 
+/* Whether it has a Google field mask, which can take some of the counts out of the reply. */
+bool llm_masks_reply(const struct http_head *request, const struct url *url);
+
 /* The model that the path names, as Gemini's, Azure's and Bedrock's do; else empty. */
 struct slice llm_path_model(struct slice path, struct arena *arena);
 
@@ -29,15 +33,17 @@ struct span {
 };
 
 struct llm_request {
+    const struct name_list *permitted; /* The caller sets it; NULL permits any model. */
     struct model_name model;
-    bool model_is_odd; /* Present, but no string or too long. */
+    struct model_name unlisted; /* The first fallback or tool's model that is not permitted. */
+    bool model_is_odd;          /* Present, but no string or too long. */
     bool is_object, streams, asks_for_usage, in_background;
-    uint64_t max_output_tokens; /* 0 if it states none. */
-    size_t members_start;       /* Just past the opening brace. */
+    uint64_t max_output_tokens, answers; /* Each fits 32 bits, and is 0 if it is not stated. */
+    size_t members_start;                /* Just past the opening brace. */
     struct span stream_options;
 };
 
-/* Terms for a strict scan that fills in a zeroed request. */
+/* Terms for a strict scan that fills in the zeroed members of a request. */
 struct json_scan_terms llm_request_terms(struct llm_request *request);
 
 /* Writes the body with `stream_options.include_usage` set and all else as it was. False if

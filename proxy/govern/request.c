@@ -8,6 +8,8 @@
 #define CONTENT_ENCODING SLICE("content-encoding")
 
 enum { INFLATE_STEP_BYTES = 64 * KIB, GZIP_OR_ZLIB = MAX_WBITS + 32, PATH_DECODINGS = 2 };
+/* Reading a body holds up its thread, so the work must stay in proportion to what was sent. */
+enum { INFLATED_BASE_BYTES = MIB, INFLATED_RATIO = 100 };
 
 static void add_segment(struct buf *path, struct slice segment)
 {
@@ -67,11 +69,11 @@ static bool is_readable_coding(const struct http_fields *fields)
 
 /* Returns zlib's last status, which is Z_OK only if the output has passed its bound. A gzip body
  * may have several members, and origins read them all. */
-static int inflate_all(struct slice input, struct buf *out)
+static int inflate_all(struct slice input, size_t max_bytes, struct buf *out)
 {
     z_stream stream = {.next_in = (const Bytef *)input.at, .avail_in = (uInt)input.len};
     int status = inflateInit2(&stream, GZIP_OR_ZLIB);
-    while (status == Z_OK && out->len <= HELD_BODY_BYTES) {
+    while (status == Z_OK && out->len <= max_bytes) {
         stream.next_out = (Bytef *)buf_reserve(out, INFLATE_STEP_BYTES);
         if (!stream.next_out) {
             status = Z_MEM_ERROR;
@@ -96,14 +98,16 @@ enum fault request_body(struct exchange *x, const char *rule_key, struct buf *st
         return FAULT_NONE;
     if (!is_readable_coding(&x->request->fields))
         return request_unreadable(x, rule_key, "has a Content-Encoding other than gzip or deflate");
-    int status = inflate_all(*body, storage);
+    size_t max_bytes = LESSER(INFLATED_BASE_BYTES + INFLATED_RATIO * body->len, HELD_BODY_BYTES);
+    int status = inflate_all(*body, max_bytes, storage);
     *body = buf_slice(storage);
-    if (storage->len > HELD_BODY_BYTES) {
+    if (storage->len > max_bytes) {
         exchange_refuse(
             x, FAULT_BODY_TOO_LARGE,
-            "`%s` must read this request's body, which is over %d MiB when decompressed", rule_key,
-            HELD_BODY_BYTES / MIB);
-        return exchange_hint(x, "send less at a time, or take `%s` off the rule", rule_key);
+            "`%s` must read this request's body, which is over %zu bytes when decompressed",
+            rule_key, max_bytes);
+        return exchange_hint(x, "send it uncompressed or in parts, or take `%s` off the rule",
+                             rule_key);
     }
     if (status == Z_MEM_ERROR)
         return exchange_out_of_memory(x);
@@ -130,6 +134,13 @@ static bool names_foreign_charset(struct slice type)
     return false;
 }
 
+/* `curl -d` labels JSON as a form, which is harmless unless a second field could be read in it. */
+static bool may_be_form(struct slice type, struct slice body)
+{
+    return slice_starts_nocase(type, SLICE("application/x-www-form-urlencoded")) &&
+           slice_has_byte(slice_after(body, slice_find_byte(body, '&')), '=');
+}
+
 enum fault request_scan(struct exchange *x, const char *rule_key, struct slice body,
                         struct json_scan_terms terms)
 {
@@ -142,6 +153,9 @@ enum fault request_scan(struct exchange *x, const char *rule_key, struct slice b
         /* JSON can hide a whole form in a string, for a server that reads either. */
         if (slice_starts_nocase(field->value, SLICE("multipart/")))
             return request_unreadable(x, rule_key, "is not JSON");
+        if (may_be_form(field->value, body))
+            return request_unreadable(x, rule_key,
+                                      "is labelled as a form, not as application/json");
     }
     CLEANUP(json_scan_free) struct json_scan scan = {.terms = terms};
     scan.terms.strict = true;

@@ -2,6 +2,8 @@
 
 #include "proxy/govern/lanes.h"
 
+enum { POSTPONED_EVENT_BYTES = 8 * KIB };
+
 #define MAX_COUNT UINT64_C(1000000000000) /* So that no sum overflows. */
 
 enum place {
@@ -17,6 +19,8 @@ enum place {
     TOOL_PROMPT, /* Gemini counts these two apart. */
     THOUGHTS,
     RUNNING_PROMPT, /* Gemini's prompt, which it may report in every event. */
+    STEPS_INPUT,    /* Sums over Anthropic's iterations, not all of which are in its main counts. */
+    STEPS_OUTPUT,
     /* Other places. */
     DOCUMENT,
     MESSAGE,
@@ -34,6 +38,14 @@ static const struct json_watch input_details[] = {
     {{0}},
 };
 
+static const struct json_watch step_counts[] = {
+    {SLICE_INIT("input_tokens"), STEPS_INPUT},
+    {SLICE_INIT("cache_read_input_tokens"), STEPS_INPUT},
+    {SLICE_INIT("cache_creation_input_tokens"), STEPS_INPUT},
+    {SLICE_INIT("output_tokens"), STEPS_OUTPUT},
+    {{0}},
+};
+
 static const struct json_watch counts[] = {
     {SLICE_INIT("prompt_tokens"), PROMPT},
     {SLICE_INIT("input_tokens"), INPUT},
@@ -44,6 +56,7 @@ static const struct json_watch counts[] = {
     {SLICE_INIT("input_tokens_details"), PASSED_THROUGH, input_details},
     {SLICE_INIT("cache_read_input_tokens"), CACHED_BESIDE},
     {SLICE_INIT("cache_creation_input_tokens"), WRITTEN_BESIDE},
+    {SLICE_INIT("iterations"), PASSED_THROUGH, step_counts},
     {{0}},
 };
 
@@ -125,6 +138,8 @@ static struct usage add_up(const struct usage_fields *fields)
         usage.input = n[PROMPT];
     else
         usage.input = n[INPUT] + n[CACHED_BESIDE] + n[WRITTEN_BESIDE];
+    usage.input = GREATER(usage.input, n[STEPS_INPUT]);
+    usage.output = GREATER(usage.output, n[STEPS_OUTPUT]);
     /* Some servers count reasoning only in the total. */
     if (n[TOTAL] > usage.input + usage.output)
         usage.output = n[TOTAL] - usage.input;
@@ -146,7 +161,10 @@ static void end_document(struct usage_reader *reader)
     reader->fields.present |= found->present;
     reader->usage = add_up(&reader->fields);
 
-    if (running && !reader->document.finished)
+    /* Some servers put zeros in each event where others put null. */
+    if (reader->form == REPLY_EVENTS && !reader->usage.input && !reader->usage.output)
+        reader->certainty = USAGE_UNKNOWN;
+    else if (running && !reader->document.finished)
         reader->certainty = USAGE_RUNNING;
     else
         reader->certainty = reader->document.in_message ? USAGE_INPUT_ONLY : USAGE_FINAL;
@@ -171,6 +189,9 @@ static void note_count(struct usage_fields *fields, const struct json_value *val
     uint64_t count;
     struct slice whole = slice_first(value->text, slice_find_byte(value->text, '.'));
     if (value->kind == SCANNED_NUMBER && slice_to_u64(whole, &count)) {
+        bool adds =
+            (value->id == STEPS_INPUT || value->id == STEPS_OUTPUT) && has(fields, value->id);
+        count = LESSER(count, MAX_COUNT) + (adds ? fields->counts[value->id] : 0);
         fields->counts[value->id] = LESSER(count, MAX_COUNT);
         fields->present |= 1U << value->id;
     }
@@ -218,25 +239,56 @@ void usage_reader_free(struct usage_reader *reader)
 {
     json_scan_free(&reader->scan);
     buf_free(&reader->completion);
+    buf_free(&reader->postponed);
 }
 
-/* Whether a key that begins with "usage" is there, with a value other than null. Most events have
- * none, and this is several times quicker than parsing them. */
-static bool may_hold_counts(struct slice data)
+/* Whether `wanted` is there, other than as the start of `unless`. It begins with a quote, and this
+ * search is several times quicker than parsing. */
+static inline bool holds(struct slice data, struct slice wanted, struct slice unless)
 {
     if (data.len <= LANES)
         return false;
     for (size_t next = 0; next < data.len - 1; next += LANES) {
         size_t i = LESSER(next, data.len - 1 - LANES); /* The last block overlaps. */
-        unsigned starts =
-            lanes_mask((lanes_load(data, i) == '"') & (lanes_load(data, i + 1) == 'u'));
+        unsigned starts = lanes_mask((lanes_load(data, i) == '"') &
+                                     (lanes_load(data, i + 1) == (unsigned char)wanted.at[1]));
         for (; starts; starts &= starts - 1) {
             struct slice key = slice_after(data, i + lanes_first(starts));
-            if (slice_starts(key, SLICE("\"usage")) && !slice_starts(key, SLICE("\"usage\":null")))
+            if (slice_starts(key, wanted) && !(unless.len && slice_starts(key, unless)))
                 return true;
         }
     }
     return false;
+}
+
+void usage_reader_catch_up(struct usage_reader *reader)
+{
+    if (!reader->postponed.len)
+        return;
+    json_scan_restart(&reader->scan);
+    json_scan_feed(&reader->scan, buf_slice(&reader->postponed));
+    json_scan_restart(&reader->scan);
+    reader->event_is_only_usage = false;
+    buf_truncate(&reader->postponed, 0);
+}
+
+/* Each of Gemini's events has counts that replace the last, so until the one that finishes, only
+ * the latest is kept, unparsed. */
+static bool postpone(struct usage_reader *reader, struct slice event)
+{
+    if (reader->certainty != USAGE_RUNNING || event.len > POSTPONED_EVENT_BYTES ||
+        holds(event, SLICE("\"finishReason\""), SLICE("")) ||
+        !holds(event, SLICE("\"promptTokenCount\":"), SLICE("")))
+        return false;
+    buf_truncate(&reader->postponed, 0);
+    buf_add(&reader->postponed, event);
+    return !reader->postponed.failed;
+}
+
+static bool can_pass_unparsed(struct usage_reader *reader, struct slice event)
+{
+    return !reader->max_completion_bytes &&
+           (postpone(reader, event) || !holds(event, SLICE("\"usage"), SLICE("\"usage\":null")));
 }
 
 static bool take_event(struct usage_reader *reader, struct slice *rest)
@@ -257,8 +309,10 @@ static bool take_event(struct usage_reader *reader, struct slice *rest)
             reader->event_is_only_usage = false;
             json_scan_restart(&reader->scan);
         }
-        if (part == EVENT_DATA || reader->max_completion_bytes || may_hold_counts(data))
-            json_scan_feed(&reader->scan, data);
+        if (part == EVENT_WHOLE_DATA && can_pass_unparsed(reader, data))
+            continue;
+        usage_reader_catch_up(reader);
+        json_scan_feed(&reader->scan, data);
     }
 }
 
@@ -294,6 +348,7 @@ void usage_reader_feed(struct usage_reader *reader, struct slice bytes)
 
 void usage_reader_finish(struct usage_reader *reader)
 {
+    usage_reader_catch_up(reader);
     if (reader->certainty == USAGE_RUNNING)
         reader->certainty = USAGE_FINAL;
 }

@@ -5,7 +5,7 @@
 #include "proxy/govern/event_stream.h"
 #include "proxy/govern/json_scan.h"
 
-enum { MODEL_NAME_BYTES = 256, USAGE_FIELDS = 11 };
+enum { MODEL_NAME_BYTES = 256, USAGE_FIELDS = 13 };
 
 struct usage {
     uint64_t input;       /* With the two below. */
@@ -47,6 +47,7 @@ struct usage_reader {
     struct event_stream stream;
     struct json_scan scan;
     struct usage_fields fields;
+    struct buf postponed; /* An event of running counts that is not parsed yet. */
     bool in_event;
     struct {
         struct usage_fields fields;
@@ -63,4 +64,6 @@ void usage_reader_free(struct usage_reader *reader);
 /* Takes input up to the end of an event and returns true, or takes it all. */
 bool usage_reader_take(struct usage_reader *reader, struct slice *rest);
 void usage_reader_feed(struct usage_reader *reader, struct slice bytes);
+/* Running counts may lag behind the input until this is called, as for a reply that is cut. */
+void usage_reader_catch_up(struct usage_reader *reader);
 void usage_reader_finish(struct usage_reader *reader); /* Only for a reply that is whole. */

@@ -2,6 +2,7 @@
 import base64
 import gzip
 import json
+import random
 import urllib.parse
 import zlib
 
@@ -112,7 +113,8 @@ def test_a_body_that_cannot_be_searched_is_refused_by_name(api, serve):
     for coding, body in ("br", whole), ("gzip, gzip", whole), ("gzip", whole[:-3]), \
             ("gzip", whole + b"more"):
         assert post(coding, body).json()["error"] == "body_unreadable"
-    full = gzip.compress(bytes(MIB), 1) * 64
+    assert post("gzip", gzip.compress(bytes(2 * MIB))).json()["error"] == "body_too_large"
+    full = gzip.compress(random.Random(1).randbytes(MIB // 64).ljust(MIB), 1) * 64
     assert post("gzip", full + gzip.compress(b"x")).json()["error"] == "body_too_large"
     assert not api.requests
     assert post("gzip", full).status == 200

@@ -1,6 +1,8 @@
 """`git`, with the real git against git-http-backend."""
 import gzip
+import json
 import os
+import shutil
 
 import pytest
 
@@ -10,6 +12,7 @@ from harness.git_server import AUTHOR, GitServer
 REPOSITORY = "https://git.test/acme/app"
 AGENT = {"push": ["refs/heads/agent/**"]}
 PUSH = {"Content-Type": "application/x-git-receive-pack-request"}
+LFS = {"Content-Type": "application/vnd.git-lfs+json"}
 
 
 class Clone:
@@ -143,3 +146,46 @@ def test_lfs_uploads_need_push(origin, serve):
     assert batch('{"operation": "download", "operation": "upload"}').status == 400
     gateway.reload({"allow": [{"url": REPOSITORY, "git": AGENT}]})
     assert batch({"operation": "upload"}).status == 200
+
+
+class LargeFiles:
+    """Adds Git LFS's batch API and basic transfers to a git server."""
+
+    def __init__(self, server):
+        self.server, self.objects = server, {}
+
+    def __call__(self, request):
+        _, is_lfs, tail = request.path.partition("/info/lfs/")
+        if not is_lfs:
+            return self.server(request)
+        if tail == "objects/batch":
+            asked, href = request.json(), REPOSITORY + ".git/info/lfs/objects/"
+            objects = [{**item, "actions": {asked["operation"]: {"href": href + item["oid"]}}}
+                       for item in asked["objects"]]
+            return Reply(200, json.dumps({"objects": objects}), LFS)
+        if request.method == "PUT":
+            self.objects[tail] = request.body
+        return Reply(200, self.objects[tail] if request.method == "GET" else "{}", LFS)
+
+
+def test_real_git_lfs_uploads_with_push_and_only_downloads_without(origin, serve, tmp_path):
+    need("git-lfs")
+    server = GitServer(tmp_path).create("acme/app")
+    large = LargeFiles(server)
+    origin("git.test", large)
+    gateway = serve({"allow": [{"url": REPOSITORY, "git": AGENT}]})
+    work, content = Clone(gateway, server, tmp_path / "clone"), os.urandom(300_000)
+    work.git("lfs", "install", "--local")
+    work.git("lfs", "track", "file")
+    work.commit(content)
+    pushed = work.git("push", "origin", "HEAD:refs/heads/agent/x")
+    assert pushed.returncode == 0 and list(large.objects.values()) == [content], pushed.stderr
+
+    gateway.reload({"allow": [{"url": REPOSITORY, "git": "read"}]})
+    shutil.rmtree(work.path / ".git/lfs/objects")
+    (work.path / "file").unlink()
+    assert work.git("checkout", "file").returncode == 0
+    assert (work.path / "file").read_bytes() == content
+    work.commit(b"more")
+    refused = work.git("-c", "lfs.locksverify=false", "lfs", "push", "origin", "HEAD")
+    assert "permits LFS downloads only" in refused.stderr and len(large.objects) == 1

@@ -14,7 +14,9 @@ HERE = pathlib.Path(__file__).parent
 RECORDINGS = HERE.parent.parent.parent / "shared/data/llm"
 API = "https://llm.test"
 CHAT = API + "/v1/chat/completions"
+GEMINI = API + "/v1beta/models/pro:generateContent"
 JSON = {"Content-Type": "application/json"}
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 HELLO = {"model": "gpt", "messages": [{"role": "user", "content": "Hi"}]}
 
 
@@ -113,6 +115,16 @@ def test_hanging_up_is_charged_an_estimate(origin, serve):
     assert refusal(gateway.request("POST", CHAT, JSON, HELLO)) == (429, "budget_spent")
 
 
+@pytest.mark.parametrize("maximum, output", [
+    ({"max_tokens": 10, "n": 3}, 30), ({"max_tokens": 1, "max_completion_tokens": "9000"}, 4096)])
+def test_an_estimate_is_capped_only_by_a_maximum_that_binds(origin, serve, maximum, output):
+    zeros = event({"choices": [{}], "usage": {"prompt_tokens": 0, "completion_tokens": 0}})
+    origin("llm.test", lambda _: Reply(200, zeros))
+    gateway = serve(policy())
+    gateway.request("POST", CHAT, JSON, json.dumps({**HELLO, **maximum}).ljust(200))
+    assert gateway.audit.wait(type="llm", estimated=True)["charged_tokens"] == 200 // 4 + output
+
+
 def test_a_cut_stream_keeps_its_known_input_and_an_error_costs_nothing(origin, serve):
     def cut():
         yield event({"type": "message_start", "message": {"usage": {"input_tokens": 7}}})
@@ -135,8 +147,11 @@ def test_routes_that_hide_their_spending_are_closed_by_a_token_budget(origin, se
     assert refusal(gateway.get(API + "/v1/responses", upgrade)) == (403, "unmetered")
     for path in "/v1/batches", "/v1/messages/batches", "/v1/%42atches/", "/v1/threads/files/runs":
         assert refusal(gateway.request("POST", API + path, JSON, HELLO)) == (403, "unmetered")
-    background = gateway.request("POST", API + "/v1/responses", JSON, {**HELLO, "background": True})
-    assert refusal(background) == (403, "unmetered")
+    for stream in False, True:
+        body = {**HELLO, "background": True, "stream": stream}
+        assert refusal(gateway.request("POST", API + "/v1/responses", JSON, body))[1] == "unmetered"
+    for query, mask in ("?fields=a", {}), ("?a=b&%24fields=a", {}), ("", {"X-Goog-FieldMask": "a"}):
+        assert refusal(gateway.request("POST", GEMINI + query, mask, {})) == (403, "unmetered")
     assert not api.requests
 
     assert gateway.request("POST", API + "/v1/audio/new", {}, b"{}").status == 200
@@ -144,6 +159,7 @@ def test_routes_that_hide_their_spending_are_closed_by_a_token_budget(origin, se
     assert gateway.request("POST", API + "/v1/files/../chat/completions", JSON, HELLO).status == 429
     assert gateway.request("POST", API + "/v1/messages/count_tokens", JSON, HELLO).status == 200
     assert gateway.get(API + "/v1/models").status == 200
+    assert gateway.get(GEMINI + "?$httpMethod=POST").status == 429
 
     gateway.reload(policy())
     assert gateway.request("POST", API + "/v1/batches", JSON, HELLO).status == 200
@@ -169,6 +185,13 @@ def test_only_listed_models_pass_however_the_body_is_written(origin, serve):
         (gzip.compress(b'{"model": "gpt-4"}'), {"Content-Encoding": "gzip"}, "model_refused"),
         ('{"model": "gpt-5", "model": "gpt-4"}', JSON, "body_unreadable"),
         ('{"model": "gpt-5", "MODEL": "gpt-4"}', JSON, "body_unreadable"),
+        ('{"model": "gpt-5", "top_p": 1, "top_p": 0}', JSON, "body_unreadable"),
+        ({"model": "gpt-5", **dict.fromkeys(map(str, range(128)))}, JSON, "body_unreadable"),
+        ({"model": "gpt-5", " " * 256 + "model": "gpt-4"}, JSON, "body_unreadable"),
+        ('{"model": "gpt-5", "a": "&model=gpt-4&"}', FORM, "body_unreadable"),
+        ({"model": "gpt-5", "models": ["gpt-5", "gpt-4"]}, JSON, "model_refused"),
+        ({"model": "gpt-5", "fallbacks": [{"model": "gpt-4"}]}, JSON, "model_refused"),
+        ({"model": "gpt-5", "tools": [{"type": "a"}, {"model": "gpt-4"}]}, JSON, "model_refused"),
         ('{"model": ["gpt-5"]}', JSON, "body_unreadable"),
         ('[{"model": "gpt-5"}]', JSON, "body_unreadable"),
         ('{"model": "gpt-5"', JSON, "body_unreadable"),
@@ -184,6 +207,8 @@ def test_only_listed_models_pass_however_the_body_is_written(origin, serve):
     with_image = json.dumps({"image": "A" * 20_000_000, "model": "gpt-5-mini"}).encode()
     assert gateway.request("POST", CHAT, JSON, with_image).status == 200
     assert api.requests[0].body == with_image
+    tools = [{"name": "a", "parameters": {"model": "car"}}, {"name": "b", "model": "gpt-5"}]
+    assert gateway.request("POST", CHAT, FORM, {"model": "gpt-5", "tools": tools}).status == 200
 
 
 def test_prompts_are_recorded_by_opt_in_capped_and_scrubbed(origin, serve):

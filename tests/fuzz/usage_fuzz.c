@@ -12,7 +12,7 @@ static void read_pieces(struct usage_reader *reader, struct slice reply, size_t 
         INVARIANT(usage_hider_pass(&hider, reader, &piece, rest.len <= step));
         passed += piece.len;
     }
-    INVARIANT(passed == reply.len || (passed < reply.len && reader->certainty != USAGE_UNKNOWN));
+    INVARIANT(passed == reply.len || (passed < reply.len && reader->fields.present));
     usage_hider_free(&hider);
 }
 
@@ -25,9 +25,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         usage_reader_init(&pieces, kept);
         usage_reader_feed(&whole, reply);
         read_pieces(&pieces, reply, 1 + size % 23);
-        INVARIANT(memcmp(&whole.usage, &pieces.usage, sizeof whole.usage) == 0);
-        INVARIANT(whole.certainty == pieces.certainty && whole.events == pieces.events);
-        INVARIANT(memcmp(&whole.model, &pieces.model, sizeof whole.model) == 0);
+        usage_reader_catch_up(&whole);
+        usage_reader_catch_up(&pieces);
+        /* A malformed event can take the place of a sound one that was postponed. */
+        if (!whole.postponed.block && !pieces.postponed.block) {
+            INVARIANT(memcmp(&whole.usage, &pieces.usage, sizeof whole.usage) == 0);
+            INVARIANT(memcmp(&whole.model, &pieces.model, sizeof whole.model) == 0);
+            INVARIANT(whole.certainty == pieces.certainty);
+        }
+        INVARIANT(whole.events == pieces.events);
         INVARIANT(slice_equal(buf_slice(&whole.completion), buf_slice(&pieces.completion)));
         INVARIANT(whole.usage.cached + whole.usage.cache_write <= whole.usage.input);
         usage_reader_free(&whole);

@@ -76,6 +76,7 @@ static void test_a_key_that_parsers_could_disagree_on_is_refused(UNUSED void **s
     const char *disputed = "! spells a key in a way that parsers disagree on";
     expect_at_every_split("{\"model\":1,\"model\":2}", true, "1#1 ! repeats a key");
     expect_at_every_split("{\"model\":1,\"m\\u006fdel\":2}", true, "1#1 ! repeats a key");
+    expect_at_every_split("{\"x\":1,\"x\":2}", true, "! repeats a key");
     expect_at_every_split("{\"Model\":1}", true, disputed);
     expect_at_every_split("{\"model\\u0000x\":1}", true, disputed);
     expect_at_every_split("{\"mod\xff\x65l\":1}", true, disputed);
@@ -125,7 +126,8 @@ static void test_it_agrees_with_jansson_on_damaged_documents(UNUSED void **state
                 alphabet[test_random(&seed) % (sizeof alphabet - 1)];
         AUTO_BUF struct buf out = {0};
         scan_pieces(slice_of(text), true, test_random(&seed) % sizeof text, 7, &out);
-        json_t *parsed = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        json_t *parsed =
+            json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
         if ((parsed != NULL) != (out.len == 0))
             fail_msg("%s gave \"%s\"", text, buf_text(&out));
         accepted += parsed != NULL;

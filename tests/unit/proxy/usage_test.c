@@ -24,6 +24,7 @@
 #define GEMINI_EARLY                                                                               \
     "{\"candidates\":[{\"content\":{\"parts\":[{\"text\":\"x\"}]}}],\"usageMetadata\":{"           \
     "\"promptTokenCount\":90,\"cachedContentTokenCount\":4,\"totalTokenCount\":90}}"
+#define GEMINI_LATER "{\"usageMetadata\":{\"promptTokenCount\":9,\"candidatesTokenCount\":3}}"
 #define GEMINI_LAST                                                                                \
     "{\"candidates\":[{\"content\":{\"parts\":[{\"text\":\"y\"}]},\"finishReason\":\"STOP\"}],"    \
     "\"usageMetadata\":{\"promptTokenCount\":9,\"toolUsePromptTokenCount\":2,"                     \
@@ -41,6 +42,7 @@ static void read_reply(struct slice reply, size_t first, size_t step, struct buf
         usage_reader_feed(&reader, slice_first(reply, size));
         reply = slice_after(reply, size);
     }
+    usage_reader_catch_up(&reader);
     struct usage usage = reader.usage;
     buf_printf(summary, "%s %.*s %" PRIu64 "/%" PRIu64 "/%" PRIu64 " %" PRIu64,
                certainties[reader.certainty], (int)reader.model.len, reader.model.text, usage.input,
@@ -88,6 +90,13 @@ static void test_each_providers_forms_are_counted(UNUSED void **state)
          "final a-1 125/100/20 15", "ok"},
         {"data: " GEMINI_EARLY "\r\n\r\ndata: " GEMINI_LAST "\r\n\r\n", "final g-1 11/0/0 46",
          "xy"},
+        {"data: " GEMINI_EARLY "\n\ndata: " GEMINI_LATER "\n\ndata: " GEMINI_LAST "\n\n",
+         "final g-1 11/0/0 46", "xy"},
+        {MESSAGE_START
+         "data: {\"usage\":{\"output_tokens\":4,\"iterations\":[{\"input_tokens\":900,"
+         "\"output_tokens\":70},{\"input_tokens\":5,\"cache_read_input_tokens\":100,\"output_"
+         "tokens\":4}]}}\n\n",
+         "final a-1 1005/100/20 74", ""},
         {"[" GEMINI_EARLY ",\r\n" GEMINI_LAST "]", "final g-1 11/0/0 46", "xy"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++)
@@ -99,6 +108,12 @@ static void test_a_cut_reply_is_not_taken_for_final(UNUSED void **state)
     expect_at_every_split(SLICE(CHAT_TEXT "\n\n"), "unknown  0/0/0 0", NULL);
     expect_at_every_split(SLICE(MESSAGE_START), "input a-1 125/100/20 1", NULL);
     expect_at_every_split(SLICE("data: " GEMINI_EARLY "\n\n"), "running  90/4/0 0", NULL);
+    expect_at_every_split(SLICE("data: " GEMINI_EARLY "\n\ndata: " GEMINI_EARLY
+                                "\n\ndata: " GEMINI_LATER
+                                "\n\ndata: {\"usageMetadata\":{\"trafficType\":1}}\n\n"),
+                          "running  9/0/0 3", NULL);
+    expect_at_every_split(SLICE("data: {\"response\":{\"usage\":{\"input_tokens\":0}}}\n\n"),
+                          "unknown  0/0/0 0", NULL);
     expect_at_every_split(SLICE("{\"usage\":{\"prompt_tokens\":12"), "unknown  0/0/0 0", NULL);
 }
 
