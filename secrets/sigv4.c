@@ -1,11 +1,11 @@
 #include "secrets/sigv4.h"
 
 #include "base/arena.h"
+#include "base/clock.h"
 #include "base/encoding.h"
 
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
-#include <time.h>
 
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
@@ -30,14 +30,23 @@ static bool hmac(const void *key, size_t key_len, struct slice text, uint8_t out
     return HMAC(EVP_sha256(), key, (int)key_len, (const uint8_t *)text.at, text.len, out, NULL);
 }
 
+/* 2015-08-30T12:36:00.000Z becomes 20150830T123600Z. */
+static void set_time(struct sigv4_signer *signer, int64_t wall_ms)
+{
+    char full[RFC3339_BYTES], *out = signer->time;
+    rfc3339_format(wall_ms, full);
+    for (const char *at = full; *at != '.'; at++)
+        if (ascii_alnum(*at))
+            *out++ = *at;
+    memcpy(out, "Z", sizeof "Z");
+}
+
 bool sigv4_begin(struct sigv4_signer *signer, struct slice secret_key, int64_t wall_ms,
                  struct slice region, struct slice service)
 {
-    struct tm utc;
-    if (region.len > SIGV4_WORD_BYTES || service.len > SIGV4_WORD_BYTES ||
-        !gmtime_r(&(time_t){wall_ms / 1000}, &utc) ||
-        !strftime(signer->time, sizeof signer->time, "%Y%m%dT%H%M%SZ", &utc))
+    if (region.len > SIGV4_WORD_BYTES || service.len > SIGV4_WORD_BYTES)
         return false;
+    set_time(signer, wall_ms);
     snprintf(signer->scope, sizeof signer->scope, "%.*s/%.*s/%.*s/aws4_request", DATE_BYTES,
              signer->time, SLICE_ARG(region), SLICE_ARG(service));
 
