@@ -156,6 +156,10 @@ static bool read_session_policy(struct reader *reader, const struct node *settin
                                 struct secret_source *s)
 {
     const struct node *node = node_get(settings, "policy");
+    if (!node && node_find_key(settings, "policy"))
+        return node_error(reader, settings,
+                          "'policy' is empty; write one, or leave the key out to get all that the "
+                          "role has");
     if (!node || node->kind != NODE_MAP)
         return read_parameter(reader, settings, "policy", "Policy", s);
     AUTO_BUF struct buf json = {0};

@@ -48,6 +48,7 @@ static const char *const mistakes[][2] = {
     {SECRET("{vault: a/b, version: 1, revision: 2}"), "for KV 2"},
     {SECRET("{vault: a/b, key: x, field: y}"), "twice"},
     {SECRET("{sts: role, duration: 1m}"), "15m to 12h"},
+    {SECRET("{sts: role, policy: null}"), "'policy' is empty"},
     {SECRET("{gcp_secret: name}"), "add 'project'"},
     {SECRET("{oauth2: {url: 'http://a.test'}}"), "loopback only"},
     {SECRET("{oauth2: {url: 'https://a.test', client_id: a, client_secret: hidden}}"), "never its"},
