@@ -476,6 +476,9 @@ void stream_end_output(struct stream *s)
 
 bool stream_congested(struct stream *s)
 {
+    /* The socket usually has room, and a writer that is stopped must copy what it was holding. */
+    if (queued(s) >= STREAM_OUTPUT_BYTES && !s->socket_full)
+        transmit(s);
     bool congested = queued(s) >= STREAM_OUTPUT_BYTES;
     s->owner_awaits_room |= congested;
     return congested;
