@@ -98,6 +98,11 @@ bool http_stream_congested(struct http_stream *s)
     return s->codec->congested(s);
 }
 
+bool http_stream_multiplexed(const struct http_stream *s)
+{
+    return s->codec == &h2_codec;
+}
+
 void http_stream_resume(struct http_stream *s)
 {
     s->codec->resume(s);

@@ -50,6 +50,8 @@ void http_stream_send_head(struct http_stream *s, const struct http_head *head);
 void http_stream_send_data(struct http_stream *s, struct slice bytes); /* Takes all. */
 void http_stream_send_end(struct http_stream *s, const struct http_fields *trailers /* or NULL */);
 bool http_stream_congested(struct http_stream *s);
+/* Whether it shares its connection, which then outlives a message that is not read to its end. */
+bool http_stream_multiplexed(const struct http_stream *s);
 void http_stream_resume(struct http_stream *s);
 
 /* The owner hears no more. What it has sent and ended is still delivered. A message that it began

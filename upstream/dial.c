@@ -1,15 +1,15 @@
 #include "upstream/dial.h"
 
 #include "base/net.h"
+#include "http/probe.h"
 #include "upstream/parent.h"
 #include "upstream/race.h"
 
 #include <errno.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <unistd.h>
 
-enum { KEEPALIVE_IDLE_S = 60, KEEPALIVE_INTERVAL_S = 10 };
+/* A NAT forgets a silent stream within minutes, and a dead origin sends no reset. */
+enum { PROBE_AFTER_S = 60 };
 
 enum dial_phase {
     DIAL_RESOLVING,
@@ -236,14 +236,6 @@ static bool reached_own_listener(const struct dial *d, int fd, const struct endp
            (!net_local_endpoint(fd, &local) || address_equal(&local.address, &to->address));
 }
 
-/* A NAT forgets a silent stream within minutes, and a dead origin sends no reset. */
-static void keep_alive(int fd)
-{
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE_S}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL_S}, sizeof(int));
-}
-
 static void fail_to_connect(struct dial *d, const struct endpoint *to, int error)
 {
     if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
@@ -270,7 +262,7 @@ static void on_connected(void *owner, int fd, const struct endpoint *to, int err
         refuse(d, to, ADDRESS_OWN_LISTENER);
         return;
     }
-    keep_alive(fd);
+    probe_when_silent(fd, PROBE_AFTER_S);
     d->outcome.address = *to;
     d->outcome.needs_permit = !d->through_parent && !d->request->unguarded &&
                               guard_classify(&to->address) != ADDRESS_PUBLIC;

@@ -1,5 +1,9 @@
 /* The life of an HTTP/1 connection: streams come and go, timers run, and it closes. */
+#include "base/net.h"
 #include "http/h1/session.h"
+#include "http/probe.h"
+
+enum { HALF_CLOSED_PROBE_S = 1 };
 
 static struct h1_connection *connection_of(const struct http_connection *c)
 {
@@ -17,7 +21,7 @@ struct h1_stream *h1_stream_new(struct h1_connection *c)
     s->connection = c;
     s->loop = stream_loop(c->transport);
     c->stream = s;
-    c->awaits_head = false;
+    c->awaits_head = c->probing = false;
     return s;
 }
 
@@ -109,6 +113,26 @@ static void check_peer_listens(struct h1_stream *s)
         h1_fail(s, HTTP_FAILED(ORIGIN_CLOSED, "the origin's connection broke"));
 }
 
+/* A client that has closed looks like one that has half-closed, until it is sent something. While
+ * its origin is silent, only a probe can show that the request has been abandoned. */
+static void probe_half_closed_client(struct h1_connection *c)
+{
+    if (c->common.peer != PEER_CLIENT || stream_input_state(c->transport) == INPUT_OPEN ||
+        c->probing)
+        return;
+    c->probing = true;
+    probe_when_silent(stream_fd(c->transport), HALF_CLOSED_PROBE_S);
+    timer_start(&c->timer, HALF_CLOSED_PROBE_S * 1000);
+}
+
+static void check_probe(struct h1_connection *c)
+{
+    if (net_error(stream_fd(c->transport)))
+        h1_fail(c->stream, HTTP_FAILED(CLIENT_GONE, "the client closed its connection"));
+    else
+        timer_start(&c->timer, HALF_CLOSED_PROBE_S * 1000);
+}
+
 static void serve_stream(struct h1_stream *s)
 {
     if (s->send_failure.fault)
@@ -117,6 +141,7 @@ static void serve_stream(struct h1_stream *s)
     if (s->released)
         return;
     check_peer_listens(s);
+    probe_half_closed_client(s->connection);
     if (s->wants_drain && !s->released && s->input != IN_FAILED &&
         !stream_congested(s->connection->transport)) {
         s->wants_drain = false;
@@ -184,6 +209,8 @@ static void on_transport(void *owner)
 static void on_timer(void *owner)
 {
     struct h1_connection *c = owner;
+    if (c->stream && c->probing)
+        check_probe(c);
     if (c->stream)
         return;
     if (c->awaits_head) {

@@ -56,11 +56,12 @@ struct h1_connection {
     struct stream *transport; /* NULL once closed or given away. */
     struct h1_stream *stream;
     const struct slice *proxy_authorization;
-    struct timer timer; /* Left running under a stream, and then ignored: that is cheaper. */
+    struct timer timer; /* Left running under a stream, though it times none: that is cheaper. */
     struct task free_task;
     size_t scanned; /* Of the head that is arriving. */
     enum fault abort_fault;
     bool awaits_head; /* The timer is the head's, not the idle one. */
+    bool probing;     /* The client has sent FIN, and the timer asks whether it is still there. */
     bool used, draining;
 };
 

@@ -15,6 +15,8 @@ enum {
     RESETS_PER_SECOND = 32,
     /* HPACK lets a few bytes stand for kilobytes. Past this, a block is not even skipped. */
     BLOCK_BOMB_BYTES = 16 * HTTP_HEAD_BYTES,
+    SMALL_BLOCK_BYTES = 2 * KIB,
+    SMALL_BLOCK_FIELDS = 32,
     CONNECTION_WINDOW_BYTES = 1024 * MIB,
 };
 
@@ -67,6 +69,13 @@ static void clear_block(struct h2_connection *c)
     c->block = (struct h2_block){0};
 }
 
+static struct arena *arena_for(const struct h2_block *block, size_t more_bytes)
+{
+    bool small = block->bytes + more_bytes <= SMALL_BLOCK_BYTES &&
+                 block->head.fields.count < SMALL_BLOCK_FIELDS;
+    return small ? &block->stream->arena : &block->stream->bulk;
+}
+
 static int on_begin_frame(nghttp2_session *session UNUSED, const nghttp2_frame_hd *frame,
                           void *connection)
 {
@@ -101,8 +110,10 @@ static int on_header(nghttp2_session *session UNUSED, const nghttp2_frame *frame
                      uint8_t flags UNUSED, void *connection)
 {
     struct h2_connection *c = connection;
-    if (c->block.stream)
-        h2_block_add(&c->block, &c->block.stream->arena,
+    if (c->block.stream && c->block.stream->released)
+        c->block.bytes += name_len + value_len;
+    else if (c->block.stream)
+        h2_block_add(&c->block, arena_for(&c->block, name_len + value_len),
                      (struct slice){(const char *)name, name_len},
                      (struct slice){(const char *)value, value_len});
     if (c->block.bytes > BLOCK_BOMB_BYTES)
@@ -133,7 +144,7 @@ static struct http_head *keep_head(struct h2_stream *s, const struct h2_block *b
 
 static void take_request(struct h2_stream *s, struct h2_block *block, bool ends)
 {
-    struct http_failure failure = h2_block_to_request(block, &s->arena, ends);
+    struct http_failure failure = h2_block_to_request(block, arena_for(block, 0), ends);
     struct http_head *head = keep_head(s, block);
     s->head_request = slice_equal(block->head.method, SLICE("HEAD"));
     if (head)
@@ -142,7 +153,8 @@ static void take_request(struct h2_stream *s, struct h2_block *block, bool ends)
 
 static void take_response(struct h2_stream *s, struct h2_block *block, bool ends)
 {
-    struct http_failure failure = h2_block_to_response(block, &s->arena, ends, s->head_request);
+    struct http_failure failure =
+        h2_block_to_response(block, arena_for(block, 0), ends, s->head_request);
     bool final = block->head.status >= 200;
     if (!failure.fault && !final && !http_interims_admit(&s->interims, block->bytes))
         failure = HTTP_MANY_INTERIMS;

@@ -59,6 +59,9 @@ struct h2_stream {
     struct h2_connection *connection; /* NULL once that is gone. */
     struct loop *loop;
     struct arena arena;
+    /* What a large block adds. It goes soon after the release, since a peer can keep a released
+     * stream open, and HPACK lets it fill one for a few bytes. */
+    struct arena bulk;
     struct link link;  /* In the connection's `streams`. */
     struct link ready; /* In its `ready`, `lingering` or `cutting`. */
     struct task free_task;

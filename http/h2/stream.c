@@ -19,9 +19,15 @@ struct h2_stream *h2_stream_new(struct h2_connection *c)
     return s;
 }
 
+static void free_bulk(void *owner)
+{
+    arena_free(&((struct h2_stream *)owner)->bulk);
+}
+
 static void free_stream(void *owner)
 {
     struct h2_stream *s = owner;
+    free_bulk(s);
     buf_free(&s->backlog);
     buf_free(&s->queue);
     arena_free(&s->arena);
@@ -36,8 +42,10 @@ void h2_stream_part(struct h2_stream *s)
     c->window_growth -= s->window - H2_STREAM_WINDOW_BYTES;
     c->room_changed = true;
     s->connection = NULL;
-    if (s->released)
+    if (s->released) {
+        task_cancel(&s->free_task); /* To the back of the queue. */
         task_schedule(s->loop, &s->free_task, free_stream, s);
+    }
 }
 
 void h2_stream_wake(struct h2_stream *s)
@@ -240,6 +248,7 @@ void h2_release(struct http_stream *stream)
         task_schedule(s->loop, &s->free_task, free_stream, s);
         return;
     }
+    task_schedule(s->loop, &s->free_task, free_bulk, s);
     s->connection->owned_count--;
     count_unread(s);
     if (s->output < H2_OUT_ENDING)

@@ -96,11 +96,12 @@ void relay_answer(struct transit *t)
     struct relay *r = relay_of(t);
     const struct http_head *request = r->request;
     bool more_to_come = r->upload == UPLOAD_ARRIVING && !request->upgrade.len;
-    bool small = request->body == BODY_SIZED && request->length <= DISCARD_BYTES;
+    bool worth_reading = !http_stream_multiplexed(r->client) && request->body == BODY_SIZED &&
+                         request->length <= DISCARD_BYTES && !awaits_continue(r);
     drop_origin(r);
     drop_held(r);
     t->stage = STAGE_REFUSING;
-    if (more_to_come && (t->x.reply.after_upload || (small && !awaits_continue(r))))
+    if (more_to_come && (t->x.reply.after_upload || worth_reading))
         invite_body(r);
     else
         answer_now(r);

@@ -103,6 +103,22 @@ static void explain(struct exchange *x, const struct decision *decision,
     exchange_hint(x, "%s", buf_text(&hint));
 }
 
+/* A proxy's client is refused before it has shown what it would speak, and to which name. */
+static void widen_hint(struct exchange *x, bool by_socks)
+{
+    if (by_socks && x->url.host.is_address)
+        exchange_hint(x,
+                      "%.*s; or, if the client resolved an allowed name itself, have it send "
+                      "the name (socks5h://, not socks5://)",
+                      SLICE_ARG(x->reply.hint));
+    else if (x->request && x->url.port != scheme_port(SCHEME_HTTP) &&
+             x->url.port != scheme_port(SCHEME_HTTPS))
+        exchange_hint(x,
+                      "%.*s; for another protocol than HTTPS, such as SSH, begin the rule with "
+                      "tcp://",
+                      SLICE_ARG(x->reply.hint));
+}
+
 void transit_deny_connection(struct transit *t, const struct decision *decision, bool by_socks)
 {
     /* The hint names a rule for the web where the port suggests it, since that is the narrower. */
@@ -113,11 +129,8 @@ void transit_deny_connection(struct transit *t, const struct decision *decision,
         url.scheme = SCHEME_HTTPS;
     t->x.decision = *decision;
     explain(&t->x, decision, &(struct question){.url = &url});
-    if (url.host.is_address && by_socks && decision->fault == FAULT_NOT_ALLOWED)
-        exchange_hint(&t->x,
-                      "%.*s; or, if the client resolved an allowed name itself, have it send "
-                      "the name (socks5h://, not socks5://)",
-                      SLICE_ARG(t->x.reply.hint));
+    if (decision->fault == FAULT_NOT_ALLOWED)
+        widen_hint(&t->x, by_socks);
     transit_deny(t);
 }
 

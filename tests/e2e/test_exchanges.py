@@ -1,5 +1,6 @@
 """What holds for a request from its verdict to its event: rules, reloads, limits and the record."""
 import gzip
+import socket
 import threading
 import zlib
 
@@ -97,6 +98,19 @@ def test_reload_cuts_forbidden_streams_and_spares_the_rest(streaming, serve):
     streaming.set()
     assert kept.read_body() == b"onetwo"
     assert gateway.audit.wait(url="https://b.test/", status=200)["complete"] is False
+
+
+def test_an_abandoned_request_ends_and_a_half_closed_one_does_not(streaming, serve):
+    gateway = serve({"allow": ["a.test", "b.test"]})
+    patient, gone = (gateway.get(f"https://{host}/", stream=True) for host in ("a.test", "b.test"))
+    patient.wire.shutdown()
+    assert next(gone.chunks()) == b"one" and gone.wire.read_exactly(2) == b"\r\n"
+    # The kernel would otherwise answer for the closed socket for a minute.
+    gone.wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)
+    gone.wire.close()
+    assert gateway.audit.wait(type="http", error="client_gone")["url"] == "https://b.test/"
+    streaming.set()
+    assert patient.read_body() == b"onetwo"
 
 
 def test_a_silent_origin_gets_504(raw_origin, serve):

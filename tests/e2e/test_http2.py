@@ -10,6 +10,7 @@ from harness.http2 import Http2
 KIB, MIB = 1024, 1024 * 1024
 POLICY = {"allow": ["api.test", "http://api.test"], "deny": ["api.test/denied"]}
 REFUSED_STREAM, CANCEL, HTTP_1_1_REQUIRED = 7, 8, 13
+INITIAL_WINDOW_SIZE = 4
 
 
 @pytest.fixture
@@ -115,6 +116,20 @@ def test_a_stream_that_is_not_read_stalls_no_other_and_holds_little(nginx, serve
     time.sleep(0.3)
     assert len(peer.get("https://api.test/small").body) == MIB
     assert gateway.worker_memory() - before < 24 * MIB
+
+
+def test_refusals_that_are_not_read_keep_no_large_head(serve):
+    gateway = serve(POLICY, env={"ASAN_OPTIONS": "quarantine_size_mb=1"})
+    padding = [("content-length", "9"), *[("x-padding", "x" * 3900)] * 15]
+    peers = [client(gateway) for _ in range(3)]
+    before = gateway.worker_memory()
+    for peer in peers:
+        peer.h2.update_settings({INITIAL_WINDOW_SIZE: 0})
+        for _ in range(250):
+            number = peer.ask("POST", "https://api.test/denied", padding, end=False)
+            peer.until(lambda: peer.streams[number].headers)
+        assert (peer.streams[number].status, peer.streams[number].over) == (403, False)
+    assert gateway.worker_memory() - before < 20 * MIB
 
 
 def test_resets_are_passed_on_both_ways(http2_origin, serve):

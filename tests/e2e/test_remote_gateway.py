@@ -1,5 +1,6 @@
 """http://yett.internal/, and `yett run --gateway URL`, which sets itself up from that page."""
 import json
+import pathlib
 
 import pytest
 
@@ -49,7 +50,8 @@ def test_a_sandbox_reads_its_own_terms_and_no_others(central):
     assert list(page["placeholders"]) == ["API_KEY"] and list(page["routes"])
     assert "ops.test" not in response.text and KEY not in response.text
     certificate = central.get("http://yett.internal/ca.crt", proxy_headers=login).text
-    assert central.ca_file.read_text().strip() in certificate and certificate == page["ca"]
+    assert pathlib.Path(central.ca_file).read_text().strip() in certificate
+    assert certificate == page["ca"]
     assert central.get("http://yett.internal/x", proxy_headers=login).status == 403
 
 

@@ -42,7 +42,8 @@ def test_server_speaks_first_and_half_close_is_relayed(raw_origin, serve):
     assert (event["verdict"], event["destination"], event["complete"]) == (
         "allow", "git.test:22", True)
     assert (event["bytes_up"], event["bytes_down"]) == (len(upload), 7 + 64)
-    assert gateway.try_connect("git.test:23").status == 403
+    refusal = gateway.try_connect("git.test:23")
+    assert refusal.status == 403 and "tcp://" in refusal.json()["hint"]
 
 
 def test_both_directions_at_once_leave_no_descriptor(raw_origin, serve):
