@@ -32,10 +32,14 @@ bool event_flag(const struct audit_event *event, const char *field)
     return json_is_true(value);
 }
 
+static json_t *json_of(struct slice line)
+{
+    return line.len ? json_loadb(line.at, line.len, JSON_ALLOW_NUL, NULL) : NULL;
+}
+
 bool audit_event_parse(struct slice line, struct audit_event *event)
 {
-    *event = (struct audit_event){.line = line};
-    event->json = line.len ? json_loadb(line.at, line.len, JSON_ALLOW_NUL, NULL) : NULL;
+    *event = (struct audit_event){.json = json_of(line), .line = line};
     event->type_name = event_text(event, "type");
     if (!event->type_name.len || !rfc3339_parse(event_text(event, "ts"), &event->time_ms)) {
         audit_event_release(event);
@@ -45,14 +49,37 @@ bool audit_event_parse(struct slice line, struct audit_event *event)
     event->type = event_type_named(event->type_name);
     double count = event_amount(event, "count");
     event->count = GREATER(count, 1);
-    event->denied = slice_equal(event_text(event, "verdict"), SLICE("deny"));
+    struct slice verdict = event_text(event, "verdict");
+    event->allowed = slice_equal(verdict, SLICE("allow"));
+    event->denied = slice_equal(verdict, SLICE("deny"));
     return true;
+}
+
+const char *audit_event_flaw(struct slice line)
+{
+    if (slice_starts(line, SLICE("\xff\xfe")) || slice_starts(line, SLICE("\xfe\xff")))
+        return "it is UTF-16; save the file as UTF-8";
+    json_auto_t *json = json_of(line);
+    if (!json_is_object(json))
+        return "it is not one JSON object in UTF-8";
+    if (!json_string_length(json_object_get(json, "type")))
+        return "it has no `type`";
+    return "it has no `ts` in RFC 3339, such as 2026-01-02T03:04:05+02:00";
 }
 
 void audit_event_release(struct audit_event *event)
 {
     json_decref(event->json);
     *event = (struct audit_event){0};
+}
+
+bool event_in_passing(const struct audit_event *event)
+{
+    struct slice name = event_text(event, "name"), qtype = event_text(event, "qtype");
+    if (slice_equal(qtype, SLICE("PTR")))
+        return slice_ends(name, SLICE(".arpa"));
+    return slice_starts(name, SLICE("_")) &&
+           (slice_equal(qtype, SLICE("SRV")) || slice_equal(qtype, SLICE("HTTPS")));
 }
 
 /* Of "scheme://authority/path", or of a bare authority. */

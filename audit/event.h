@@ -38,12 +38,14 @@ struct audit_event {
     struct slice line, sandbox, type_name;
     enum event_type type;
     int64_t time_ms;
-    double count; /* How many it stands for: 1 unless it was folded. */
-    bool denied;
+    double count;         /* How many it stands for: 1 unless it was folded. */
+    bool allowed, denied; /* Neither, for an event with no verdict. */
 };
 
 /* Fails unless the line is a JSON object with a `ts` and a `type`. */
 MUST_USE bool audit_event_parse(struct slice line, struct audit_event *event);
+/* Why a line fails to parse, as a clause: "it has no `type`". */
+const char *audit_event_flaw(struct slice line);
 void audit_event_release(struct audit_event *event);
 
 enum event_type event_type_named(struct slice name);
@@ -51,6 +53,9 @@ struct slice event_text(const struct audit_event *event, const char *field);
 /* A count, a size or a cost. Never negative, and small enough that sums stay finite. */
 double event_amount(const struct audit_event *event, const char *field);
 bool event_flag(const struct audit_event *event, const char *field);
+/* A lookup that programs try and do without: of an address's name, or of a service, as apt asks for
+ * _http._tcp.HOST before each download. */
+bool event_in_passing(const struct audit_event *event);
 /* The host that the event is about: that of its URL, destination or looked-up name. */
 MUST_USE bool event_host(const struct audit_event *event, struct host *host);
 

@@ -8,14 +8,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static bool ends_in_mid_line(int fd, const char *path)
+/* 0 for all but a plain file. */
+static off_t size_of(int fd)
 {
     struct stat status;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
-        return false;
-    AUTO_CLOSE int reader = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+}
+
+static off_t size_if_torn(int fd, const char *path)
+{
+    off_t size = size_of(fd);
+    AUTO_CLOSE int reader = size ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
     char last;
-    return reader >= 0 && pread(reader, &last, 1, status.st_size - 1) == 1 && last != '\n';
+    return reader >= 0 && pread(reader, &last, 1, size - 1) == 1 && last != '\n' ? size : 0;
 }
 
 bool audit_file_open(struct audit_file *file, const char *path, struct problem *problem)
@@ -31,7 +36,7 @@ bool audit_file_open(struct audit_file *file, const char *path, struct problem *
     *file = (struct audit_file){.fd = fd, .name = must_have(strdup(name))};
     if (!is_stdout) {
         flock(fd, LOCK_SH | LOCK_NB);
-        file->torn = ends_in_mid_line(fd, path);
+        file->torn_size = size_if_torn(fd, path);
     }
     return true;
 }
@@ -39,10 +44,9 @@ bool audit_file_open(struct audit_file *file, const char *path, struct problem *
 /* Fails on a pipe, and where someone else has appended since. */
 static bool take_back(int fd, size_t n)
 {
-    struct stat status;
     off_t end = lseek(fd, 0, SEEK_CUR);
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == end &&
-           ftruncate(fd, end - (off_t)n) == 0 && lseek(fd, end - (off_t)n, SEEK_SET) >= 0;
+    return end > 0 && size_of(fd) == end && ftruncate(fd, end - (off_t)n) == 0 &&
+           lseek(fd, end - (off_t)n, SEEK_SET) >= 0;
 }
 
 /* How many bytes at the front of `text` are whole lines. */
@@ -54,9 +58,10 @@ static size_t whole_lines(struct slice text)
 
 int audit_file_write(struct audit_file *file, struct buf *lines)
 {
-    if (file->torn && write(file->fd, "\n", 1) < 0)
+    /* A file that has grown since was not torn, but caught in the middle of another's write. */
+    if (file->torn_size && size_of(file->fd) == file->torn_size && write(file->fd, "\n", 1) < 0)
         return errno;
-    file->torn = false;
+    file->torn_size = 0;
 
     struct slice batch = slice_first(buf_slice(lines), 2 * AUDIT_LINE_BYTES);
     batch = slice_first(batch, whole_lines(batch));
@@ -72,6 +77,19 @@ int audit_file_write(struct audit_file *file, struct buf *lines)
     file->begun = done.len - whole_lines(done);
     buf_drop(lines, whole_lines(done));
     return 0;
+}
+
+void audit_file_replace(struct audit_file *file, struct audit_file *next)
+{
+    struct stat old, new;
+    if (file->begun && fstat(file->fd, &old) == 0 && fstat(next->fd, &new) == 0 &&
+        old.st_dev == new.st_dev &&old.st_ino == new.st_ino) {
+        next->begun = file->begun;
+        next->torn_size = 0;
+    }
+    audit_file_close(file);
+    *file = *next;
+    *next = (struct audit_file){.fd = -1};
 }
 
 void audit_file_close(struct audit_file *file)

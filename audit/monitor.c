@@ -5,14 +5,17 @@
 #include "base/encoding.h"
 #include "base/file.h"
 
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
-enum { REFUSALS_SHOWN = 10 };
+enum { REFUSALS_SHOWN = 10, LIVE_PATIENCE_MS = 200 };
 
 struct audit_monitor {
     bool live;
     struct view_style style;
+    uint64_t unshown;     /* Events since standard error last took one. The sink's thread's own. */
     pthread_mutex_t lock; /* Over the two below. */
     struct refusals refusals;
     uint64_t learned;
@@ -22,6 +25,34 @@ struct audit_monitor {
 static void print(struct buf *text)
 {
     bool printed UNUSED = fd_write_all(STDERR_FILENO, buf_slice(text));
+}
+
+/* This runs on the sink's thread, so a pager or a paused terminal must not hold it up: the record
+ * would stall, and every request with it. A pipe that is ready takes PIPE_BUF bytes at once. */
+static void show_live(struct audit_monitor *monitor, const struct audit_event *event)
+{
+    struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
+    if (poll(&room, 1, monitor->unshown ? 0 : LIVE_PATIENCE_MS) <= 0) {
+        monitor->unshown++;
+        return;
+    }
+    AUTO_BUF struct buf text = {0};
+    if (monitor->unshown)
+        buf_printf(&text, "yett: standard error was full; the record has %llu events not shown\n",
+                   (unsigned long long)monitor->unshown);
+    monitor->unshown = 0;
+    buf_add_text(&text, "yett: ");
+    view_event(&text, event, monitor->style);
+    /* Colour means a terminal, where a cut could fall inside an escape sequence. */
+    if (text.len > PIPE_BUF && !monitor->style.colour) {
+        struct slice ending = SLICE("...\n");
+        size_t len = PIPE_BUF - ending.len;
+        while ((buf_slice(&text).at[len] & 0xc0) == 0x80)
+            len--;
+        buf_truncate(&text, len);
+        buf_add(&text, ending);
+    }
+    print(&text);
 }
 
 static bool holds(struct slice line, struct slice field)
@@ -40,17 +71,13 @@ static void see(void *owner, struct slice line)
         return;
     pthread_mutex_lock(&monitor->lock);
     refusals_add(&monitor->refusals, &event);
-    monitor->learned += (event.type == EVENT_HTTP || event.type == EVENT_TCP) && !event.denied &&
+    monitor->learned += (event.type == EVENT_HTTP || event.type == EVENT_TCP) && event.allowed &&
                         event_flag(&event, "learned");
     pthread_mutex_unlock(&monitor->lock);
 
     /* Samples come by the clock, and would bury what the command does. */
-    if (monitor->live && event.type != EVENT_RESOURCE) {
-        AUTO_BUF struct buf text = {0};
-        buf_add_text(&text, "yett: ");
-        view_event(&text, &event, monitor->style);
-        print(&text);
-    }
+    if (monitor->live && event.type != EVENT_RESOURCE)
+        show_live(monitor, &event);
     audit_event_release(&event);
 }
 

@@ -20,6 +20,7 @@ enum {
     SOCKET_BYTES = MIB,
     TURN_BYTES = 4 * SOCKET_BYTES, /* More than the socket can hold: the kernel doubles its size. */
     KEPT_BYTES = 256 * KIB,
+    LAST_TURN_PATIENCE_MS = AUDIT_FLUSH_MS * 3 / 4, /* Within the time that closing waits. */
 };
 
 struct audit_sink {
@@ -88,7 +89,8 @@ static void set_failing(struct audit_sink *sink, int error)
     sink->failing = error != 0;
 }
 
-static void write_held(struct audit_sink *sink)
+/* Gives up for this turn on a pipe that takes nothing for `patience_ms`. */
+static void write_held(struct audit_sink *sink, int patience_ms)
 {
     if (sink->held.len && atomic_load(&sink->health->state) == HEALTH_IDLE)
         show_progress(sink);
@@ -96,7 +98,7 @@ static void write_held(struct audit_sink *sink)
         int error = audit_file_write(&sink->file, &sink->held);
         if (error == EAGAIN) {
             struct pollfd room = {.fd = sink->file.fd, .events = POLLOUT};
-            if (poll(&room, 1, AUDIT_RETRY_MS) <= 0)
+            if (poll(&room, 1, patience_ms) <= 0)
                 return;
         } else if (error) {
             set_failing(sink, error);
@@ -130,17 +132,15 @@ static void *sink_main(void *owner)
         pthread_mutex_lock(&sink->lock);
         uint64_t flushes = sink->flushes_asked;
         stopping = sink->stopping;
-        if (sink->next_file.fd >= 0) {
-            audit_file_close(&sink->file);
-            sink->file = sink->next_file;
-            sink->next_file = (struct audit_file){.fd = -1};
-        }
+        if (sink->next_file.fd >= 0)
+            audit_file_replace(&sink->file, &sink->next_file);
         pthread_mutex_unlock(&sink->lock);
 
+        int patience_ms = stopping ? LAST_TURN_PATIENCE_MS : AUDIT_RETRY_MS;
         if (!has_room(sink))
-            write_held(sink);
+            write_held(sink, patience_ms);
         receive(sink);
-        write_held(sink);
+        write_held(sink, patience_ms);
 
         pthread_mutex_lock(&sink->lock);
         sink->flushes_done = flushes;

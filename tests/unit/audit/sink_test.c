@@ -1,6 +1,7 @@
 /* Each test has a small disk of its own: a tmpfs, in this process's own mount namespace. */
 #include "lines.h"
 
+#include "audit/monitor.h"
 #include "audit/runs.h"
 #include "audit/sink.h"
 #include "base/clock.h"
@@ -8,6 +9,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -171,12 +173,19 @@ static bool read_until(int fd, struct buf *text, const char *ending)
     return slice_ends(buf_slice(text), slice_of(ending));
 }
 
-static void test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads(UNUSED void **state)
+/* Returns the reading end. */
+static int start_on_pipe(struct audit_observer observer)
 {
     assert_int_equal(mkfifo("pipe", 0600), 0);
-    assert_null(audit_sink_open("pipe", (struct audit_observer){0}, &problem));
-    AUTO_CLOSE int reader = open("pipe", O_RDONLY | O_NONBLOCK);
-    start("pipe", (struct audit_observer){0});
+    assert_null(audit_sink_open("pipe", observer, &problem));
+    int reader = open("pipe", O_RDONLY | O_NONBLOCK);
+    start("pipe", observer);
+    return reader;
+}
+
+static void test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads(UNUSED void **state)
+{
+    AUTO_CLOSE int reader = start_on_pipe((struct audit_observer){0});
     int64_t began_ms = clock_ms();
     send_events(2000);
     assert_soon(!audit_healthy(log_));
@@ -191,6 +200,124 @@ static void test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads(UNUSED v
     send_events(1);
     assert_false(audit_sink_flush(sink));
     assert_false(audit_healthy(log_));
+}
+
+static void test_reopening_a_pipe_in_mid_line_tears_nothing(UNUSED void **state)
+{
+    AUTO_CLOSE int reader = start_on_pipe((struct audit_observer){0});
+    send_events(2000);
+    assert_false(audit_sink_flush(sink));
+    assert_true(audit_sink_reopen(sink, "pipe", &problem));
+    assert_false(audit_sink_flush(sink));
+
+    AUTO_BUF struct buf text = {0};
+    assert_soon(read_until(reader, &text, "\"serial\":1999}\n"));
+    assert_int_equal(check_text(buf_slice(&text), 0), 2000);
+}
+
+static void test_a_line_that_another_writer_ends_gets_no_second_newline(UNUSED void **state)
+{
+    AUTO_CLOSE int other = open("audit", O_WRONLY | O_CREAT | O_APPEND, 0600);
+    assert_true(fd_write_all(other, SLICE("{")));
+    start("audit", (struct audit_observer){0});
+    assert_true(fd_write_all(other, SLICE("}\n")));
+    send_events(1);
+    assert_true(stop());
+    assert_int_equal(check_file("audit", strlen("{}\n"), 0), 1);
+}
+
+static void *read_late(void *reader)
+{
+    poll(NULL, 0, 5 * AUDIT_RETRY_MS);
+    AUTO_BUF struct buf text = {0};
+    while (poll(&(struct pollfd){.fd = *(int *)reader, .events = POLLIN}, 1, AUDIT_FLUSH_MS) > 0)
+        if (read_until(*(int *)reader, &text, "\"serial\":999}\n"))
+            break;
+    return NULL;
+}
+
+static void test_closing_waits_for_a_slow_reader(UNUSED void **state)
+{
+    AUTO_CLOSE int reader = start_on_pipe((struct audit_observer){0});
+    send_events(1000);
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, read_late, &reader), 0);
+    bool complete = stop();
+    pthread_join(thread, NULL);
+    assert_true(complete);
+}
+
+static void add_length(void *owner, struct slice line)
+{
+    *(_Atomic size_t *)owner += line.len + 1;
+}
+
+static void test_it_holds_a_bounded_amount_and_leaves_the_rest_to_the_logs(UNUSED void **state)
+{
+    static _Atomic size_t taken;
+    static char padding[AUDIT_TEXT_BYTES];
+    memset(padding, 'x', sizeof padding);
+    AUTO_CLOSE int reader = start_on_pipe((struct audit_observer){add_length, &taken});
+    while (sent * AUDIT_TEXT_BYTES < AUDIT_HELD_BYTES + 4 * MIB) {
+        if (taken < AUDIT_HELD_BYTES)
+            assert_soon(audit_log_flush(log_) || taken >= AUDIT_HELD_BYTES);
+        audit_begin(log_, "http", "s");
+        audit_text(log_, "padding", (struct slice){padding, sizeof padding});
+        audit_number(log_, "serial", sent++);
+        audit_end(log_);
+    }
+    assert_soon(taken >= AUDIT_HELD_BYTES);
+    assert_false(audit_sink_flush(sink));
+    assert_in_range(taken, AUDIT_HELD_BYTES, AUDIT_HELD_BYTES + 2 * AUDIT_LINE_BYTES);
+    assert_false(audit_log_flush(log_));
+
+    char last[32];
+    snprintf(last, sizeof last, "\"serial\":%d}\n", (int)sent - 1);
+    AUTO_BUF struct buf text = {0};
+    for (int64_t deadline = clock_ms() + 10000; !read_until(reader, &text, last);) {
+        audit_log_flush(log_);
+        assert_true(clock_ms() < deadline);
+    }
+    assert_int_equal(check_text(buf_slice(&text), 0), sent);
+}
+
+static void never_return(UNUSED void *owner, UNUSED struct slice line)
+{
+    pause(); /* The thread blocks every signal. */
+}
+
+static void test_closing_gives_up_on_a_thread_that_is_stuck(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){never_return});
+    send_events(1);
+    int64_t began_ms = clock_ms();
+    assert_false(stop());
+    assert_in_range(clock_ms() - began_ms, AUDIT_FLUSH_MS - 10, 3 * AUDIT_FLUSH_MS);
+}
+
+static void test_a_live_view_that_nobody_reads_does_not_stall_the_record(UNUSED void **state)
+{
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    AUTO_CLOSE int reader = ends[0], writer = ends[1], saved = dup(STDERR_FILENO);
+    struct audit_monitor *monitor = audit_monitor_new(true);
+    start("audit", audit_monitor_observer(monitor));
+
+    dup2(writer, STDERR_FILENO);
+    send_events(2500);
+    bool flushed = audit_sink_flush(sink);
+    AUTO_BUF struct buf text = {0};
+    read_until(reader, &text, "");
+    send_events(1);
+    bool complete = stop();
+    dup2(saved, STDERR_FILENO);
+
+    assert_true(flushed && complete);
+    assert_int_equal(check_file("audit", 0, 0), sent);
+    buf_truncate(&text, 0);
+    read_until(reader, &text, "");
+    assert_non_null(strstr(buf_text(&text), "events not shown\n"));
+    audit_monitor_free(monitor);
 }
 
 static void test_old_runs_are_pruned_unless_they_are_open(UNUSED void **state)
@@ -231,6 +358,12 @@ int main(void)
         TEST(test_a_line_torn_by_a_crash_does_not_swallow_the_next),
         TEST(test_reopening_follows_a_rotation_and_survives_a_bad_path),
         TEST(test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads),
+        TEST(test_reopening_a_pipe_in_mid_line_tears_nothing),
+        TEST(test_a_line_that_another_writer_ends_gets_no_second_newline),
+        TEST(test_closing_waits_for_a_slow_reader),
+        TEST(test_it_holds_a_bounded_amount_and_leaves_the_rest_to_the_logs),
+        TEST(test_closing_gives_up_on_a_thread_that_is_stuck),
+        TEST(test_a_live_view_that_nobody_reads_does_not_stall_the_record),
         TEST(test_old_runs_are_pruned_unless_they_are_open),
     };
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
