@@ -9,6 +9,7 @@ struct inquiry {
     struct dns_query query;
     struct host name;        /* Set if the query is allowed. */
     const struct rule *rule; /* Behind the verdict, or NULL. */
+    bool sent_on;            /* Its name left the machine, so no fold may hide it. */
 };
 
 /* A query of the `real` mode. It holds no policy: the client is identified again afterwards. */
@@ -27,8 +28,7 @@ struct refusal {
     enum fault fault;
     enum dns_code code;
     const char *reason;
-    const char *hint;   /* May be NULL. */
-    bool hint_has_name; /* The name follows it. */
+    const char *hint; /* May be NULL. */
 };
 
 static const struct refusal unidentified = {FAULT_UNIDENTIFIED, DNS_REFUSED,
@@ -36,8 +36,7 @@ static const struct refusal unidentified = {FAULT_UNIDENTIFIED, DNS_REFUSED,
                                             "add its range to gateway.identity.sources"};
 static const struct refusal no_host = {FAULT_BAD_URL, DNS_NXDOMAIN, "no host can have this name"};
 static const struct refusal not_allowed = {FAULT_NOT_ALLOWED, DNS_NXDOMAIN,
-                                           "no rule allows this name",
-                                           "to permit it, pass --allow ", true};
+                                           "no rule allows this name"};
 static const struct refusal denied = {FAULT_DENIED, DNS_NXDOMAIN, "a deny rule covers this name",
                                       "remove or narrow that rule"};
 static const struct refusal unrecorded = {FAULT_AUDIT, DNS_SERVFAIL,
@@ -48,18 +47,30 @@ static const struct refusal guarded = {FAULT_ADDRESS_REFUSED, DNS_NOERROR,
                                        "the guard refuses every address of this name",
                                        "list their range under `addresses:` on the rule"};
 
+static void record_allow_hint(struct audit_log *log, struct slice name)
+{
+    bool is_loopback = slice_equal(name, SLICE(LOOPBACK_HOST));
+    AUTO_BUF struct buf hint = {0};
+    buf_add_text(&hint, "to permit it, pass --allow ");
+    if (is_loopback)
+        buf_add_text(&hint, "http://");
+    else if (!slice_has_byte(name, '.'))
+        buf_add_text(&hint, "https://"); /* A bare word would be taken for a preset. */
+    buf_add(&hint, name);
+    if (is_loopback)
+        buf_add_text(&hint, ":PORT");
+    audit_text(log, "hint", buf_slice(&hint));
+}
+
 static void record_refusal(const struct inquiry *inquiry, const struct refusal *refusal)
 {
     struct audit_log *log = inquiry->answerer->log;
     audit_string(log, "error", fault_name(refusal->fault));
     audit_string(log, "reason", refusal->reason);
-    if (!refusal->hint)
-        return;
-    AUTO_BUF struct buf hint = {0};
-    buf_add_text(&hint, refusal->hint);
-    if (refusal->hint_has_name)
-        buf_add(&hint, dns_query_name(&inquiry->query));
-    audit_text(log, "hint", buf_slice(&hint));
+    if (refusal == &not_allowed)
+        record_allow_hint(log, dns_query_name(&inquiry->query));
+    else if (refusal->hint)
+        audit_string(log, "hint", refusal->hint);
 }
 
 /* `refusal` is NULL for a query that is allowed. */
@@ -68,7 +79,9 @@ static void record(const struct inquiry *inquiry, const struct refusal *refusal)
     struct audit_log *log = inquiry->answerer->log;
     const struct dns_query *query = &inquiry->query;
     enum verdict verdict = refusal ? VERDICT_DENY : VERDICT_ALLOW;
-    if (!audit_begin_folding(log, "dns", inquiry->client.sandbox, verdict, query->question))
+    if (inquiry->sent_on)
+        audit_begin(log, "dns", inquiry->client.sandbox);
+    else if (!audit_begin_folding(log, "dns", inquiry->client.sandbox, verdict, query->question))
         return;
     char spare[DNS_TYPE_TEXT_BYTES];
     audit_verdict(log, verdict);
@@ -116,6 +129,7 @@ static bool identify(struct inquiry *inquiry, const struct endpoint *peer)
 {
     const struct dns_answerer *answerer = inquiry->answerer;
     inquiry->rule = NULL;
+    inquiry->sent_on = false;
     if (answerer->hooks->identify(answerer->owner, peer, &inquiry->client))
         return true;
     inquiry->client.sandbox = "";
@@ -187,7 +201,7 @@ static struct waiting_query *waiting_new(const struct inquiry *inquiry,
     return waiting;
 }
 
-static bool answer_real(const struct inquiry *inquiry, const struct dns_asker *asker,
+static bool answer_real(struct inquiry *inquiry, const struct dns_asker *asker,
                         struct dns_message *reply)
 {
     struct dns_answerer *answerer = inquiry->answerer;
@@ -202,9 +216,10 @@ static bool answer_real(const struct inquiry *inquiry, const struct dns_asker *a
         refuse(inquiry, &too_many, reply);
         return true;
     }
+    inquiry->sent_on = !resolver_lookup(answerer->hooks->resolver(answerer->owner),
+                                        &waiting->lookup, &inquiry->name, on_resolved, waiting);
     conclude(inquiry, NULL);
-    if (!resolver_lookup(answerer->hooks->resolver(answerer->owner), &waiting->lookup,
-                         &inquiry->name, on_resolved, waiting))
+    if (inquiry->sent_on)
         return false;
     reply_real(inquiry, &waiting->lookup, reply);
     stop_waiting(waiting);
@@ -212,7 +227,7 @@ static bool answer_real(const struct inquiry *inquiry, const struct dns_asker *a
     return true;
 }
 
-static bool answer_allowed(const struct inquiry *inquiry, const struct dns_asker *asker,
+static bool answer_allowed(struct inquiry *inquiry, const struct dns_asker *asker,
                            struct dns_message *reply)
 {
     const struct dns_query *query = &inquiry->query;

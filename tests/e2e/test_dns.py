@@ -1,6 +1,7 @@
 """The DNS server that sandboxes ask, and the gateway's own lookups."""
 import ipaddress
 import socket
+import time
 
 import pytest
 
@@ -79,6 +80,38 @@ def test_real_mode_resolves_allowed_names_through_the_guard(start, resolver):
     assert gateway.dig("absent.test").status == gateway.dig("b.test").status == "NXDOMAIN"
     assert resolver.asked == ["a.test", "local.test", "absent.test"]
     assert "addresses:" in gateway.audit.wait(name="local.test", verdict="deny")["hint"]
+
+
+def test_no_flood_hides_a_name_that_left_the_machine(start, resolver):
+    gateway = start(["*.a.test"], dns={"mode": "real"}, workers=1)
+    names = [f"n{number}.a.test" for number in range(100)]
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
+        client.settimeout(PATIENCE)
+        client.connect(("127.0.0.1", gateway.ports["dns"]))
+        for name in ["cached.a.test"] * 1500 + names:
+            client.send(query(name))
+            client.recv(512)
+    assert gateway.stop() == 0
+    lookups = gateway.audit.events(type="dns")
+    assert any("count" in one for one in lookups)
+    assert set(names) <= set(resolver.asked) <= {one["name"] for one in lookups}
+
+
+def test_hints_are_rules_that_permit_the_name(start, yett):
+    gateway = start()
+    for name, url in (("wiki", "https://wiki/"), ("host.internal", "http://host.internal:81/")):
+        gateway.dig(name)
+        rule = gateway.audit.wait(name=name)["hint"].split()[-1].replace("PORT", "81")
+        assert yett("explain", "--allow", rule, "GET", url).returncode == 0
+
+
+@pytest.mark.slow
+def test_a_connection_that_completes_no_query_is_closed(start):
+    with socket.create_connection(("127.0.0.1", start().ports["dns"]), PATIENCE + 10) as client:
+        began = time.monotonic()
+        time.sleep(5)
+        client.send(b"\0\x20half")
+        assert client.recv(1) == b"" and 9.5 < time.monotonic() - began < 14.5
 
 
 def test_a_flood_is_counted_exactly_in_few_lines(start):
