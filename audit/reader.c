@@ -16,15 +16,39 @@ struct reader {
     int fd;
     struct buf pending; /* The start of a line. */
     bool overlong;      /* That line's beginning has been dropped. */
-    size_t line_number, event_count, skipped_count;
+    size_t line_number, event_count, skipped_count, torn_count;
     uint64_t unknown_types[READER_WARNINGS]; /* Hashes of those that have been named. */
-    size_t unknown_count;
+    size_t unknown_count, misfit_count;
 };
 
-static void skip_line(struct reader *reader, const char *why)
+/* With a NULL `what`, the line's own flaw is named. */
+static void skip_line(struct reader *reader, struct slice line, const char *what)
 {
     if (reader->skipped_count++ < READER_WARNINGS)
-        say("warning: %s:%zu: skipped %s", reader->path, reader->line_number, why);
+        say("warning: %s:%zu: skipped %s%s", reader->path, reader->line_number,
+            what ? what : "a line that is no audit event, since ",
+            what ? "" : audit_event_flaw(line));
+}
+
+static void warn_of_misfit(struct reader *reader, const char *field, const char *expected)
+{
+    if (reader->misfit_count++ < READER_WARNINGS)
+        say("warning: %s:%zu: `%s` is not %s, so it counts for nothing", reader->path,
+            reader->line_number, field, expected);
+}
+
+/* Totals and drafts pass over a value of the wrong kind, and must not do so in silence. */
+static void check_fields(struct reader *reader, const struct audit_event *event)
+{
+    static const char *const amounts[] = {"count",        "bytes_up",      "bytes_down",
+                                          "input_tokens", "output_tokens", "usd"};
+    if (!event->allowed && !event->denied && json_object_get(event->json, "verdict"))
+        warn_of_misfit(reader, "verdict", "\"allow\" or \"deny\"");
+    for (size_t i = 0; i < COUNT_OF(amounts); i++) {
+        const json_t *value = json_object_get(event->json, amounts[i]);
+        if (value && !json_is_number(value) && !json_is_null(value))
+            warn_of_misfit(reader, amounts[i], "a number");
+    }
 }
 
 static void warn_of_type(struct reader *reader, struct slice type)
@@ -40,22 +64,30 @@ static void warn_of_type(struct reader *reader, struct slice type)
         SLICE_ARG(slice_first(type, SHOWN_TYPE_BYTES)));
 }
 
-static void take_line(struct reader *reader, struct slice line, const char *what_if_bad)
+/* `ended` is whether a newline followed it. */
+static void take_line(struct reader *reader, struct slice line, bool ended)
 {
     reader->line_number++;
     bool overlong = reader->overlong || line.len > READER_LINE_BYTES;
     reader->overlong = false;
+    /* On any line, since files that an editor has marked as UTF-8 may have been joined. */
+    slice_take_prefix(&line, SLICE("\xef\xbb\xbf"));
+    line = slice_trim(line);
     struct audit_event event;
     if (overlong) {
-        skip_line(reader, "a line that is longer than any event");
-    } else if (audit_event_parse(slice_trim(line), &event)) {
+        skip_line(reader, line, "a line that is longer than any event");
+    } else if (audit_event_parse(line, &event)) {
         if (event.type == EVENT_UNKNOWN)
             warn_of_type(reader, event.type_name);
+        else
+            check_fields(reader, &event);
         reader->event_count++;
         reader->reading->see(reader->reading->owner, &event);
         audit_event_release(&event);
-    } else if (slice_trim(line).len) {
-        skip_line(reader, what_if_bad);
+    } else if (line.len) {
+        bool torn = !ended && slice_starts(line, SLICE("{")) && !slice_ends(line, SLICE("}"));
+        reader->torn_count += torn;
+        skip_line(reader, line, torn ? "a last line that is torn" : NULL);
     }
 }
 
@@ -63,7 +95,7 @@ static void take_whole_lines(struct reader *reader)
 {
     struct slice rest = buf_slice(&reader->pending), line;
     while (slice_take_until(&rest, '\n', &line))
-        take_line(reader, line, "a line that is no audit event");
+        take_line(reader, line, true);
     if (rest.len > READER_LINE_BYTES) {
         reader->overlong = true;
         rest.len = 0;
@@ -74,7 +106,7 @@ static void take_whole_lines(struct reader *reader)
 static void take_last_line(struct reader *reader)
 {
     if (reader->pending.len || reader->overlong)
-        take_line(reader, buf_slice(&reader->pending), "a last line that is torn");
+        take_line(reader, buf_slice(&reader->pending), false);
     buf_truncate(&reader->pending, 0);
 }
 
@@ -156,7 +188,7 @@ bool audit_read(const char *path, const struct audit_reading *reading, struct pr
 
     if (reader.skipped_count > READER_WARNINGS)
         say("warning: %s: skipped %zu lines in all", path, reader.skipped_count);
-    if (done && !reader.event_count && reader.skipped_count)
+    if (done && !reader.event_count && reader.skipped_count > reader.torn_count)
         return problem_set(problem, "%s is no audit file: none of its lines is an event", path);
     return done;
 }

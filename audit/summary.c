@@ -29,7 +29,8 @@ bool event_sums(const struct audit_event *event, double sums[SUM_COUNT])
             sums[sum] = event_amount(event, columns[sum].field);
         return true;
     }
-    if (event->type == EVENT_HTTP || event->type == EVENT_TCP) {
+    if ((event->type == EVENT_HTTP || event->type == EVENT_TCP) &&
+        (event->allowed || event->denied)) {
         sums[SUM_BYTES_UP] = event_amount(event, "bytes_up");
         sums[SUM_BYTES_DOWN] = event_amount(event, "bytes_down");
     } else if (!event->denied || (event->type != EVENT_DNS && event->type != EVENT_PACKET)) {

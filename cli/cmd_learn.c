@@ -1,20 +1,12 @@
-#include "audit/reader.h"
 #include "base/file.h"
 #include "cli/learn/draft.h"
 #include "cli/record.h"
 
 #include <unistd.h>
 
-struct selection {
-    const char *sandbox; /* NULL for all. */
-    struct draft *draft;
-};
-
-static void see(void *owner, const struct audit_event *event)
+static void see(void *draft, const struct audit_event *event)
 {
-    struct selection *selection = owner;
-    if (!selection->sandbox || slice_equal(event->sandbox, slice_of(selection->sandbox)))
-        draft_add(selection->draft, event);
+    draft_add(draft, event);
 }
 
 static int run(const struct arguments *arguments)
@@ -25,13 +17,14 @@ static int run(const struct arguments *arguments)
 
     CLEANUP(known_presets_free) struct known_presets presets;
     known_presets_load(&presets);
-    struct selection selection = {argument(arguments, "sandbox"), draft_new(&presets)};
+    struct draft *draft = draft_new(&presets);
     AUTO_BUF struct buf yaml = {0};
     struct problem problem;
-    bool done = audit_read(path, &(struct audit_reading){see, .owner = &selection}, &problem);
+    bool done =
+        record_read(arguments, path, &(struct audit_reading){see, .owner = draft}, &problem);
     if (done)
-        draft_write(selection.draft, &yaml);
-    draft_free(selection.draft);
+        draft_write(draft, &yaml);
+    draft_free(draft);
     if (!done) {
         say("%s", problem.text);
         return EXIT_BAD_INPUT;

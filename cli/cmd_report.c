@@ -1,4 +1,3 @@
-#include "audit/reader.h"
 #include "audit/report.h"
 #include "base/file.h"
 #include "cli/record.h"
@@ -6,16 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-struct selection {
-    const char *sandbox; /* NULL for all. */
-    struct audit_report *report;
-};
-
-static void see(void *owner, const struct audit_event *event)
+static void see(void *report, const struct audit_event *event)
 {
-    struct selection *selection = owner;
-    if (!selection->sandbox || slice_equal(event->sandbox, slice_of(selection->sandbox)))
-        audit_report_add(selection->report, event);
+    audit_report_add(report, event);
 }
 
 static bool same_file(const char *one, const char *other)
@@ -49,13 +41,14 @@ static int run(const struct arguments *arguments)
         return usage_error(arguments->command, "%s is no plain file; -o - is standard output",
                            output);
 
-    struct selection selection = {argument(arguments, "sandbox"), audit_report_new()};
+    struct audit_report *report = audit_report_new();
     AUTO_BUF struct buf page = {0};
     struct problem problem;
-    bool done = audit_read(path, &(struct audit_reading){see, .owner = &selection}, &problem);
+    bool done =
+        record_read(arguments, path, &(struct audit_reading){see, .owner = report}, &problem);
     if (done)
-        audit_report_write(selection.report, slice_of(basename(path)), &page);
-    audit_report_free(selection.report);
+        audit_report_write(report, slice_of(basename(path)), &page);
+    audit_report_free(report);
     if (done && save(output, buf_slice(&page), &problem))
         return 0;
     say("%s", problem.text);

@@ -17,3 +17,29 @@ char *record_path(const struct arguments *arguments)
         say("%s", problem.text);
     return path;
 }
+
+struct selection {
+    const char *sandbox; /* NULL for all. */
+    bool found;
+    const struct audit_reading *reading;
+};
+
+static void see_if_selected(void *owner, const struct audit_event *event)
+{
+    struct selection *selection = owner;
+    if (selection->sandbox && !slice_equal(event->sandbox, slice_of(selection->sandbox)))
+        return;
+    selection->found = true;
+    selection->reading->see(selection->reading->owner, event);
+}
+
+bool record_read(const struct arguments *arguments, const char *path,
+                 const struct audit_reading *reading, struct problem *problem)
+{
+    struct selection selection = {argument(arguments, "sandbox"), .reading = reading};
+    if (!audit_read(path, &(struct audit_reading){see_if_selected, .owner = &selection}, problem))
+        return false;
+    return selection.found || !selection.sandbox ||
+           problem_set(problem, "%s has no event of the sandbox \"%s\"; `yett log` shows the ids",
+                       path, selection.sandbox);
+}

@@ -70,9 +70,11 @@ static struct origin *origin_of(struct draft *draft, const struct url *url)
 
 static bool is_plain_method(struct slice method)
 {
-    for (size_t i = 0; i < method.len; i++)
-        if (method.at[i] < 'A' || method.at[i] > 'Z')
+    for (size_t i = 0; i < method.len; i++) {
+        bool joins = i > 0 && (method.at[i] == '-' || method.at[i] == '_'); /* As in M-SEARCH. */
+        if (!joins && (method.at[i] < 'A' || method.at[i] > 'Z'))
             return false;
+    }
     return method.len && method.len < METHOD_BYTES;
 }
 
@@ -132,17 +134,15 @@ void draft_add(struct draft *draft, const struct audit_event *event)
     refusals_add(&draft->refusals, event);
     bool is_request = event->type == EVENT_HTTP || event->type == EVENT_HTTP_OPEN;
     bool is_tunnel = event->type == EVENT_TCP || event->type == EVENT_TCP_OPEN;
-    bool allowed = slice_equal(event_text(event, "verdict"), SLICE("allow"));
-    bool is_lookup = event->type == EVENT_DNS && allowed &&
-                     !slice_equal(event_text(event, "qtype"), SLICE("PTR"));
+    bool is_lookup = event->type == EVENT_DNS && event->allowed && !event_in_passing(event);
 
     struct host host;
     if ((is_request || is_tunnel || is_lookup) && event_host(event, &host))
         tally_row(&draft->names, host_slice(&host))
             ->sums[is_lookup ? NAME_LOOKED_UP : NAME_CONTACTED]++;
-    if (is_request && allowed)
+    if (is_request && event->allowed)
         add_request(draft, event);
-    if (is_tunnel && allowed)
+    if (is_tunnel && event->allowed)
         add_tunnel(draft, event);
 }
 

@@ -135,19 +135,35 @@ static bool has_dot_segment(struct slice path)
     return false;
 }
 
+static bool is_printable_ascii(struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if ((uint8_t)text.at[i] <= ' ' || (uint8_t)text.at[i] >= 0x7f)
+            return false;
+    return true;
+}
+
+static void spell_segment(struct buf *pattern, struct slice segment)
+{
+    buf_add_byte(pattern, '/');
+    if (segment.len > LEARNED_SEGMENT_BYTES || !is_printable_ascii(segment)) {
+        buf_add(pattern, any_segment);
+        return;
+    }
+    for (size_t i = 0; i < segment.len; i++) {
+        if (segment.at[i] == '*')
+            buf_add_byte(pattern, '\\');
+        buf_add_byte(pattern, segment.at[i]);
+    }
+}
+
 static bool spell(struct buf *pattern, struct slice path)
 {
-    if (!slice_starts(path, SLICE("/")) || path.len > LEARNED_PATH_BYTES || has_dot_segment(path))
+    if (!slice_starts(path, SLICE("/")) || slice_has_byte(path, '\\') || has_dot_segment(path))
         return false;
-    for (size_t i = 0; i < path.len; i++) {
-        uint8_t byte = path.at[i];
-        if (byte <= ' ' || byte >= 0x7f || byte == '\\')
-            return false;
-        if (byte == '*')
-            buf_add_byte(pattern, '\\');
-        buf_add_byte(pattern, path.at[i]);
-    }
-    return !pattern->failed;
+    while (path.len)
+        spell_segment(pattern, take_segment(&path));
+    return !pattern->failed && pattern->len <= LEARNED_PATH_BYTES;
 }
 
 bool path_set_add(struct path_set *set, struct slice path)

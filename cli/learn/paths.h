@@ -8,6 +8,7 @@ enum {
     FOLD_IDS = 2,       /* Paths that differ in one segment that looks like an id become one. */
     FOLD_SIBLINGS = 8,  /* So do this many that differ in one segment of any kind. */
     PATH_PATTERNS = 24, /* Beyond this, the deepest busy folder is allowed whole. */
+    LEARNED_SEGMENT_BYTES = 256, /* A longer one, such as a signed token, becomes a star. */
     LEARNED_PATH_BYTES = 1024,
 };
 

@@ -123,6 +123,13 @@ def test_a_run_ends_by_naming_its_refusals_with_flags_that_work(origin, run):
     assert run(work, "--quiet", policy={}).stderr == ""
 
 
+def test_lookups_that_programs_make_in_passing_are_recorded_but_not_summarised(run):
+    done = run(f"{need('dig')} +short _http._tcp.a.test SRV -x 192.0.2.1 -q data.b.test -t PTR",
+               policy={"allow": ["a.test"]})
+    assert len(done.audit.events(type="dns", verdict="deny")) == 3
+    assert "1 attempt was refused:\n  lookup of data.b.test\n" in done.stderr
+
+
 def test_verbose_shows_events_while_the_command_runs(origin, run):
     origin("a.test")
     sandbox = run.start(f"{need('curl')} -s https://a.test/x; read line", "--verbose",

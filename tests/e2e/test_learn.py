@@ -48,7 +48,10 @@ def rules(text):
      ["GET https://a.test/me", "GET https://a.test/p/q/**"]),
     (["GET https://pypi.org/simple/x/", "POST https://pypi.org/x", "GET http://yett.internal/"],
      ["pypi", "POST https://pypi.org/x"]),
-], ids=["nothing", "methods", "ids", "versions", "few", "many", "tree", "preset"])
+    (["M-SEARCH https://a.test/m", "GET https://a.test/n/café/x",
+      f"GET https://a.test/s/{'t' * 2000}/file"],
+     ["M-SEARCH https://a.test/m", "GET https://a.test/n/*/x", "GET https://a.test/s/*/file"]),
+], ids=["nothing", "methods", "ids", "versions", "few", "many", "tree", "preset", "odd"])
 def test_paths_fold_no_further_than_they_must(draft, seen, expected):
     assert rules(draft(requests(*seen))) == expected
 

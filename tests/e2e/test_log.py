@@ -70,8 +70,41 @@ def test_damage_and_unknown_types_are_warnings(yett, record):
     done = yett("log", record)
     assert done.returncode == 0 and done.stdout.splitlines()[-1].split()[-2:] == ["novel", "a=1"]
     assert [line.split(": ")[-1] for line in done.stderr.splitlines()] == [
-        "skipped a line that is longer than any event", "skipped a line that is no audit event",
+        "skipped a line that is longer than any event",
+        "skipped a line that is no audit event, since it is not one JSON object in UTF-8",
         'unknown event type "novel"', "skipped a last line that is torn"]
+
+
+@pytest.mark.parametrize("command", [["log", "--summary"], ["learn"]])
+def test_a_record_reads_the_same_as_other_programs_save_it(yett, record, command):
+    expected = yett(*command, record).stdout
+    lines = [json.dumps(dict(reversed(one.items())), separators=(" , ", " : "))
+             for one in sample_run()[2:]]
+    record.write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
+    done = yett(*command, record)
+    assert (done.stdout, done.stderr) == (expected, "")
+
+
+@pytest.mark.parametrize("content, status, message", [
+    (json.dumps(event(0, "dns")).encode("utf-16"), 2, "it is UTF-16"),
+    (json.dumps([event(0, "dns")]).encode(), 2, "not one JSON object"),
+    (json.dumps(event(0, "dns", ts="2026-01-02 03:00")).encode(), 2, "no `ts` in RFC 3339"),
+    (json.dumps(event(0, "")).encode(), 2, "no `type`"),
+    (json.dumps(event(0, "http", verdict="Deny")).encode(), 0, '`verdict` is not "allow" or'),
+    (json.dumps(event(0, "llm", input_tokens="5")).encode(), 0, "`input_tokens` is not a number"),
+    (b'{"v":1,"ts":"2026-01-', 0, "a last line that is torn"),
+], ids=["utf16", "array", "time", "type", "verdict", "number", "torn"])
+def test_what_cannot_be_counted_is_named(yett, record, content, status, message):
+    record.write_bytes(content)
+    done = yett("log", "--summary", record)
+    assert done.returncode == status and message in done.stderr
+    assert status or done.stdout.split()[-8:] == ["total"] + ["-"] * 7
+
+
+@pytest.mark.parametrize("command", [["learn"], ["report", "-o", "-"]])
+def test_a_sandbox_that_the_record_lacks_is_an_error(yett, record, command):
+    done = yett(*command, "--sandbox", "onw", record)
+    assert (done.returncode, done.stdout) == (2, "") and 'sandbox "onw"' in done.stderr
 
 
 @pytest.mark.parametrize("arguments, message", [
