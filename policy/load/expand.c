@@ -126,6 +126,15 @@ static bool tell_client(struct expansion *x)
     return sandbox_spec_add_flag(x->reader, "env", setting.at, sandbox);
 }
 
+static bool span_hosts(const struct registries *registries)
+{
+    for (size_t i = 1; i < registries->count; i++)
+        if (!slice_equal(registry_origin(registries->urls[i]),
+                         registry_origin(registries->urls[0])))
+            return true;
+    return false;
+}
+
 static bool read_registries(struct expansion *x)
 {
     const struct node *client = node_get(x->tree, "client"), *given = node_get(x->at, "registry");
@@ -147,6 +156,12 @@ static bool read_registries(struct expansion *x)
         return node_error(x->reader, x->at,
                           "no registry was found in this host's %s configuration; name it in a "
                           "policy, as in {preset: %s, registry: \"https://mirror.example/\"}",
+                          client->text.at, x->name.at);
+    /* A guess could hand a private registry's token to a public one. */
+    if (!given && (x->secret.len || x->arguments->rule.inject) && span_hosts(found))
+        return node_error(x->reader, x->at,
+                          "this host's %s configuration names several registries; say which one "
+                          "the secret is for with 'registry', and allow plain %s for the others",
                           client->text.at, x->name.at);
     return tell_client(x);
 }

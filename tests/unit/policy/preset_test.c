@@ -165,7 +165,10 @@ static void npm_takes_the_first_registry_that_is_set(UNUSED void **state)
            {"POST https://user.test/npm/-/npm/v1/security/advisories/bulk", "allow"},
            {"https://scope.test/p", "allow"}, {"https://off.test/p", "not_allowed"},
            {"https://global.test/p", "not_allowed"});
-    AUTO_POLICY const struct policy *policy = policy_of("allow: {preset: npm, secret: k}" SECRETS);
+    expect_load_error("allow: {preset: npm, secret: k}" SECRETS, "say which one the secret is for");
+    AUTO_POLICY const struct policy *policy =
+        policy_of("allow: {preset: npm, secret: k,\n"
+                  "  registry: ['https://user.test/npm', 'https://scope.test']}" SECRETS);
     assert_string_equal(policy->sandbox->variables->value, "https://user.test/npm/");
     assert_true(policy->top->allows[0]->inject && !policy->top->allows[1]->inject);
     AUTO_POLICY const struct policy *own =
