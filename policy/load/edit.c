@@ -7,9 +7,8 @@ static struct node *node_new(struct reader *reader, const struct node *at, enum 
     if (!node)
         return NULL;
     *node = (struct node){kind, at->line, at->column, .origin = at->origin, .text = SLICE("")};
-    if (item_room)
-        node->items = READER_NEW(reader, const struct node *, item_room);
-    return node->items || !item_room ? node : NULL;
+    node->items = READER_NEW(reader, const struct node *, item_room);
+    return node->items ? node : NULL;
 }
 
 static const struct node *with_text(struct reader *reader, struct node *node, struct slice text)
@@ -35,7 +34,7 @@ const struct node *node_new_map(struct reader *reader, const struct node *at)
 const struct node *node_with(struct reader *reader, const struct node *map, const char *key,
                              const struct node *value)
 {
-    struct node *copy = map ? node_new(reader, map, NODE_MAP, 2 * map->count + 2) : NULL;
+    struct node *copy = map ? node_new(reader, map, NODE_MAP, 2 * (size_t)map->count + 2) : NULL;
     const struct node *new_key = node_new_text(reader, value, slice_of(key));
     if (!copy || !new_key)
         return NULL;

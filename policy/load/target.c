@@ -45,6 +45,13 @@ struct method_list {
     bool all;
 };
 
+/* In capitals it is a method, however odd. */
+static bool names_preset(struct slice word)
+{
+    size_t index = preset_find(word);
+    return index < preset_count() && slice_equal(word, preset_at(index).name);
+}
+
 static bool add_method(struct reader *reader, const struct node *at, struct slice name,
                        struct method_list *list)
 {
@@ -52,7 +59,7 @@ static bool add_method(struct reader *reader, const struct node *at, struct slic
         list->all = true;
         return true;
     }
-    if (!field_name_valid(name) || has_any_of(name, ".*") || preset_find(name) < preset_count())
+    if (!field_name_valid(name) || has_any_of(name, ".*") || names_preset(name))
         return node_error(
             reader, at,
             "a rule is methods and then one URL; give each URL a rule of its own, and "
@@ -152,9 +159,6 @@ bool host_pattern_read(struct reader *reader, const struct node *at, struct slic
 {
     if (!text.len)
         return node_error(reader, at, "the host is missing; name one, or write ** for every host");
-    if (slice_starts(text, SLICE("-")))
-        return node_error(reader, at,
-                          "a host does not begin with '-'; in a list, put a space after the dash");
     if (!is_ascii(text))
         return node_error(reader, at,
                           "the host holds a character that is not ASCII; write an international "
@@ -289,7 +293,7 @@ static bool check_path_text(struct reader *reader, const struct node *at, struct
         return node_error(reader, at,
                           "a rule names one host, not a range; to let a name resolve "
                           "into a range, list it under 'addresses'");
-    if (slice_find(text, SLICE("${")) < text.len)
+    if (role == ROLE_DENY && slice_find(text, SLICE("${")) < text.len)
         return node_error(reader, at,
                           "a rule's URL takes no ${variable}; write the text itself, or * for any");
     if (has_any_of(text, "{}"))
@@ -381,6 +385,9 @@ bool target_read(struct reader *reader, const struct node *url, const struct nod
     if (text.len > RULE_MAX_BYTES)
         return node_error(reader, url, "the rule is longer than %d bytes; end it with a wildcard",
                           RULE_MAX_BYTES);
+    if (slice_starts(text, SLICE("-")))
+        return node_error(reader, url,
+                          "a rule does not begin with '-'; in a list, put a space after the dash");
     if (has_typography(text))
         return node_error(reader, url,
                           "the rule holds an invisible character or a curly quote; type it afresh");

@@ -31,6 +31,7 @@ static void shadowed_and_dangerous_rules_draw_a_warning(UNUSED void **state)
         {"allow: {url: 'http://a.test', plaintext: true, " INJECT "}" SECRETS, "without TLS"},
         {"allow: {url: a.test, addresses: 0.0.0.0/0}", "any private address"},
         {"allow: a.test:22", "put tcp://"},
+        {"allow: GO https://-a.test/${x}", "braces are plain text"},
         {"deny: a.test/{a}/**", "braces are plain text"},
         {"deny: a.test/x,b.test", "the comma is part of the path"},
         {"allow: {url: g.test/r, git: read}\ndeny: g.test/r", "refused by the deny"},
