@@ -1,6 +1,7 @@
 #include "policy/inject_spec.h"
 
 #include "base/field.h"
+#include "policy/pasted_key.h"
 #include "policy/policy.h"
 #include "policy/secret_reader.h"
 
@@ -100,6 +101,10 @@ static bool add_template(struct inject_reader *r, const struct node *node)
         return false;
     if (!field_value_valid(rest))
         return node_error(r->reader, node, "the value has a control character; remove it");
+    if (last_text(r)->place != INJECT_AWS_ID && !slice_has_byte(rest, '$') && text_holds_key(rest))
+        node_warning(r->reader, node,
+                     "if this is a key, it will not be scrubbed; put it under 'secrets' and write "
+                     "${NAME} here");
     while (rest.len) {
         if (!secret_template_take(&rest, &literal, &reference))
             return node_error(r->reader, node, "expected ${NAME}; write $${ for those characters");

@@ -2,6 +2,7 @@
 #include "policy/secret_reader.h"
 
 #include "base/encoding.h"
+#include "policy/pasted_key.h"
 
 #include <inttypes.h>
 
@@ -11,8 +12,15 @@ enum { STS_LEAST_SECONDS = 900, STS_MOST_SECONDS = 43200 };
 static bool read_env(struct source_reader *r, const struct node *settings, struct secret_source *s)
 {
     const struct node *name;
-    return read_required(r->reader, settings, "name", &name) &&
-           read_variable(r->reader, name, &s->subject);
+    if (!read_required(r->reader, settings, "name", &name) ||
+        !read_variable(r->reader, name, &s->subject))
+        return false;
+    /* Later messages quote the name. One in capitals is taken at its word. */
+    if (text_holds_key(name->text) && strpbrk(s->subject, "abcdefghijklmnopqrstuvwxyz"))
+        return node_error(r->reader, name,
+                          "this looks like the key itself; give the name of a variable that holds "
+                          "it, in capitals, such as API_KEY");
+    return true;
 }
 
 static bool read_file(struct source_reader *r, const struct node *settings, struct secret_source *s)

@@ -54,8 +54,9 @@ static struct slice service_url(struct job *job, const char *service, struct sli
         return given;
     if (region.len == 0)
         return arena_printf(&job->arena, "https://%s.amazonaws.com/", service);
+    const char *country = slice_starts(region, SLICE("cn-")) ? ".cn" : "";
     return arena_printf(&job->arena, "https://%s.%.*s.amazonaws.com%s/", service, SLICE_ARG(region),
-                        slice_starts(region, SLICE("cn-")) ? ".cn" : "");
+                        country);
 }
 
 static void sign_and_send(struct job *job, struct call *call, const char *service,

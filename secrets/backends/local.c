@@ -23,23 +23,13 @@ void literal_fetch(struct job *job)
     succeed_for_good(job, job->source->subject);
 }
 
-/* Names are in capitals by custom. A long word that mixes in digits and small letters is more
- * likely the key itself, pasted by mistake, and is not repeated. */
-static const char *quotable_name(const char *name)
-{
-    enum { SHORTEST_KEY_BYTES = 20 };
-    bool like_a_key = strlen(name) >= SHORTEST_KEY_BYTES && strpbrk(name, "0123456789") &&
-                      strpbrk(name, "abcdefghijklmnopqrstuvwxyz");
-    return like_a_key ? "that 'env' names" : name;
-}
-
 void env_fetch(struct job *job)
 {
     const char *name = job->source->subject, *text = getenv(name);
     if (text && *text)
         succeed_for_good(job, text);
     else
-        job_fail(job, JOB_FAILED, "the variable %s is %s; export it to yett", quotable_name(name),
+        job_fail(job, JOB_FAILED, "the variable %s is %s; export it to yett", name,
                  text ? "empty" : "not set");
 }
 

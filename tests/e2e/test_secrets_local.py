@@ -14,7 +14,6 @@ from harness.secrets import BEARER, SECRET, injected, policy_for, start_up_error
 @pytest.mark.parametrize("source, content, cause", [
     ({"env": "UNSET"}, "", "UNSET is not set"),
     ({"env": "EMPTY"}, "", "EMPTY is empty"),
-    ({"env": "ghp_Pasted0123456789abcdef"}, "", "that 'env' names is not set"),
     ({"file": "absent"}, "", "No such file"),
     ({"file": "."}, "", "not a regular file"),
     ({"file": "key"}, "\n", "is empty"),
@@ -34,7 +33,13 @@ def test_a_bad_secret_is_fatal_at_start_and_is_named_but_not_shown(yett, site, s
     (site.path / "key").write_text(content)
     said = start_up_error(yett, site, policy_for(source), env={"EMPTY": ""})
     assert "secret 'key'" in said and cause in said
-    assert "hidden" not in said and "Pasted" not in said
+    assert "hidden" not in said
+
+
+def test_a_key_that_is_pasted_for_a_name_is_not_repeated(run):
+    done = run("echo ran", "--secret", "ghp_Pasted0123456789abcdef@api.test")
+    assert done.returncode == 125 and "looks like the key itself" in done.stderr
+    assert "Pasted" not in done.stderr + done.stdout
 
 
 def test_the_largest_value_is_taken(origin, serve, tmp_path):

@@ -30,6 +30,7 @@ static const struct policy *good_policy(const char *text)
 static const char *const mistakes[][2] = {
     {SECRET("hidden-key"), "never its value"},
     {SECRET("{env: hidden-key}"), "name of a variable"},
+    {SECRET("{env: ghp_hidden0123456789abcdef}"), "looks like the key"},
     {SECRET("{enf: K}"), "env"},
     {SECRET("{env: K, file: f}"), "one source"},
     {SECRET("{env: K, refesh: 1m}"), "refresh"},
@@ -40,6 +41,9 @@ static const char *const mistakes[][2] = {
     {SECRET("{env: K, hand_in: {env: K}}"), "only a lease"},
     {SECRET("{sts: role, hand_in: {env: K}}"), "only a lease"},
     {SECRET("{vault_lease: a/b, hand_in: {policies: ci}}"), "needs 'env' or 'file'"},
+    {SECRET("{vault_lease: a/b, hand_in: {env: K, policies: ci}}"), "unknown policy 'ci'"},
+    {SECRET("{vault_lease: a/b, hand_in: {env: K, policies: [ci, cj]}}") "\npolicies: {ci: {}}",
+     "'cj'; did you mean 'ci'"},
     {SECRET("{vault_lease: a/b, hand_in: {file: ../etc/x}}"), "plain file name"},
     {SECRET("{vault_lease: a/b, hand_in: {env: {A: 'x${'}}}"), "field's name"},
     {SECRET("{command: pass show k}"), "no shell"},
@@ -93,6 +97,16 @@ static void test_mistakes_say_where_and_what_but_show_no_key(void **state UNUSED
             !slice_starts(slice_of(problem.text), SLICE("p.yaml:")))
             fail_msg("%s: \"%s\"", mistakes[i][0], problem.text);
     }
+}
+
+static void test_a_key_that_is_written_in_a_rule_draws_a_warning(void **state UNUSED)
+{
+    AUTO_POLICY const struct policy *pasted =
+        good_policy(INJECT("{headers: {A: 'Bearer sk-Zq8vN3wTr7Kd0xYb5'}}"));
+    AUTO_POLICY const struct policy *plain =
+        good_policy(INJECT("{headers: {A: '${k}', V: 2023-06-01}}"));
+    assert_true(slice_find(pasted->warnings, SLICE("not be scrubbed")) < pasted->warnings.len);
+    assert_int_equal(plain->warnings.len, 0);
 }
 
 static bool same_key(const char *first, const char *second)
@@ -188,6 +202,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_mistakes_say_where_and_what_but_show_no_key),
+        cmocka_unit_test(test_a_key_that_is_written_in_a_rule_draws_a_warning),
         cmocka_unit_test(test_other_spellings_mean_the_same_source),
         cmocka_unit_test(test_a_key_changes_with_all_that_decides_the_value),
         cmocka_unit_test(test_a_named_policy_gets_only_what_is_its_own),
