@@ -90,7 +90,7 @@ function headline({event}) {
     ["event", "action", "change", "method", "qtype", "protocol", "name", "url", "destination",
      "host", "tool", "path", "refs", "command", "argv", "cause"];
   const parts = fields.filter(field => event[field]).map(field => words(event[field]));
-  return parts.join(" ") || plain(event.reason);
+  return [...new Set(parts)].join(" ") || plain(event.reason);
 }
 
 function aside(row) {
@@ -198,7 +198,8 @@ function drawLanes() {
   state.lanes = [
     ...KINDS.filter(kind => rows.some(row => row.kind === kind.id)).map(barLane),
     curveLane("CPU", sampled(perSecond("cpu_ms")), ms => `${formatCount(ms / 10)}%`),
-    curveLane("Memory", sampled(row => row.memory), formatSize),
+    // A run's last sample is taken when its processes are gone.
+    curveLane("Memory", sampled((row, before) => row.memory || before.memory), formatSize),
     curveLane("Disk", sampled(perSecond("io_read_bytes", "io_write_bytes")), rate),
     curveLane("Traffic", sampled(perSecond("net_up_bytes", "net_down_bytes")), rate),
   ].filter(Boolean);

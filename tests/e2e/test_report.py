@@ -46,6 +46,12 @@ def test_the_page_shows_the_whole_run(show, browser):
         True, True, False, True, False]
 
 
+def test_the_end_of_a_run_keeps_its_memory_and_names_its_cause_once(show, browser):
+    show([event(0, "resource", memory_bytes=1 << 20), event(1, "resource", memory_bytes=0),
+          event(1, "lifecycle", event="exit", cause="exit", status=0)])
+    assert (browser.texts(".value"), browser.texts(".what")) == (["1.0 MiB"], ["exit"])
+
+
 def test_one_sandbox_can_be_chosen(show, browser):
     show(sample_run(), "--sandbox", "one")
     assert browser.texts("h1") == ["agent --fix"] and totals(browser)["Requests"] == "1"
