@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sys/stat.h>
 
 enum {
     CLIENT_SOCKETS = 16,
@@ -58,12 +59,21 @@ static void see_off(struct client *client)
     client_free(client);
 }
 
+/* Waiting for a pipe's slow reader would hold up every other sandbox's leaves and secrets. */
+static bool audit_is_prompt(const struct keeper *keeper)
+{
+    const char *path = keeper->current->policy->gateway.audit.path;
+    struct stat status;
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           audit_sink_healthy(keeper->sink);
+}
+
 static void on_revoked(void *owner, UNUSED const struct problem *failure)
 {
     struct client *client = owner;
     struct keeper *keeper = client->keeper;
     audit_log_flush(keeper->log);
-    if (audit_sink_healthy(keeper->sink))
+    if (audit_is_prompt(keeper))
         audit_sink_flush(keeper->sink);
     see_off(client);
 }
@@ -118,6 +128,9 @@ static void on_leaving(struct client *client)
     } else if (is_served(client)) {
         client->state = CLIENT_LEAVING;
         order_detach(client);
+    } else if (client->serial) {
+        /* The worker may not have reported its end yet, and a mint may still call back. */
+        revoke_leases(client);
     } else {
         see_off(client);
     }
