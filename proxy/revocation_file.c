@@ -15,20 +15,23 @@ bool revocation_line_parse(struct slice line, struct slice *id, int64_t *wall_ms
     return rfc3339_parse(time, wall_ms) && token_id_valid(*id);
 }
 
-bool revocation_file_read(const char *directory, struct buf *lines, struct problem *problem)
+enum revocation_reading revocation_file_read(const char *directory, struct buf *lines,
+                                             struct problem *problem)
 {
     AUTO_FREE char *path = path_join(directory, REVOCATION_FILE);
     if (!file_read(path, REVOCATION_FILE_BYTES, lines, problem))
-        return errno == ENOENT;
+        return errno == ENOENT ? REVOCATIONS_READ : REVOCATIONS_UNREADABLE;
     struct slice rest = buf_slice(lines), id;
     int64_t wall_ms;
     for (size_t number = 1; rest.len; number++) {
         struct slice line = slice_take_item(&rest, '\n');
-        if (slice_trim(line).len && !revocation_line_parse(line, &id, &wall_ms))
-            return problem_set(problem, "%s:%zu: this is not a time and an id; mend or remove it",
-                               path, number);
+        if (slice_trim(line).len && !revocation_line_parse(line, &id, &wall_ms)) {
+            problem_set(problem, "%s:%zu: this is not a time and an id; mend or remove it", path,
+                        number);
+            return REVOCATIONS_DAMAGED;
+        }
     }
-    return true;
+    return REVOCATIONS_READ;
 }
 
 bool revocation_file_add(const char *directory, struct slice id, int64_t wall_ms,
@@ -40,7 +43,7 @@ bool revocation_file_add(const char *directory, struct slice id, int64_t wall_ms
     if (lock < 0 || flock(lock, LOCK_EX) != 0)
         return problem_errno(problem, "cannot lock %s", directory);
     AUTO_BUF struct buf before = {0}, after = {0};
-    if (!revocation_file_read(directory, &before, problem))
+    if (revocation_file_read(directory, &before, problem) != REVOCATIONS_READ)
         return false;
 
     for (struct slice rest = buf_slice(&before), other; rest.len;) {

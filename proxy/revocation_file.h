@@ -11,9 +11,15 @@ enum { REVOCATION_FILE_BYTES = 32 * MIB };
 
 MUST_USE bool revocation_line_parse(struct slice line, struct slice *id, int64_t *wall_ms);
 
-/* Appends the lines, or nothing if there is no file. Fails on a line that cannot be read, since
- * passing over it would bring a token back. */
-MUST_USE bool revocation_file_read(const char *directory, struct buf *lines, struct problem *);
+enum revocation_reading {
+    REVOCATIONS_UNREADABLE,
+    REVOCATIONS_DAMAGED, /* Passing over the bad line would bring a token back. The others count. */
+    REVOCATIONS_READ,    /* Also if there is no file. */
+};
+
+/* Appends the lines. `problem` is set for the first two outcomes. */
+MUST_USE enum revocation_reading revocation_file_read(const char *directory, struct buf *lines,
+                                                      struct problem *);
 /* Also drops the lines that no longer matter. Safe when several processes do it at once. */
 MUST_USE bool revocation_file_add(const char *directory, struct slice id, int64_t wall_ms,
                                   struct problem *);

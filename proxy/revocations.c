@@ -1,5 +1,6 @@
 #include "proxy/revocations.h"
 
+#include "base/clock.h"
 #include "base/table.h"
 #include "proxy/revocation_file.h"
 #include "proxy/token.h"
@@ -15,7 +16,7 @@ struct revocations {
 
 struct revocation {
     struct table_entry entry;
-    int64_t wall_ms;
+    int64_t wall_ms, heard_ms;
     char id[];
 };
 
@@ -28,7 +29,7 @@ struct revocations *revocations_new(void)
 
 void revocations_free(struct revocations *set)
 {
-    revocations_forget_old(set, INT64_MAX);
+    revocations_forget_old(set, INT64_MAX, INT64_MAX);
     table_free(&set->by_id);
     pthread_mutex_destroy(&set->lock);
     free(set);
@@ -53,8 +54,10 @@ bool revocations_add(struct revocations *set, struct slice id, int64_t revoked_w
             must_have(NULL);
     }
     bool news = revoked_wall_ms > revocation->wall_ms;
-    if (news)
+    if (news) {
         revocation->wall_ms = revoked_wall_ms;
+        revocation->heard_ms = clock_ms();
+    }
     pthread_mutex_unlock(&set->lock);
     return news;
 }
@@ -80,13 +83,14 @@ bool revocations_void(struct revocations *set, struct slice id, int64_t issued_w
     return voided;
 }
 
-void revocations_forget_old(struct revocations *set, int64_t wall_ms)
+void revocations_forget_old(struct revocations *set, int64_t now_ms, int64_t wall_ms)
 {
     pthread_mutex_lock(&set->lock);
     for (struct table_entry *entry = table_next(&set->by_id, NULL), *next; entry; entry = next) {
         next = table_next(&set->by_id, entry);
         struct revocation *revocation = CONTAINER_OF(entry, struct revocation, entry);
-        if (wall_ms == INT64_MAX || revocation->wall_ms < wall_ms - TOKEN_REMEMBER_MS) {
+        if (wall_ms == INT64_MAX || (revocation->wall_ms < wall_ms - TOKEN_REMEMBER_MS &&
+                                     revocation->heard_ms < now_ms - TOKEN_REMEMBER_MS)) {
             table_remove(&set->by_id, entry);
             free(revocation);
         }

@@ -15,8 +15,9 @@ bool revocations_add(struct revocations *set, struct slice id, int64_t revoked_w
 /* The same for each line of a revocation file (proxy/revocation_file.h). True if any was news. */
 bool revocations_add_lines(struct revocations *set, struct slice lines);
 bool revocations_void(struct revocations *set, struct slice id, int64_t issued_wall_ms);
-/* Drops those that can void no token that is still to expire. */
-void revocations_forget_old(struct revocations *set, int64_t wall_ms);
+/* Drops those that can void no token that is still to expire. Both clocks must agree, so
+ * that a wall clock which jumps ahead and back brings no token back. */
+void revocations_forget_old(struct revocations *set, int64_t now_ms, int64_t wall_ms);
 
 /* Set while the policy has a store whose revocations have never been read to their end. */
 void revocations_set_unread(struct revocations *set, bool unread);

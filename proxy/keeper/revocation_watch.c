@@ -4,6 +4,7 @@
 #include "proxy/keeper/state.h"
 #include "proxy/revocation_file.h"
 
+#include <errno.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,7 +17,8 @@ struct revocation_watch {
     int notices;
     struct watch noticed;
     struct timer next_look;
-    struct stat seen;
+    struct stat seen; /* The file as it was when last read. */
+    bool complained;  /* Of a failure that has lasted since. */
 };
 
 static bool same_file(const struct stat *a, const struct stat *b)
@@ -32,16 +34,20 @@ static void look(void *owner)
     inotify_add_watch(watch->notices, watch->directory, IN_MOVED_TO | IN_CLOSE_WRITE);
 
     AUTO_FREE char *path = path_join(watch->directory, REVOCATION_FILE);
-    struct stat now;
+    struct stat now = {0};
     struct channel *worker = watch->keeper->worker.control;
-    if (!worker || stat(path, &now) != 0 || same_file(&now, &watch->seen))
+    if (!worker || (stat(path, &now) == 0 ? same_file(&now, &watch->seen) : errno == ENOENT))
         return;
-    watch->seen = now;
-    /* After a bad line, the others still count. */
     AUTO_BUF struct buf lines = {0};
     struct problem problem;
-    if (!revocation_file_read(watch->directory, &lines, &problem))
+    enum revocation_reading reading = revocation_file_read(watch->directory, &lines, &problem);
+    if (reading != REVOCATIONS_READ && !watch->complained)
         say("some revocations may not be in force: %s", problem.text);
+    /* The cause, such as a want of descriptors, may have passed by the next look. */
+    watch->complained = reading == REVOCATIONS_UNREADABLE;
+    if (reading == REVOCATIONS_UNREADABLE)
+        return;
+    watch->seen = now;
     channel_send(worker, (struct message){json_pack("{ss}", "type", "revoked"), buf_slice(&lines)});
 }
 

@@ -7,6 +7,7 @@
 
 #include <grp.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { KEY_FILE_BYTES = 64 * KIB, HOST_FILE_BYTES = 16 * MIB };
@@ -44,6 +45,14 @@ static bool locate_authority(const struct gateway_spec *gateway, struct authorit
     return true;
 }
 
+/* Only a warning: an orchestrator often mounts keys so, where there is no other user. */
+static void warn_if_exposed(const char *key_path)
+{
+    struct stat status;
+    if (key_path && stat(key_path, &status) == 0 && (status.st_mode & (S_IROTH | S_IWOTH)))
+        say("warning: the key %s is open to every user; run `chmod o-rw` on it", key_path);
+}
+
 static bool find_authority(struct snapshot *snapshot, enum snapshot_occasion occasion,
                            struct problem *problem)
 {
@@ -62,6 +71,7 @@ static bool find_authority(struct snapshot *snapshot, enum snapshot_occasion occ
     if (snapshot->authority && paths.cert && authority_flaw(snapshot->authority))
         say("warning: strict clients, such as Python 3.13, will refuse %s: %s", paths.cert,
             authority_flaw(snapshot->authority));
+    warn_if_exposed(paths.key);
     return snapshot->authority != NULL;
 }
 
@@ -207,7 +217,7 @@ static bool add_revocations(struct snapshot *snapshot, struct problem *problem)
     AUTO_BUF struct buf lines = {0};
     snapshot->revocation_directory = snapshot_state_directory(gateway, problem);
     if (!snapshot->revocation_directory ||
-        !revocation_file_read(snapshot->revocation_directory, &lines, problem))
+        revocation_file_read(snapshot->revocation_directory, &lines, problem) != REVOCATIONS_READ)
         return false;
     material_add(&snapshot->material, MATERIAL_REVOKED, buf_slice(&lines));
     return true;

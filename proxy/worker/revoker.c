@@ -117,7 +117,7 @@ void revoker_configure(struct revoker *revoker, const struct worker_settings *se
 static void forget_old(void *owner)
 {
     struct revoker *revoker = owner;
-    revocations_forget_old(revoker->crew->revocations, clock_wall_ms());
+    revocations_forget_old(revoker->crew->revocations, clock_ms(), clock_wall_ms());
     timer_start(&revoker->forget, FORGET_EVERY_MS);
 }
 

@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "proxy/revocation_file.h"
 #include "proxy/revocations.h"
@@ -19,9 +20,14 @@ static void test_a_revocation_voids_what_was_issued_until_then(UNUSED void **sta
     assert_false(revocations_void(set, SLICE("job"), NOW + 1));
     assert_false(revocations_void(set, SLICE("job2"), NOW));
 
-    revocations_forget_old(set, NOW + TOKEN_REMEMBER_MS);
+    /* The wall clock may have jumped, and may come back. */
+    revocations_forget_old(set, clock_ms(), NOW + 2 * TOKEN_REMEMBER_MS);
     assert_true(revocations_void(set, SLICE("job"), NOW));
-    revocations_forget_old(set, NOW + TOKEN_REMEMBER_MS + 1);
+
+    int64_t later_ms = clock_ms() + TOKEN_REMEMBER_MS + 1;
+    revocations_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS);
+    assert_true(revocations_void(set, SLICE("job"), NOW));
+    revocations_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS + 1);
     assert_false(revocations_void(set, SLICE("job"), NOW));
     revocations_free(set);
 }
@@ -35,13 +41,13 @@ static void test_the_file_keeps_the_latest_of_each_id_while_it_matters(UNUSED vo
     assert_true(revocation_file_add(folder, SLICE("twice"), NOW - 1, &problem));
     assert_true(revocation_file_add(folder, SLICE("twice"), NOW, &problem));
     AUTO_BUF struct buf lines = {0};
-    assert_true(revocation_file_read(folder, &lines, &problem));
+    assert_int_equal(revocation_file_read(folder, &lines, &problem), REVOCATIONS_READ);
     assert_slice(buf_slice(&lines), "2027-01-15T08:00:00.000Z twice\n");
 
     /* A clock that has gone back must not shorten a revocation. */
     assert_true(revocation_file_add(folder, SLICE("twice"), NOW - 9, &problem));
     buf_free(&lines);
-    assert_true(revocation_file_read(folder, &lines, &problem));
+    assert_int_equal(revocation_file_read(folder, &lines, &problem), REVOCATIONS_READ);
     struct revocations *set = revocations_new();
     assert_true(revocations_add_lines(set, buf_slice(&lines)));
     assert_true(revocations_void(set, SLICE("twice"), NOW));
