@@ -9,6 +9,7 @@
 struct tenants {
     pthread_mutex_t lock;
     struct table live; /* Holds a reference to each. */
+    size_t live_of_kind[TENANT_KINDS];
     uint64_t next_serial;
     tenant_end_handler *on_end;
     void *owner;
@@ -99,7 +100,7 @@ static struct tenant *enrol(struct tenants *tenants, const struct tenant_terms *
                             struct slice key)
 {
     INVARIANT(key.at);
-    if (tenants->live.count >= TENANTS_MAX)
+    if (tenants->live_of_kind[terms->kind] >= TENANTS_MAX)
         return NULL;
     struct tenant_block *block = calloc(1, sizeof *block + key.len);
     if (!block)
@@ -119,6 +120,7 @@ static struct tenant *enrol(struct tenants *tenants, const struct tenant_terms *
         tenant_release(tenant);
         return NULL;
     }
+    tenants->live_of_kind[tenant->kind]++;
     return tenant;
 }
 
@@ -155,6 +157,7 @@ static void withdraw(struct tenants *tenants, struct tenant *tenant, const char 
                      struct link *ending)
 {
     table_remove(&tenants->live, &tenant->entry);
+    tenants->live_of_kind[tenant->kind]--;
     tenant->ended = true;
     block_of(tenant)->cause = cause;
     list_append(ending, &block_of(tenant)->ending);

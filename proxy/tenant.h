@@ -9,6 +9,7 @@
 
 #include <stdatomic.h>
 
+/* TENANTS_MAX is for each kind, so that a client with many addresses shuts no token or run out. */
 enum { TENANT_ID_BYTES = 256, TENANTS_MAX = 100000 };
 
 /* The keeper numbers attached tenants from 1, and the register numbers the others from here. */
@@ -22,6 +23,8 @@ enum tenant_kind {
     TENANT_TOKEN,       /* A token's id. */
     TENANT_CERTIFICATE, /* A client certificate's name. */
 };
+
+enum { TENANT_KINDS = TENANT_CERTIFICATE + 1 };
 
 struct tenant {
     /* These never change. */

@@ -139,6 +139,13 @@ static void test_the_register_is_bounded_and_an_idle_tenant_is_small(void **stat
     assert_in_range((mallinfo2().uordblks - before) / TENANTS_MAX, 0, 512);
     assert_false(serial_of(f, named(TENANT_TOKEN, "one more", "")));
     assert_true(serial_of(f, named(TENANT_TOKEN, "7", "")));
+    assert_true(serial_of(f, named(TENANT_SOURCE, "10.0.0.1", "")));
+
+    struct tenant *leaver =
+        tenants_obtain(f->tenants, &(struct tenant_terms){TENANT_TOKEN, SLICE("7"), ""});
+    tenants_end(f->tenants, leaver, "revoked");
+    tenant_release(leaver);
+    assert_true(serial_of(f, named(TENANT_TOKEN, "one more", "")));
 }
 
 struct counted_part {
