@@ -2,6 +2,7 @@
 #include "ca/trust.h"
 #include "cli/command.h"
 #include "policy/inject_spec.h"
+#include "proxy/confine.h"
 #include "proxy/keeper/snapshot.h"
 
 /* Without quotes, since `docker run --env-file` would keep them. */
@@ -112,7 +113,7 @@ static int run(const struct arguments *arguments)
 
     struct problem problem;
     AUTO_BUF struct buf lines = {0};
-    if (!add_all(arguments, &lines, &problem)) {
+    if (!confine_memory(&problem) || !add_all(arguments, &lines, &problem)) {
         say("%s", problem.text);
         return EXIT_BAD_INPUT;
     }

@@ -1,11 +1,23 @@
 #include "cli/command.h"
 #include "policy/policy.h"
+#include "proxy/confine.h"
 #include "proxy/keeper/keeper.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
 
 static bool has_way_in(const struct gateway_spec *gateway)
 {
     return gateway->listen.proxy.count || gateway->listen.transparent.count ||
            gateway->listen.dns.count || gateway->listen.control.path;
+}
+
+/* A closed standard output has become /dev/null by now. */
+static bool output_is_discarded(void)
+{
+    struct stat output, nothing;
+    return fstat(STDOUT_FILENO, &output) == 0 && stat("/dev/null", &nothing) == 0 &&
+           S_ISCHR(output.st_mode) && output.st_rdev == nothing.st_rdev;
 }
 
 static int run(const struct arguments *arguments)
@@ -15,6 +27,10 @@ static int run(const struct arguments *arguments)
         return usage_error(arguments->command, "name the policy with --policy FILE");
 
     struct problem problem;
+    if (!confine_memory(&problem)) {
+        say("%s", problem.text);
+        return EXIT_OWN_FAILURE;
+    }
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     const struct policy *policy =
         policy_source_read(&source, path, &problem) ? policy_compile(&source, &problem) : NULL;
@@ -28,6 +44,8 @@ static int run(const struct arguments *arguments)
         return EXIT_BAD_INPUT;
     }
     fprintf(stderr, "%.*s", SLICE_ARG(policy->warnings));
+    if (!policy->gateway.audit.path && output_is_discarded())
+        say("warning: standard output leads nowhere, so no event is kept; set `gateway.audit`");
     return keeper_serve(&source, policy);
 }
 

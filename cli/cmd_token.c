@@ -3,6 +3,7 @@
 #include "cli/command.h"
 #include "policy/policy.h"
 #include "policy/quantity.h"
+#include "proxy/confine.h"
 #include "proxy/keeper/snapshot.h"
 #include "proxy/revocation_file.h"
 #include "proxy/store/revocation.h"
@@ -134,6 +135,8 @@ static int run(const struct arguments *arguments)
         return usage_error(arguments->command, "name the gateway's policy with --policy FILE");
 
     struct problem problem;
+    if (!confine_memory(&problem))
+        return fail(&problem, EXIT_OWN_FAILURE);
     AUTO_POLICY const struct policy *policy = policy_load(path, &problem);
     if (!policy)
         return fail(&problem, EXIT_BAD_INPUT);

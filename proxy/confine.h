@@ -3,7 +3,8 @@
 
 #include "base/problem.h"
 
-/* No core dump, and no debugger or /proc reader of the same user. The keeper does this too. */
+/* No core dump, and no debugger or /proc reader of the same user. Every command that may hold a
+ * key does this too, before it reads anything. */
 MUST_USE bool confine_memory(struct problem *problem);
 
 /* Whether the kernel can limit reading to the system's CA roots. If it cannot, confine_worker
