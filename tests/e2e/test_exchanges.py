@@ -70,7 +70,8 @@ def test_an_origins_403_is_its_own(origin, serve):
 def test_the_event_has_the_promised_fields(origin, serve):
     origin("a.test", lambda _: Reply(201, "12345"))
     gateway = serve(KEYED, env=ENV)
-    gateway.tls("a.test").request("PUT", b"/api/\xff\xc3\xa9".decode("latin-1"), "a.test", body="abc")
+    target = b"/api/\xff\xc3\xa9".decode("latin-1")
+    gateway.tls("a.test").request("PUT", target, "a.test", body="abc")
     event = gateway.audit.wait(type="http")
     wanted = {"v": 1, "verdict": "allow", "reason": None, "method": "PUT", "status": 201,
               "bytes_up": 3, "bytes_down": 5, "secrets": ["key"], "complete": True}
