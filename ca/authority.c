@@ -12,6 +12,7 @@
 #include <libgen.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/rand.h>
 #include <openssl/x509v3.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -102,8 +103,18 @@ static bool make_root(struct authority *authority)
            adopt_certificate(authority, buf_slice(&der), (struct slice){key_id, sizeof key_id});
 }
 
+/* OpenSSL's usual generator is built on AES, and finding that sets up every cipher, which a run
+ * would wait for. This one (SP 800-90A) needs only a hash. A generator that is already in use
+ * stays. */
+static void prefer_hash_generator(void)
+{
+    if (!RAND_set_DRBG_type(NULL, "HASH-DRBG", NULL, NULL, "SHA512"))
+        ERR_clear_error();
+}
+
 struct authority *authority_generate(struct problem *problem)
 {
+    prefer_hash_generator();
     struct authority *authority = must_calloc(1, sizeof *authority);
     if (make_root(authority))
         return authority;

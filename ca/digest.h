@@ -1,4 +1,4 @@
-/* Hashes that do not start OpenSSL's providers, which takes over 2 ms. */
+/* Hashes that do not start OpenSSL's providers, which takes about 2 ms. */
 #pragma once
 
 #include "base/slice.h"
