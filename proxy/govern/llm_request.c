@@ -86,7 +86,7 @@ enum llm_route llm_route(const struct http_head *request, const struct url *url,
     if (slice_ends(path, SLICE("/completions")))
         return ROUTE_CHAT;
     if (ends_with_any(path, LIST("/responses", "/responses/compact", "/messages", "/complete",
-                                 ":generatecontent", ":streamgeneratecontent")))
+                                 "/interactions", ":generatecontent", ":streamgeneratecontent")))
         return ROUTE_CALL;
     if (ends_with_any(path, LIST("/embeddings", ":embedcontent", ":batchembedcontents")))
         return ROUTE_INPUT_ONLY;

@@ -150,6 +150,8 @@ def test_routes_that_hide_their_spending_are_closed_by_a_token_budget(origin, se
     for stream in False, True:
         body = {**HELLO, "background": True, "stream": stream}
         assert refusal(gateway.request("POST", API + "/v1/responses", JSON, body))[1] == "unmetered"
+    unlabelled = gateway.request("POST", API + "/v1beta/interactions", {}, b'{"background": true}')
+    assert refusal(unlabelled) == (403, "unmetered")
     for query, mask in ("?fields=a", {}), ("?a=b&%24fields=a", {}), ("", {"X-Goog-FieldMask": "a"}):
         assert refusal(gateway.request("POST", GEMINI + query, mask, {})) == (403, "unmetered")
     assert not api.requests
