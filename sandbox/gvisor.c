@@ -1,10 +1,12 @@
 #include "sandbox/gvisor.h"
 
+#include "base/file.h"
 #include "sandbox/confine/filter.h"
 #include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/link.h"
+#include "sandbox/streams.h"
 #include "sandbox/sysfile.h"
 
 #include <errno.h>
@@ -19,6 +21,7 @@
  * A user namespace in gVisor's kernel turns that root back into the sandbox's user. */
 #define UNSHARE "/usr/bin/unshare"
 #define PID_FILE GVISOR_DIRECTORY "/pid"
+#define PRELOAD SANDBOX_OWN_DIRECTORY "/no-automount.so"
 
 const char *gvisor_find(void)
 {
@@ -37,6 +40,19 @@ bool gvisor_check(const struct sandbox_spec *spec, struct problem *problem)
     return !spec->trace || problem_set(problem, "--trace cannot see into gVisor; drop one of them");
 }
 
+bool gvisor_furnish(struct problem *problem)
+{
+    static const struct {
+        const char *name, *bytes;
+        size_t len;
+    } libraries[] = {
+#include "sandbox_data.inc"
+    };
+    _Static_assert(COUNT_OF(libraries) == 1, "only preload/no_automount.c");
+    return file_write(PRELOAD, (struct slice){libraries[0].bytes, libraries[0].len}, 0644,
+                      FILE_KEEP_EXISTING, problem);
+}
+
 /* JSON cannot carry other bytes, and a command must not run with arguments that were mended. */
 static json_t *exact_text(struct slice text, bool *exact)
 {
@@ -53,7 +69,7 @@ static json_t *describe_process(const struct plan *plan, struct slice records, b
         json_array_append_new(arguments, exact_text(slice_of(*word), exact));
     /* gVisor then makes one file of all three streams. */
     bool on_terminal = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && isatty(STDERR_FILENO);
-    json_t *variables = json_array();
+    json_t *variables = json_pack("[s]", "LD_PRELOAD=" PRELOAD);
     uint8_t kind;
     struct slice name, value;
     while (environment_take(&records, &kind, &name, &value)) {
@@ -165,8 +181,10 @@ static int wait_passing_signals(pid_t runsc, const sigset_t *signals)
 void gvisor_run(const struct plan *plan, struct slice records, int link)
 {
     struct problem problem;
+    struct streams streams = {0};
     int listener;
-    if (!become_nested_root(&problem) || !write_bundle(plan, records, &problem) ||
+    if (!streams_pipe_files(&streams, &problem) || !become_nested_root(&problem) ||
+        !write_bundle(plan, records, &problem) ||
         !filter_install((struct filter_options){.modes_only = true}, &listener, &problem))
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     link_send(link, json_pack("{ss}", "type", "confined"), NULL, 0);
@@ -181,6 +199,10 @@ void gvisor_run(const struct plan *plan, struct slice records, int link)
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     }
     int status = wait_passing_signals(runsc, &signals);
+    if (!streams_finish(&streams)) {
+        problem_set(&problem, "cannot write all of the command's output to its file");
+        link_fail(link, STATUS_OWN_FAILURE, &problem);
+    }
     if (status != 0 && access(PID_FILE, F_OK) != 0) {
         problem_set(&problem, "gVisor could not start; runsc's own words are above");
         link_fail(link, STATUS_OWN_FAILURE, &problem);

@@ -18,3 +18,5 @@ MUST_USE bool gvisor_check(const struct sandbox_spec *, struct problem *);
 /* In place of command_start's own last steps, as the sandbox's user with its capabilities. Stays
  * as runsc's parent, to pass signals on, and exits with the command's status. */
 _Noreturn void gvisor_run(const struct plan *, struct slice records, int link);
+/* In the init, before the root is sealed: adds what programs need under gVisor. */
+MUST_USE bool gvisor_furnish(struct problem *);

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness import need, wait_until
-from harness.sandboxes import caller_fixture, own_v1_cgroups
+from harness.sandboxes import Caller, caller_fixture, own_v1_cgroups
 
 caller = caller_fixture()
 GVISOR = "--runtime=gvisor"
@@ -49,9 +49,24 @@ def test_a_private_file_that_the_host_replaces_is_hidden_again(caller):
     wait_until(lambda: sandbox.stdout)
     (work / "next").write_text("version: 1\n")
     (work / "next").rename(work / "policy.yaml")
-    sandbox.audit.wait(type="resource")
+    wait_until(lambda: "was replaced" in sandbox.stderr)
     sandbox.process.stdin.close()
     assert (sandbox.wait(), sandbox.stdout) == (0, "ready\ndone\n")
+
+
+def test_everyday_commands_work_and_git_is_protected(run, tmp_path):
+    work = Caller(run, tmp_path, False).directory("work", {"a/.git/config": "", "file": "1"})
+    done = run("stat -c %s file; ln file a; mv a b; mv a/.git a/old; echo >a/.git/config; ls . a; "
+               "cat a/.git/config", GVISOR, "--workspace", f"{work}:rw")
+    assert done.stdout.split() == ["1", ".:", "a", "file", "a:", "file"]
+
+
+def test_streams_that_are_files_keep_their_place(run, tmp_path):
+    argv, _ = run.argv("cat; echo error >&2", GVISOR)
+    (tmp_path / "in").write_text("taken\nleft\n")
+    subprocess.run(["sh", "-c", '{ read line; echo before; "$@"; echo after; } <in >log 2>&1', "-",
+                    *argv], cwd=tmp_path, check=True, timeout=60)
+    assert (tmp_path / "log").read_text() == "before\nleft\nerror\nafter\n"
 
 
 def test_the_same_limits(run):
