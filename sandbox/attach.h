@@ -3,8 +3,9 @@
  *
  *   -> attach    {id, policy: a name or "", bandwidth: bytes a second or 0}
  *   <- attached  {env: {NAME: VALUE}, ca: PEM of all to trust, hidden: [paths that no sandbox may
- *                see], withheld: [variables that secrets are read from]}. The raw bytes are the
- *                leases to hand in; the first descriptor is the audit socket.
+ *                see], withheld: [variables that secrets are read from], secret_files: {PATH:
+ *                whether it has a `refresh`}}. The raw bytes are the leases to hand in; the first
+ * descriptor is the audit socket.
  *   <- refused   {why}, in place of `attached`.
  *   -> sockets   {kinds: ["capture" | "dns_udp" | "dns_tcp", ...]} with one descriptor each, at any
  *                time after `attach`. It has no answer: the kernel's backlog covers the gap.

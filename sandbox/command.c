@@ -5,6 +5,7 @@
 #include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/gvisor.h"
+#include "sandbox/limits/affinity.h"
 #include "sandbox/link.h"
 
 #include <errno.h>
@@ -39,7 +40,8 @@ static bool lower_limits(const struct plan *plan, struct problem *problem)
      * which adds up CPU time, is stopped. */
     uint64_t cpu_seconds = (uint64_t)plan->limits.cpu_time_ms / 1000 + 2;
     return (lower_limit(RLIMIT_NPROC, plan->limits.pids + 1) && lower_limit(RLIMIT_CORE, 0) &&
-            (!plan->limits.cpu_time_ms || lower_limit(RLIMIT_CPU, cpu_seconds))) ||
+            (!plan->limits.cpu_time_ms || lower_limit(RLIMIT_CPU, cpu_seconds)) &&
+            (!plan->pinned || affinity_enforce(plan))) ||
            problem_errno(problem, "cannot set the command's limits");
 }
 
@@ -56,6 +58,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
     struct filter_options options = {
         .strict = plan->strict,
         .trace = plan->spec->trace,
+        .pinned = plan->pinned,
         .guard_group = plan->terminal && !landlock_scopes_signals(),
     };
     if (!user_keep_capabilities(0, problem))

@@ -7,6 +7,7 @@
 #include "sandbox/fs/covers.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
+#include "sandbox/gvisor.h"
 #include "sandbox/limits/cgroup.h"
 #include "sandbox/link.h"
 #include "sandbox/net/network.h"
@@ -26,7 +27,8 @@ enum { FIELD_STATE = 3, FIELD_ARGUMENTS_START = 48, FIELD_ENVIRONMENT_END = 51 }
 struct init {
     struct plan *plan;
     int link;
-    struct buf system_roots, covers;
+    struct buf system_roots;
+    struct covers covers;
     struct problem problem;
 };
 
@@ -118,9 +120,11 @@ static bool build_root(struct init *init)
 static bool finish_root(struct init *init, const char *ca, struct slice records)
 {
     struct problem *problem = &init->problem;
-    covers_apply_freezes(buf_slice(&init->covers));
+    covers_apply_freezes(buf_slice(&init->covers.list));
     if (!settings_write_names(init->plan, problem) ||
         !settings_write_trust(init->plan, buf_slice(&init->system_roots), slice_of(ca), problem))
+        return false;
+    if (init->plan->spec->runtime == RUNTIME_GVISOR && !gvisor_furnish(problem))
         return false;
     buf_free(&init->system_roots);
     uint8_t kind;
@@ -128,7 +132,7 @@ static bool finish_root(struct init *init, const char *ca, struct slice records)
     while (environment_take(&records, &kind, &path, &content))
         if (kind == 'f' && !settings_write_lease(path.at, content, problem))
             return false;
-    return root_seal(init->plan, problem) && covers_apply(buf_slice(&init->covers), problem);
+    return root_seal(init->plan, problem) && covers_apply(&init->covers, problem);
 }
 
 static pid_t start_command(struct init *init, mode_t caller_umask)
@@ -139,8 +143,8 @@ static pid_t start_command(struct init *init, mode_t caller_umask)
     await(init, "start", &storage, &start);
     size_t cover_bytes = (size_t)message_number(&start, "cover_bytes");
     struct slice records = slice_after(start.bytes, cover_bytes);
-    buf_add(&init->covers, slice_first(start.bytes, cover_bytes));
-    must_have(init->covers.failed ? NULL : init);
+    buf_add(&init->covers.list, slice_first(start.bytes, cover_bytes));
+    must_have(init->covers.list.failed ? NULL : init);
     if (!finish_root(init, message_text(&start, "ca"), records))
         return -1;
 
@@ -161,7 +165,7 @@ static bool drop_privileges(struct init *init)
 {
     uint64_t to_cover = 1U << CAP_SYS_ADMIN | 1U << CAP_DAC_READ_SEARCH;
     if (!user_become(&init->plan->user, &init->problem) ||
-        !user_keep_capabilities(init->covers.len ? to_cover : 0, &init->problem))
+        !user_keep_capabilities(init->covers.list.len ? to_cover : 0, &init->problem))
         return false;
     /* A change of ids resets both. */
     prctl(PR_SET_DUMPABLE, 0);
@@ -171,7 +175,7 @@ static bool drop_privileges(struct init *init)
 
 void init_main(struct plan *plan, struct publisher *publisher, int link)
 {
-    struct init init = {.plan = plan, .link = link};
+    struct init init = {.plan = plan, .link = link, .covers.pins = -1};
     struct buf storage = {0};
     close_inherited(plan, publisher, link);
     coverage_keep_way_out();
@@ -189,5 +193,5 @@ void init_main(struct plan *plan, struct publisher *publisher, int link)
         build_network(&init) && build_root(&init) ? start_command(&init, caller_umask) : -1;
     if (command < 0 || !drop_privileges(&init))
         link_fail(link, STATUS_OWN_FAILURE, &init.problem);
-    tend(plan, command, buf_slice(&init.covers), publisher, link);
+    tend(plan, command, &init.covers, publisher, link);
 }

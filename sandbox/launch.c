@@ -25,9 +25,11 @@ static const char *const cause_names[] = {
 static bool prepare(struct run *run, struct problem *problem)
 {
     const struct launch *launch = run->launch;
-    return plan_make(&run->plan, launch->spec, launch->id, launch->command, problem) &&
-           cgroup_prepare(&run->cgroup, &run->plan, problem) &&
-           changes_open_out(&run->plan, &run->out, problem) &&
+    if (!plan_make(&run->plan, launch->spec, launch->id, launch->command, problem) ||
+        !cgroup_prepare(&run->cgroup, &run->plan, problem))
+        return false;
+    run->plan.pinned = run->plan.limits.millicpus && !run->cgroup.place.parents[CONTROL_CPU];
+    return changes_open_out(&run->plan, &run->out, problem) &&
            root_lend_shares(&run->plan, problem) &&
            publish_listen(&run->publisher, launch->spec->ports, problem);
 }
@@ -93,7 +95,8 @@ static void reap_init(struct run *run)
 
 static void record_end(struct run *run)
 {
-    if (run->changes >= 0 && !changes_settle(&run->plan, run->changes, run->out, run->log) &&
+    if (run->changes >= 0 &&
+        !changes_settle(&run->plan, run->changes, run->out, buf_slice(&run->kept), run->log) &&
         run->status == 0)
         run->status = STATUS_OWN_FAILURE;
     cgroup_read_usage(&run->cgroup, &run->usage);
@@ -118,9 +121,9 @@ static void finish(struct run *run)
     terminal_take_back(&run->terminal);
     if (run->reason.text[0])
         say("%s", run->reason.text);
-    git_guard_end(&run->git);
     if (run->log)
         record_end(run);
+    git_guard_end(&run->git);
 
     struct problem problem;
     if (run->control >= 0 && !attach_end(run->control, &problem) && run->phase == RUN_STARTED &&
@@ -156,6 +159,7 @@ int launch_sandbox(const struct launch *launch)
     if (run.loop)
         loop_free(run.loop);
     publish_close(&run.publisher);
+    buf_free(&run.kept);
     plan_free(&run.plan);
     return run.status;
 }

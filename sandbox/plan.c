@@ -106,6 +106,9 @@ static bool add_share(struct plan *plan, const char *flag, const char *path, con
     if (!S_ISDIR(status.st_mode) && (target || strcmp(flag, "workspace") == 0))
         return problem_set(problem, "--%s %s is not a directory; for a file use --ro or --rw", flag,
                            path);
+    if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
+        return problem_set(problem, "--%s %s is a device, and a sandbox can use none but its own",
+                           flag, path);
     if (is_reserved(source))
         return problem_set(problem,
                            "--%s %s would cover the sandbox's own; name what is needed "

@@ -35,6 +35,7 @@ struct plan {
     struct share *shares;  /* Each before those beneath it. */
     size_t share_count;
     bool strict;
+    bool pinned;   /* No cgroup enforces --cpus, so affinity does. */
     bool terminal; /* The command stays in the caller's process group, on its terminal. */
     sigset_t caller_mask;
 };

@@ -33,6 +33,7 @@ struct run {
     struct cgroup cgroup;
     struct publisher publisher;
     struct git_guard git;
+    struct buf kept; /* What --out must not replace: see changes_settle. */
     struct terminal terminal;
     struct loop *loop;
     struct audit_log *log;

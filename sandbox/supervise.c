@@ -5,6 +5,7 @@
 #include "sandbox/confine/landlock.h"
 #include "sandbox/confine/referee.h"
 #include "sandbox/environment.h"
+#include "sandbox/fs/secret_files.h"
 #include "sandbox/limits/usage.h"
 #include "sandbox/link.h"
 #include "sandbox/net/network.h"
@@ -29,6 +30,7 @@ struct supervisor {
     bool stop_asked; /* The caller has sent a signal that stops, so it expects to see a stop. */
     struct watch link_watch, control_watch, signal_watch, queue_watch, listener_watch;
     struct timer limit_check, sample;
+    struct referee referee;
 };
 
 static sigset_t passed_set(void)
@@ -161,8 +163,7 @@ static void on_packets(void *owner, UNUSED short ready)
 static void on_system_call(void *owner, UNUSED short ready)
 {
     struct supervisor *s = owner;
-    struct run *run = s->run;
-    if (!referee_serve(&(struct referee){run->listener, run->log, run->plan.id, signal_group, run}))
+    if (!referee_serve(&s->referee))
         watch_want(&s->listener_watch, 0);
 }
 
@@ -223,6 +224,7 @@ static void on_link(void *owner, UNUSED short ready)
         run->changes = take_fd(&message, 1);
     } else if (message_is(&message, "confined")) {
         run->listener = take_fd(&message, 0);
+        s->referee = (struct referee){run->listener, run->log, run->plan.id, signal_group, run};
         if (run->listener >= 0)
             start_watch(s, &s->listener_watch, run->listener, on_system_call);
         if (run->queue >= 0)
@@ -268,18 +270,44 @@ static void record_start(const struct run *run)
     audit_end(log);
 }
 
-static bool list_covers(struct run *run, json_t *hidden, struct buf *covers,
-                        struct problem *problem)
+static bool list_protected(struct run *run, const struct plan *plan, json_t *attached,
+                           struct buf *covers, struct problem *problem)
 {
-    if (!git_guard_begin(&run->git, &run->plan, covers, problem))
+    json_t *hidden = json_object_get(attached, "hidden");
+    if (!git_guard_begin(&run->git, plan, covers, problem))
         return false;
     for (size_t i = 0; i < run->launch->private_file_count; i++)
-        covers_hide(covers, &run->plan, run->launch->private_files[i]);
+        covers_hide(covers, plan, run->launch->private_files[i]);
     for (size_t i = 0; i < json_array_size(hidden); i++)
         if (json_is_string(json_array_get(hidden, i)))
-            covers_hide(covers, &run->plan, json_string_value(json_array_get(hidden, i)));
+            covers_hide(covers, plan, json_string_value(json_array_get(hidden, i)));
+    return !covers->failed || problem_set(problem, "out of memory");
+}
+
+/* In the end, --out is written to as a write-through workspace would be. */
+static bool list_kept(struct run *run, json_t *attached, struct problem *problem)
+{
+    char path[PATH_MAX];
+    if (run->out < 0)
+        return true;
+    if (!realpath(run->plan.spec->out, path))
+        return problem_errno(problem, "--out %s", run->plan.spec->out);
+    struct plan through = run->plan;
+    through.shares =
+        &(struct share){.source = path, .target = run->plan.workspace, .kind = SHARE_WRITABLE};
+    through.share_count = 1;
+    return list_protected(run, &through, attached, &run->kept, problem);
+}
+
+static bool list_covers(struct run *run, json_t *attached, struct buf *covers,
+                        struct problem *problem)
+{
+    covers_pin_shares(covers, &run->plan);
+    if (!list_protected(run, &run->plan, attached, covers, problem) ||
+        !secret_files_hide(covers, &run->plan, json_object_get(attached, "secret_files"), problem))
+        return false;
     covers_hide_caller(covers, &run->plan);
-    return true;
+    return list_kept(run, attached, problem);
 }
 
 static bool start(struct supervisor *s, struct message *attached, struct problem *problem)
@@ -294,7 +322,7 @@ static bool start(struct supervisor *s, struct message *attached, struct problem
     record_start(run);
 
     AUTO_BUF struct buf bytes = {.sensitive = true};
-    if (!list_covers(run, json_object_get(attached->json, "hidden"), &bytes, problem))
+    if (!list_covers(run, attached->json, &bytes, problem))
         return false;
     json_int_t cover_bytes = (json_int_t)bytes.len;
     if (!environment_build(&bytes, &run->plan, attached->json, problem))

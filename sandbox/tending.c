@@ -1,7 +1,6 @@
 #include "sandbox/tending.h"
 
 #include "sandbox/coverage.h"
-#include "sandbox/fs/covers.h"
 #include "sandbox/link.h"
 
 #include <dirent.h>
@@ -17,7 +16,7 @@ enum { COVER_CHECK_MS = 250, BLOCK_BYTES = 512 };
 struct tender {
     const struct plan *plan;
     pid_t command;
-    struct slice covers;
+    struct covers *covers;
     int link, children;
     struct watch link_watch, children_watch;
     struct timer deadline, cover_check;
@@ -133,7 +132,7 @@ static void check_covers(void *owner)
 {
     struct tender *tender = owner;
     struct problem problem;
-    if (!covers_apply(tender->covers, &problem))
+    if (!covers_renew(tender->covers, &problem))
         link_fail(tender->link, STATUS_OWN_FAILURE, &problem);
     timer_start(&tender->cover_check, COVER_CHECK_MS);
 }
@@ -154,8 +153,8 @@ static bool watch_covers(struct tender *tender, struct loop *loop)
     return mounts >= 0 && event_add(changed, NULL) == 0;
 }
 
-void tend(const struct plan *plan, pid_t command, struct slice covers, struct publisher *publisher,
-          int link)
+void tend(const struct plan *plan, pid_t command, struct covers *covers,
+          struct publisher *publisher, int link)
 {
     /* Whoever reads the command's output sees its end as soon as the command closes it. */
     close(STDIN_FILENO);
@@ -173,7 +172,7 @@ void tend(const struct plan *plan, pid_t command, struct slice covers, struct pu
     publish_start(publisher, loop);
     if (tender.children >= 0 && watch_want(&tender.link_watch, EV_READ) &&
         watch_want(&tender.children_watch, EV_READ) &&
-        (!covers.len || watch_covers(&tender, loop))) {
+        (!covers->list.len || watch_covers(&tender, loop))) {
         loop_run(loop);
         finish(&tender, publisher);
     }

@@ -3,9 +3,10 @@
 #pragma once
 
 #include "base/slice.h"
+#include "sandbox/fs/covers.h"
 #include "sandbox/net/publish.h"
 #include "sandbox/plan.h"
 
 /* Ends every other process when the command ends, reports that on the link, and exits. */
-_Noreturn void tend(const struct plan *, pid_t command, struct slice covers, struct publisher *,
+_Noreturn void tend(const struct plan *, pid_t command, struct covers *, struct publisher *,
                     int link);

@@ -28,6 +28,7 @@ const struct call calls[] = {
     {"memfd_create", CALL_MEMFD},
     {"kill", CALL_KILL},
     {"setpriority", CALL_PRIORITY},
+    {"sched_setaffinity", CALL_AFFINITY},
     {"seccomp", CALL_SECCOMP},
     /* Namespaces and mounts. */
     {"unshare", CALL_UNSHARE},

@@ -17,6 +17,7 @@ enum call_rule {
     CALL_OPEN,       /* The same when it creates. `argument` is the path; flags and mode follow. */
     CALL_MEMFD,      /* In the strict profile, absent unless the file cannot be executed. */
     CALL_KILL,       /* For the caller's process group, handed to the launcher where need be. */
+    CALL_AFFINITY,   /* Refused where affinity enforces --cpus. */
     CALL_EXEC,       /* Traced. `argument` is the path; the arguments follow. */
     CALL_CONNECT,    /* Traced. */
 };

@@ -136,6 +136,7 @@ static void judge(struct program *p, const struct call *call)
 {
     switch (call->rule) {
     case CALL_REFUSED:
+    case CALL_AFFINITY:
         answer(p, p->refuse);
         break;
     case CALL_ABSENT:
@@ -192,6 +193,8 @@ static bool applies(const struct filter_options *options, const struct call *cal
         return options->trace;
     if (call->rule == CALL_MEMFD)
         return options->strict;
+    if (call->rule == CALL_AFFINITY)
+        return options->pinned;
     return call->rule != CALL_KILL || options->guard_group;
 }
 

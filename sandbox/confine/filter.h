@@ -5,7 +5,7 @@
 #include "base/problem.h"
 
 struct filter_options {
-    bool strict, trace;
+    bool strict, trace, pinned;
     bool guard_group; /* The process group has members outside, and Landlock does not guard them. */
     bool modes_only;  /* For a runtime that has a filter of its own: only setuid and setgid. */
 };

@@ -76,24 +76,37 @@ static void record_caller(struct audit_log *log, const struct seccomp_notif *req
     audit_number(log, "pid", request->pid);
 }
 
-/* The user asked for each of these, so none is folded. */
-static void record_traced(const struct referee *referee, const struct seccomp_notif *request,
+static void record_traced(struct referee *referee, const struct seccomp_notif *request,
                           const struct call *call)
 {
     struct audit_log *log = referee->log;
     const __u64 *arguments = request->data.args + call->argument;
     char room[TEXT_BYTES];
-    audit_begin(log, "syscall", referee->sandbox);
+    bool connects = call->rule == CALL_CONNECT;
+    struct slice subject =
+        connects ? peek_destination(request, room) : peek_text(request, arguments[0], room);
+    uint64_t *count = connects                  ? &referee->connections
+                      : call->rule == CALL_EXEC ? &referee->programs
+                                                : &referee->files;
+    if (++*count <= REFEREE_TRACED_IN_FULL)
+        audit_begin(log, "syscall", referee->sandbox);
+    else if (!audit_begin_folding(log, "syscall", referee->sandbox, VERDICT_ALLOW, subject))
+        return;
     record_caller(log, request, call, VERDICT_ALLOW);
-    if (call->rule == CALL_CONNECT)
-        audit_text(log, "destination", peek_destination(request, room));
-    else
-        audit_text(log, "path", peek_text(request, arguments[0], room));
+    audit_text(log, connects ? "destination" : "path", subject);
     if (call->rule == CALL_EXEC)
         record_arguments(log, request, arguments[1]);
     if (call->rule == CALL_OPEN)
         audit_bool(log, "write", (arguments[1] & O_ACCMODE) != O_RDONLY);
     audit_end(log);
+}
+
+static const char *reason_for(const struct call *call)
+{
+    if (call->rule == CALL_MODE || call->rule == CALL_OPEN)
+        return "a sandbox cannot make setuid or setgid files";
+    return call->rule == CALL_AFFINITY ? "with no cgroup, --cpus keeps the sandbox on its CPUs"
+                                       : "no sandbox may make this call";
 }
 
 static void record_refused(const struct referee *referee, const struct seccomp_notif *request,
@@ -103,10 +116,7 @@ static void record_refused(const struct referee *referee, const struct seccomp_n
                              slice_of(call->name)))
         return;
     record_caller(referee->log, request, call, VERDICT_DENY);
-    audit_string(referee->log, "reason",
-                 call->rule == CALL_MODE || call->rule == CALL_OPEN
-                     ? "a sandbox cannot make setuid or setgid files"
-                     : "no sandbox may make this call");
+    audit_string(referee->log, "reason", reason_for(call));
     audit_end(referee->log);
 }
 
@@ -117,7 +127,7 @@ static bool is_only_traced(const struct seccomp_notif *request, const struct cal
            (call->rule == CALL_OPEN && !filter_refuses_open(arguments[1], arguments[2]));
 }
 
-static struct seccomp_notif_resp decide(const struct referee *referee,
+static struct seccomp_notif_resp decide(struct referee *referee,
                                         const struct seccomp_notif *request)
 {
     struct seccomp_notif_resp proceed = {request->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
@@ -141,7 +151,7 @@ static struct seccomp_notif_resp decide(const struct referee *referee,
     return (struct seccomp_notif_resp){request->id, .error = -EPERM};
 }
 
-bool referee_serve(const struct referee *referee)
+bool referee_serve(struct referee *referee)
 {
     /* Receiving would block if nothing waits, whatever the descriptor's flags. */
     struct pollfd state = {.fd = referee->listener, .events = POLLIN};

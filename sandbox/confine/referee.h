@@ -5,6 +5,9 @@
 
 #include "audit/log.h"
 
+/* Of programs, of files and of connections, each. Later ones are folded like any other flood. */
+enum { REFEREE_TRACED_IN_FULL = 20000 };
+
 struct referee {
     int listener;
     struct audit_log *log;
@@ -12,7 +15,8 @@ struct referee {
     /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
     void (*signal_group)(void *owner, int signal);
     void *owner;
+    uint64_t programs, files, connections; /* Traced so far. */
 };
 
 /* Answers one call, if one waits. False once no process is left that could call. */
-bool referee_serve(const struct referee *);
+bool referee_serve(struct referee *);

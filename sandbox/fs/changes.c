@@ -1,6 +1,7 @@
 #include "sandbox/fs/changes.h"
 
 #include "base/file.h"
+#include "sandbox/fs/covers.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,6 +17,7 @@ enum { DIRECTORY_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC };
 struct walk {
     const struct plan *plan;
     struct audit_log *log;
+    struct slice kept;
     struct buf path; /* Of the entry in hand, as the sandbox knew it. */
     uint64_t count, deleted, lost;
     uint64_t room_bytes; /* Holes and hard links could make a copy far larger than the original. */
@@ -165,8 +167,25 @@ static void visit_directory(struct walk *walk, const struct level *level, const 
     each_entry(walk, upper, &next, visit_upper);
 }
 
+/* --out may be a project, with its policy and its git hooks, or the workspace itself. */
+static bool must_be_kept(struct walk *walk)
+{
+    bool is_private = covers_has(walk->kept, COVER_HIDE, buf_slice(&walk->path));
+    if (!is_private && !covers_has(walk->kept, COVER_READ_ONLY, buf_slice(&walk->path)))
+        return false;
+    say("--out leaves %s%s as it was, since %s", walk->plan->spec->out,
+        path_beneath(buf_text(&walk->path), walk->plan->workspace),
+        is_private ? "it is one of yett's private files"
+                   : "the host obeys it (for git's files, --writable-git lifts this)");
+    return true;
+}
+
 static void visit_upper(struct walk *walk, const struct level *level, const char *name)
 {
+    struct level uncollected = *level;
+    uncollected.out = -1;
+    if (level->out >= 0 && must_be_kept(walk))
+        level = &uncollected;
     struct stat status, before;
     if (fstatat(level->upper, name, &status, AT_SYMLINK_NOFOLLOW) != 0) {
         lose(walk, strerror(errno));
@@ -219,9 +238,11 @@ static void report(const struct walk *walk)
             count, count == 1 ? "" : "s", count == 1 ? "was" : "were");
 }
 
-bool changes_settle(const struct plan *plan, int changes, int out, struct audit_log *log)
+bool changes_settle(const struct plan *plan, int changes, int out, struct slice kept,
+                    struct audit_log *log)
 {
-    struct walk walk = {plan, log, .room_bytes = plan->limits.disk_bytes, .collects = out >= 0};
+    struct walk walk = {plan, log, kept, .room_bytes = plan->limits.disk_bytes,
+                        .collects = out >= 0};
     AUTO_CLOSE int lower = plan_copies_on_write(plan) ? open(plan->workspace, DIRECTORY_FLAGS) : -1;
     buf_add_text(&walk.path, plan->workspace);
     fchmod(changes, S_IRWXU);

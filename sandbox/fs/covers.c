@@ -1,17 +1,17 @@
 #include "sandbox/fs/covers.h"
 
+#include "sandbox/fs/pins.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <fts.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { OPTIONS_BYTES = 128 };
+enum { OPTIONS_BYTES = 128, MOST_LINKS = 40 };
 
 static void add_joined(struct buf *list, enum cover_kind kind, const char *start, struct slice rest)
 {
@@ -23,7 +23,7 @@ void covers_add(struct buf *list, enum cover_kind kind, const char *path)
     add_joined(list, kind, path, SLICE(""));
 }
 
-void covers_add_beneath(struct buf *list, enum cover_kind kind, const struct share *share,
+static void add_beneath(struct buf *list, enum cover_kind kind, const struct share *share,
                         const char *host_path)
 {
     struct slice rest = slice_of(path_beneath(host_path, share->source));
@@ -31,6 +31,71 @@ void covers_add_beneath(struct buf *list, enum cover_kind kind, const struct sha
         if (rest.at[i] == '/')
             add_joined(list, COVER_PIN, share->target, slice_first(rest, i));
     add_joined(list, kind, share->target, rest);
+}
+
+bool covers_add_if_writable(struct buf *list, enum cover_kind kind, const struct plan *plan,
+                            const char *host_path)
+{
+    bool writable = false;
+    for (size_t i = 0; i < plan->share_count; i++) {
+        const struct share *share = &plan->shares[i];
+        if (share->kind == SHARE_WRITABLE && path_beneath(host_path, share->source)) {
+            add_beneath(list, kind, share, host_path);
+            writable = true;
+        }
+    }
+    return writable;
+}
+
+/* Follows `rest` from the directory in `resolved`. */
+static bool follow(struct buf *list, const struct plan *plan, struct slice rest,
+                   char resolved[PATH_MAX], int *links_left)
+{
+    if (slice_starts(rest, SLICE("/")))
+        resolved[0] = '\0';
+    while (rest.len) {
+        struct slice name = slice_take_item(&rest, '/');
+        size_t len = strlen(resolved);
+        if (slice_equal(name, SLICE("..")) && len) {
+            covers_add_if_writable(list, COVER_PIN, plan, resolved);
+            *strrchr(resolved, '/') = '\0';
+        }
+        if (!name.len || slice_equal(name, SLICE(".")) || slice_equal(name, SLICE("..")))
+            continue;
+        if (name.len >= PATH_MAX - len - 1)
+            return false;
+        snprintf(resolved + len, PATH_MAX - len, "/%.*s", SLICE_ARG(name));
+        char target[PATH_MAX];
+        ssize_t target_len = readlink(resolved, target, sizeof target);
+        if (target_len <= 0)
+            continue;
+        covers_add_if_writable(list, COVER_READ_ONLY, plan, resolved);
+        resolved[len] = '\0';
+        if ((*links_left)-- == 0 ||
+            !follow(list, plan, (struct slice){target, (size_t)target_len}, resolved, links_left))
+            return false;
+    }
+    return true;
+}
+
+bool covers_resolve(struct buf *list, const struct plan *plan, const char *host_path,
+                    char resolved[PATH_MAX])
+{
+    int links_left = MOST_LINKS;
+    return host_path[0] == '/' && follow(list, plan, slice_of(host_path), resolved, &links_left);
+}
+
+void covers_pin_shares(struct buf *list, const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->share_count; i++) {
+        const struct share *inner = &plan->shares[i];
+        for (size_t j = 0; j < plan->share_count; j++) {
+            const struct share *outer = &plan->shares[j];
+            if (i != j && outer->kind == SHARE_WRITABLE &&
+                path_beneath(inner->source, outer->source))
+                add_beneath(list, COVER_PIN, outer, inner->source);
+        }
+    }
 }
 
 static void freeze_parent(struct buf *list, const struct plan *plan, const char *path)
@@ -53,13 +118,10 @@ static void hide_resolved(struct buf *list, const struct plan *plan, const char 
     const struct share *nearest = NULL;
     for (size_t i = 0; i < plan->share_count; i++) {
         const struct share *share = &plan->shares[i];
-        if (!path_beneath(path, share->source))
-            continue;
-        if (share->target == share->source)
+        if (share->target == share->source && path_beneath(path, share->source))
             nearest = share;
-        if (share->kind == SHARE_WRITABLE)
-            covers_add_beneath(list, COVER_HIDE, share, path);
     }
+    covers_add_if_writable(list, COVER_HIDE, plan, path);
     if (nearest ? nearest->kind == SHARE_WRITABLE : !plan_is_system(path))
         return;
     if (!nearest || nearest->kind == SHARE_READ_ONLY)
@@ -71,19 +133,17 @@ void covers_hide(struct buf *list, const struct plan *plan, const char *host_pat
 {
     const char *name = strrchr(host_path, '/');
     char text[PATH_MAX], parent[PATH_MAX], resolved[PATH_MAX];
-    if (!name)
+    if (!name || !covers_resolve(list, plan, host_path, resolved) || !resolved[0])
         return;
+    hide_resolved(list, plan, resolved);
     snprintf(text, sizeof text, "%.*s/", (int)(name - host_path), host_path);
     if (!realpath(text, parent))
         return;
-    bool exists = realpath(host_path, resolved) != NULL;
-    if (exists)
-        hide_resolved(list, plan, resolved);
 
-    /* The name too, if it is a link that could be pointed elsewhere, or a file yet to come. */
+    /* The name too, if it is a link, since the host may put a file in its place. */
     struct stat status;
-    if (snprintf(text, sizeof text, "%s%s", parent, name) < PATH_MAX &&
-        (!exists || (lstat(text, &status) == 0 && S_ISLNK(status.st_mode))))
+    if (snprintf(text, sizeof text, "%s%s", parent, name) < PATH_MAX && lstat(text, &status) == 0 &&
+        S_ISLNK(status.st_mode))
         hide_resolved(list, plan, text);
     /* Kubernetes rotates a secret into a new directory beside the old one. */
     if (snprintf(text, sizeof text, "%s/..data", parent) < PATH_MAX && lstat(text, &status) == 0)
@@ -134,17 +194,43 @@ void covers_hide_caller(struct buf *list, const struct plan *plan)
         hide_private_system_files(list);
 }
 
-static bool hide(int point, const struct statx *status)
+bool covers_has(struct slice list, enum cover_kind kind, struct slice path)
+{
+    for (struct slice record; slice_take_until(&list, '\0', &record);)
+        if (record.at[0] == (char)kind && slice_equal(slice_after(record, 1), path))
+            return true;
+    return false;
+}
+
+static bool hide(int point, const struct statx *status, const char *late_path)
 {
     const char *shut = S_ISDIR(status->stx_mode) ? ROOT_SHUT_DIRECTORY : ROOT_SHUT_FILE;
     struct stat here, mask;
     if (fstat(point, &here) != 0 || stat(shut, &mask) != 0)
         return false;
-    return (here.st_dev == mask.st_dev && here.st_ino == mask.st_ino) ||
-           tree_attach_at(tree_copy(AT_FDCWD, shut, TREE_READ_ONLY), point);
+    if (here.st_dev == mask.st_dev && here.st_ino == mask.st_ino)
+        return true;
+    if (!tree_attach_at(tree_copy(AT_FDCWD, shut, TREE_READ_ONLY), point))
+        return false;
+    if (late_path)
+        say("%s is new or was replaced, and the sandbox could reach it for a moment; keep it out "
+            "of what the sandbox is shown",
+            late_path);
+    return true;
 }
 
-static bool apply(enum cover_kind kind, const char *path)
+static bool pin(struct covers *covers, int point, const struct statx *status)
+{
+    if (status->stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return true;
+    if (!S_ISDIR(status->stx_mode))
+        return tree_attach_at(tree_copy(point, "", 0), point);
+    if (covers->pins < 0)
+        covers->pins = pins_open();
+    return covers->pins >= 0 && pins_add(covers->pins, point);
+}
+
+static bool apply(struct covers *covers, enum cover_kind kind, const char *path, bool late)
 {
     AUTO_CLOSE int point = tree_open_point(path);
     if (point < 0) /* The init can reach all that the command can. */
@@ -155,27 +241,37 @@ static bool apply(enum cover_kind kind, const char *path)
         return false;
     switch (kind) {
     case COVER_HIDE:
-        return hide(point, &status);
+        return hide(point, &status, late ? path : NULL);
     case COVER_READ_ONLY:
         return (filesystem.f_flag & ST_RDONLY) ||
                tree_attach_at(tree_copy(point, "", TREE_READ_ONLY), point);
     case COVER_PIN:
-        return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) ||
-               tree_attach_at(tree_copy(point, "", 0), point);
+        return pin(covers, point, &status);
     case COVER_FREEZE:
         break;
     }
     return true;
 }
 
-bool covers_apply(struct slice list, struct problem *problem)
+static bool apply_all(struct covers *covers, bool late, struct problem *problem)
 {
+    struct slice list = buf_slice(&covers->list);
     for (struct slice record; slice_take_until(&list, '\0', &record);) {
         const char *path = slice_after(record, 1).at;
-        if (!apply(record.at[0], path))
+        if (!apply(covers, record.at[0], path, late))
             return problem_errno(problem, "cannot protect %s", path);
     }
     return true;
+}
+
+bool covers_apply(struct covers *covers, struct problem *problem)
+{
+    return apply_all(covers, false, problem);
+}
+
+bool covers_renew(struct covers *covers, struct problem *problem)
+{
+    return apply_all(covers, true, problem);
 }
 
 void covers_apply_freezes(struct slice list)

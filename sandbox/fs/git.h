@@ -4,11 +4,15 @@
 
 #include "sandbox/fs/covers.h"
 
-enum { GIT_SEARCH_DEPTH = 3, GIT_SEARCH_DIRECTORIES = 4096 };
+enum {
+    GIT_SEARCH_DIRECTORIES = 10000, /* In each share. Past it, the user is told. */
+    GIT_SEARCH_HOME_DEPTH = 3,      /* Below that, a sandbox's home is its tools' caches. */
+};
 
 /* A zeroed one is empty. */
 struct git_guard {
-    /* Files that would redirect git, and that could not be covered because they did not exist. */
+    /* Files that would redirect git, and that could not be covered because they did not exist.
+     * Each path is followed by that of its first missing part. */
     struct buf absent;
 };
 

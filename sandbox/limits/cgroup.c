@@ -1,6 +1,7 @@
 #include "sandbox/limits/cgroup.h"
 
 #include "base/file.h"
+#include "sandbox/limits/affinity.h"
 #include "sandbox/sysfile.h"
 
 #include <dirent.h>
@@ -46,6 +47,8 @@ bool cgroup_prepare(struct cgroup *cgroup, const struct plan *plan, struct probl
     unsigned needed = needed_controllers(plan);
     cgroup_place_find(&cgroup->place, controllers_for(&plan->limits) | 1U << CONTROL_ACCOUNT,
                       needed);
+    if (affinity_can_enforce(plan))
+        needed &= ~(1U << CONTROL_CPU);
     for (enum controller i = 0; i < CONTROLLER_COUNT; i++)
         if ((needed & 1U << i) && !cgroup->place.parents[i])
             return problem_set(problem, "cannot enforce %s%s without a cgroup; %s",

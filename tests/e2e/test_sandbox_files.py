@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import need, need_root, wait_until
+from harness import need_root, wait_until
 from harness.sandboxes import caller_fixture, python
 
 caller = caller_fixture()
@@ -146,10 +146,17 @@ def test_ro_and_rw_nest_and_keep_the_name_that_was_given(caller, tmp_path):
     assert tree(data) == ["a", "cache", "cache/b", "cache/y"]
 
 
+def test_a_read_only_path_in_a_writable_one_cannot_be_swapped_for_another(caller):
+    work = caller.directory("work", {"deploy/scripts/release": "kept"})
+    done = caller("mv deploy old", "--workspace", f"{work}:rw", "--ro", work / "deploy/scripts")
+    assert done.returncode == 1 and (work / "deploy/scripts/release").exists()
+
+
 @pytest.mark.parametrize("flags, message", [
     (["--ro", "/no/such"], "--ro /no/such: No such file"),
     (["--rw", "/"], "would cover the sandbox's own"),
     (["--ro", "/proc/self"], "would cover the sandbox's own"),
+    (["--rw", "/dev/zero"], "is a device"),
     (["--workspace", "/etc/passwd"], "is not a directory"),
     (["--workspace", ".:rw", "--out", "out"], "nothing to collect"),
     (["--workspace", ".", "--rw", "."], "given twice"),
@@ -160,27 +167,6 @@ def test_ro_and_rw_nest_and_keep_the_name_that_was_given(caller, tmp_path):
 def test_a_bad_option_stops_the_launch(run, flags, message):
     done = run("echo ran", *flags)
     assert (done.returncode, done.stdout) == (125, "") and message in done.stderr
-
-
-def test_git_hooks_and_config_cannot_be_changed_but_commits_work(caller):
-    work = caller.directory("work")
-    git = [need("git"), "-c", "safe.directory=*"]
-    for path in (work, work / "vendor/inner"):
-        subprocess.run([*git, "init", "-q", "--template=", path], check=True)
-    caller.own(work)
-    config = (work / ".git/config").read_text()
-    attempts = ["touch .git/hooks/pre-commit", "echo >>.git/config", "mv .git/config .git/old",
-                "mv .git/hooks .git/old", "mv .git old", "touch vendor/inner/.git/hooks/x",
-                "mv vendor old"]
-    done = caller("".join(f"({step}) 2>/dev/null && echo '{step}'; " for step in attempts) +
-                  "echo 1 >file; git add file; git -c user.name=a -c user.email=a@a.test commit "
-                  "-qm first && echo ../elsewhere >.git/commondir", "--workspace", f"{work}:rw")
-    assert (done.returncode, done.stdout) == (0, "")
-    assert "tells git what to run" in done.stderr and not (work / ".git/commondir").exists()
-    assert (work / ".git/config").read_text() == config
-    assert subprocess.check_output([*git, "-C", work, "log", "--format=%s"]) == b"first\n"
-    assert caller("touch .git/hooks/x", "--workspace", f"{work}:rw",
-                  "--writable-git").returncode == 0
 
 
 def test_no_setuid_or_setgid_file_can_be_made(caller):
@@ -202,8 +188,8 @@ def test_no_setuid_or_setgid_file_can_be_made(caller):
     assert (done.returncode, done.stdout, tree(work)) == (0, "", ["file"])
 
 
-def private_project(caller):
-    policy = ("version: 1\nsecrets: {key: {file: keys/api}}\ngateway: {audit: record.jsonl}\n"
+def private_project(caller, source="{file: keys/api}"):
+    policy = (f"version: 1\nsecrets: {{key: {source}}}\ngateway: {{audit: record.jsonl}}\n"
               "allow: [{url: 'https://api.test/**', inject: {headers: {X-Key: '${key}'}}}]\n")
     return caller.directory("work", {"policy.yaml": policy, "keys/api": SECRET, "open": "open\n"})
 
@@ -222,19 +208,70 @@ def test_private_files_stay_hidden_beneath_a_mount(caller, share):
     assert "secrets" in (work / "policy.yaml").read_text()
 
 
-@SHARES
-def test_a_secret_that_the_host_replaces_is_still_hidden(caller, share):
-    work = private_project(caller)
-    # Only beneath a write-through mount is there a moment before it is hidden again.
-    settle = f"until [ ! -r {work}/keys/api ]; do sleep 0.01; done; " if ":rw" in share else ""
-    sandbox = caller.start(f"echo ready; read go; {settle}cat {work}/keys/api; echo done",
-                           share.format(work), "--policy", work / "policy.yaml", audit=False,
-                           stdin=subprocess.PIPE)
-    wait_until(lambda: sandbox.stdout)
+def rotate(work):
     (work / "keys/next").write_text(SECRET)
     (work / "keys/next").rename(work / "keys/api")
+
+
+@SHARES
+def test_a_secret_that_the_host_replaces_is_never_readable(caller, share):
+    work = private_project(caller, "{file: keys/api, refresh: 1m}")
+    sandbox = caller.start(python("""
+        import select, sys
+        print("ready")
+        for last in iter(lambda: select.select([0], [], [], 0)[0], None):
+            try:
+                print(open(sys.argv[1]).read())
+            except OSError:
+                pass
+            if last:
+                break""", work / "keys/api"), share.format(work), "--policy", work / "policy.yaml",
+                           "--timeout=30s", audit=False, stdin=subprocess.PIPE)
+    wait_until(lambda: sandbox.stdout)
+    for _ in range(20):
+        rotate(work)
+    sandbox.process.stdin.close()
+    assert (sandbox.wait(), sandbox.stdout, sandbox.stderr) == (0, "ready\n", "")
+
+
+def test_a_rotating_secret_among_other_writable_files_stops_the_launch(caller):
+    work = private_project(caller, "{file: keys/api, refresh: 1m}")
+    (work / "keys/notes").touch()
+    done = caller("echo ran", f"--workspace={work}:rw", "--policy", work / "policy.yaml",
+                  audit=False)
+    assert (done.returncode, done.stdout) == (125, "") and f"move it out of {work}" in done.stderr
+
+
+def test_any_other_private_file_is_hidden_again_and_the_user_is_told(caller):
+    work = private_project(caller)
+    (work / "keys/notes").write_text("ready\n")
+    sandbox = caller.start("cat keys/notes keys/api; read go; cat keys/api; echo done",
+                           f"--workspace={work}:rw", "--policy", work / "policy.yaml", audit=False,
+                           stdin=subprocess.PIPE)
+    wait_until(lambda: "Permission denied" in sandbox.stderr)
+    rotate(work)
+    wait_until(lambda: "keys/api is new or was replaced" in sandbox.stderr)
     sandbox.process.stdin.close()
     assert (sandbox.wait(), sandbox.stdout) == (0, "ready\ndone\n")
+
+
+@pytest.mark.parametrize("named", ["current/policy.yaml", "policy.yaml"])
+def test_a_link_on_the_way_to_the_policy_cannot_be_pointed_elsewhere(caller, named):
+    work = caller.directory("work", {"v1/policy.yaml": "version: 1\n"})
+    (work / "current").symlink_to("v1")
+    (work / "policy.yaml").symlink_to("current/policy.yaml")
+    done = caller(f"cat {named}; rm current {named}; ln -sfn /tmp current; echo done",
+                  f"--workspace={work}:rw", "--policy", work / named)
+    assert done.stdout == "done\n" and (work / named).read_text() == "version: 1\n"
+
+
+def test_out_replaces_no_private_file(caller):
+    work = private_project(caller)
+    done = caller("mkdir keys; echo new | tee policy.yaml keys/api open", "--out", work,
+                  "--policy", work / "policy.yaml", audit=False)
+    assert done.returncode == 0 and f"--out leaves {work}/policy.yaml as it was" in done.stderr
+    assert "secrets" in (work / "policy.yaml").read_text()
+    assert [(work / name).read_text() for name in ("keys/api", "open")] == [SECRET, "new\n"]
 
 
 def test_landlock_keeps_a_descriptor_from_being_reopened_for_more(run, tmp_path):

@@ -71,6 +71,13 @@ def test_cpus(limited):
     assert 0 < audit.events(type="resource")[-1]["cpu_ms"] < 0.05 * lasted + 25
 
 
+def test_whole_cpus_need_no_cgroup(run):
+    own_v1_cgroups()
+    done = run("nproc; taskset -c 0-1023 echo widened", "--cpus", "1")
+    assert done.stdout == "1\n" and done.audit.wait(name="sched_setaffinity")["verdict"] == "deny"
+    assert run("taskset -c 0-1023 echo free").stdout == "free\n"
+
+
 def test_disk_speed_is_set_on_every_disk(caller, delegated):
     paths, options = delegated
     sandbox = caller.start("echo ready; sleep 60", "--io", "1MiB/s", **options)
@@ -108,7 +115,7 @@ def test_the_strict_profile(limited, caller):
                                      "timeout_ms")] == [1000, 512 << 20, 128, 512 << 20, 300000]
 
 
-@pytest.mark.parametrize("flag", ["--memory=1GiB", "--cpus=1", "--cpu-time=1m", "--io=1MiB",
+@pytest.mark.parametrize("flag", ["--memory=1GiB", "--cpus=1.5", "--cpu-time=1m", "--io=1MiB",
                                   "--profile=strict"])
 def test_a_limit_that_cannot_be_enforced_stops_the_launch(run, flag):
     own_v1_cgroups()

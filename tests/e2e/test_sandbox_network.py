@@ -1,5 +1,6 @@
 """A sandbox's network: its own loopback, what is captured or rejected, and published ports."""
 import os
+import select
 import socket
 import subprocess
 
@@ -136,6 +137,25 @@ def test_what_the_sandbox_sent_last_is_not_lost_when_it_exits(run):
     with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
         wait_until(lambda: not children_of(children_of(sandbox.pid).get("yett-init")))
         assert len(client.makefile("rb").read()) == 1 << 20
+
+
+def test_published_connections_past_the_bound_wait_their_turn(run, cleanup):
+    port = free_port()
+    sandbox = run.start(python("""
+        import socket
+        server, held = socket.create_server(("127.0.0.1", 8000), backlog=300), []
+        print("ready")
+        for _ in range(257):
+            held.append(server.accept()[0])
+            held[-1].sendall(b"x")
+            held[-1].shutdown(socket.SHUT_WR)"""), "--publish", f"{port}:8000")
+    wait_until(lambda: sandbox.stdout)
+    *served, waiting = (cleanup.enter_context(socket.create_connection(("127.0.0.1", port), 30))
+                        for _ in range(257))
+    assert all(client.recv(1) == b"x" for client in served)
+    assert not select.select([waiting], [], [], 0.2)[0]
+    served[0].close()
+    assert waiting.recv(1) == b"x"
 
 
 def test_a_published_port_with_no_server_resets_and_a_taken_one_stops_the_launch(run):

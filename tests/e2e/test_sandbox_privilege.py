@@ -154,3 +154,15 @@ def test_trace_records_programs_files_and_connections(caller):
     assert audit.wait(name="openat", path="/tmp/copy")["write"] is True
     assert audit.wait(name="connect", destination="127.0.0.1:9")
     assert audit.wait(name="fchmodat")["verdict"] == "deny"
+
+
+def test_a_flood_of_traced_calls_is_folded_and_hides_no_program(run):
+    audit = run(python("""
+        import os
+        for _ in range(24000):
+            os.close(os.open("/dev/null", os.O_RDONLY))
+        os.execv("/bin/true", ["true"])"""), "--trace").audit
+    opens = audit.events(name="openat")
+    assert 20000 <= len(opens) < 22000 and not any("count" in event for event in opens[:20000])
+    assert sum(event.get("count", 1) for event in opens) >= 24000
+    assert audit.wait(name="execve", path="/bin/true")
