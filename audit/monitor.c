@@ -47,7 +47,7 @@ static void show_live(struct audit_monitor *monitor, const struct audit_event *e
     if (text.len > PIPE_BUF && !monitor->style.colour) {
         struct slice ending = SLICE("...\n");
         size_t len = PIPE_BUF - ending.len;
-        while ((buf_slice(&text).at[len] & 0xc0) == 0x80)
+        while (!utf8_char_length(slice_after(buf_slice(&text), len)))
             len--;
         buf_truncate(&text, len);
         buf_add(&text, ending);

@@ -139,6 +139,12 @@ def test_verbose_shows_events_while_the_command_runs(origin, run):
     assert sandbox.wait() == 0 and "\x1b" not in sandbox.stderr
 
 
+def test_verbose_cuts_a_line_that_a_pipe_would_not_take_at_once(run):
+    done = run(["true", *["é" * 300] * 20], "--verbose", policy={})
+    line = next(line for line in done.stderr.splitlines() if " start " in line)
+    assert line.endswith("...") and 4090 < len(line.encode()) < 4096
+
+
 def test_log_finds_the_latest_run_or_a_named_one(run, yett, site):
     for name in ("first", "second"):
         assert run("true", "--id", name, audit=False).returncode == 0
