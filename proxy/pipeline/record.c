@@ -89,13 +89,12 @@ static void count(const struct transit *t, int64_t duration_us)
     metrics_add(metrics, METRIC_BYTES_DOWN, t->x.bytes_down);
 }
 
-/* What reached an origin always has an event of its own. Only what cost the sandbox nothing folds.
- */
+/* What may have left the machine, if only as a name to resolve, always has an event of its own. */
 static bool begin_event(struct transit *t, struct slice where)
 {
     struct audit_log *log = t->x.worker->audit;
     const char *type = is_tunnel(t) ? "tcp" : "http";
-    if (t->x.sent || t->announced) {
+    if (t->dial_begun || t->announced) {
         audit_begin(log, type, sandbox_id(t));
         return true;
     }

@@ -337,6 +337,7 @@ void transit_connect(struct transit *t, struct upstream_request how, bool may_be
     how.pool = t->x.tenant->serial;
     how.permit = &t->x.decision.permit;
     t->stage = STAGE_CONNECTING;
+    t->dial_begun = true;
     if (may_be_now && upstream_reuse(t->x.worker->upstream, &how, &result))
         dialled(t, &result);
     else

@@ -41,8 +41,9 @@ struct transit {
     struct slice method; /* For the event, even of a request too malformed to have a URL. */
     struct address peer;
     bool has_url, counted, announced;
-    bool uploading; /* A request whose client has more of the body to send. */
-    bool moved;     /* Since the last sweep. */
+    bool dial_begun; /* Its name may have gone to a resolver. */
+    bool uploading;  /* A request whose client has more of the body to send. */
+    bool moved;      /* Since the last sweep. */
     int64_t moved_us;
     /* If x.policy has replaced it. The URL and the claim on a budget may point into it. */
     const struct policy *first_policy;
