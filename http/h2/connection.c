@@ -5,6 +5,8 @@
 enum {
     ASSUMED_STREAMS = 100, /* Until the origin has stated its limit (RFC 9113 section 6.5.2). */
     UNSENT_FRAMES = 4096,  /* More than this means a peer that asks and never reads. */
+    INPUT_PIECE_BYTES = 32 * KIB,
+    INPUT_HOLD_MS = 100,
 };
 
 static struct h2_connection *connection_of(const struct http_connection *c)
@@ -45,11 +47,29 @@ void h2_flush(struct h2_connection *c)
         send_frames(c, false);
 }
 
-static void receive_frames(struct h2_connection *c)
+/* While an origin's only stream is stalled, what follows is best left in the kernel: most stalls
+ * are brief, and reading on would only copy it all into the backlog. After INPUT_HOLD_MS it is read
+ * anyway, so that a PING is answered. */
+static bool holds_input(struct h2_connection *c)
 {
-    struct slice input = stream_input(c->transport);
-    if (!input.len || c->failure.fault || c->abort_fault)
-        return;
+    const struct h2_stream *only =
+        h2_faces_origin(c) && c->stream_count == 1
+            ? CONTAINER_OF(list_first(&c->streams), struct h2_stream, link)
+            : NULL;
+    if (!only || !only->backlog.len || stream_input_state(c->transport) != INPUT_OPEN) {
+        c->hold_until_ms = 0;
+        return false;
+    }
+    int64_t now_ms = clock_ms();
+    if (!c->hold_until_ms) {
+        c->hold_until_ms = now_ms + INPUT_HOLD_MS;
+        timer_start(&c->hold_timer, INPUT_HOLD_MS);
+    }
+    return now_ms < c->hold_until_ms;
+}
+
+static void receive_piece(struct h2_connection *c, struct slice input)
+{
     c->in_nghttp2 = true;
     ssize_t result = nghttp2_session_mem_recv(c->session, (const uint8_t *)input.at, input.len);
     c->in_nghttp2 = false;
@@ -59,6 +79,13 @@ static void receive_frames(struct h2_connection *c)
     else if (nghttp2_session_get_outbound_queue_size(c->session) > UNSENT_FRAMES &&
              stream_congested(c->transport))
         note_error(c, NGHTTP2_ERR_FLOODED);
+}
+
+static void receive_frames(struct h2_connection *c)
+{
+    while (!c->failure.fault && !c->abort_fault && !holds_input(c) &&
+           stream_input(c->transport).len)
+        receive_piece(c, slice_first(stream_input(c->transport), INPUT_PIECE_BYTES));
 }
 
 static void serve_streams(struct h2_connection *c)
@@ -126,6 +153,7 @@ static void close_transport(struct h2_connection *c)
     timer_stop(&c->head_timer);
     timer_stop(&c->drain_timer);
     timer_stop(&c->linger_timer);
+    timer_stop(&c->hold_timer);
     buf_free(&c->block.cookie);
     c->phase = H2_CLOSED;
     c->room_changed = true;
@@ -161,6 +189,7 @@ static void exchange_frames(struct h2_connection *c)
         fail_streams(c);
     do {
         serve_streams(c);
+        receive_frames(c);
         h2_flush(c);
         if (!list_empty(&c->cutting)) {
             reset_cut_streams(c);
@@ -284,6 +313,7 @@ static struct http_connection *start(struct stream *transport, const struct http
     timer_init(&c->idle_timer, c->loop, on_idle_timer, c);
     timer_init(&c->head_timer, c->loop, on_head_timer, c);
     timer_init(&c->linger_timer, c->loop, on_linger_timer, c);
+    timer_init(&c->hold_timer, c->loop, on_transport, c);
     timer_init(&c->drain_timer, c->loop, on_drain_timer, c);
     timer_start(&c->idle_timer, common->timeouts.idle_ms);
     timer_start(&c->head_timer, common->timeouts.head_ms);

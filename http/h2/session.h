@@ -109,7 +109,8 @@ struct h2_connection {
     nghttp2_session *session;
     enum h2_phase phase;
     struct task task;
-    struct timer idle_timer, head_timer, drain_timer, linger_timer;
+    struct timer idle_timer, head_timer, drain_timer, linger_timer, hold_timer;
+    int64_t hold_until_ms; /* While its input is left unread; else 0. */
 
     struct link streams;
     struct link ready;     /* Their owners have something to hear. */
