@@ -1,6 +1,7 @@
 """The DNS server that sandboxes ask, and the gateway's own lookups."""
 import ipaddress
 import socket
+import subprocess
 import time
 
 import pytest
@@ -95,6 +96,16 @@ def test_no_flood_hides_a_name_that_left_the_machine(start, resolver):
     lookups = gateway.audit.events(type="dns")
     assert any("count" in one for one in lookups)
     assert set(names) <= set(resolver.asked) <= {one["name"] for one in lookups}
+
+
+def test_no_flood_hides_a_name_that_a_failed_request_resolved(start, resolver):
+    gateway = start(["http://*.a.test"], workers=1)
+    proxy = f"http://127.0.0.1:{gateway.ports['proxy']}"
+    subprocess.run([need("curl"), "-s", "-x", proxy, "http://n[1-1300].a.test/"],
+                   stdout=subprocess.DEVNULL, env={}, timeout=60, check=True)
+    assert gateway.stop() == 0 and len(resolver.asked) == 1300
+    urls = {one["url"] for one in gateway.audit.events(type="http")}
+    assert [name for name in resolver.asked if f"http://{name}/" not in urls] == []
 
 
 def test_hints_are_rules_that_permit_the_name(start, yett):
