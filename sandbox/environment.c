@@ -3,6 +3,7 @@
 #include "ca/trust.h"
 
 #include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define FALLBACK_PATH "/usr/local/bin:/usr/bin:/bin"
@@ -119,7 +120,9 @@ static bool find_on_host(const char *name, char found[PATH_MAX])
     for (struct slice rest = slice_of(getenv("PATH")); rest.len;) {
         struct slice directory = slice_take_item(&rest, ':');
         snprintf(found, PATH_MAX, "%.*s/%s", SLICE_ARG(directory), name);
-        if (found[0] == '/' && access(found, X_OK) == 0)
+        struct stat status;
+        if (found[0] == '/' && stat(found, &status) == 0 && S_ISREG(status.st_mode) &&
+            access(found, X_OK) == 0)
             return true;
     }
     return false;

@@ -140,7 +140,8 @@ static void survey_cgroups(const struct surveyor *s)
     AUTO_BUF struct buf lacking = {0};
     for (enum controller i = 0; i < CONTROLLER_COUNT; i++)
         if (!place.parents[i] && i != CONTROL_PIDS)
-            buf_printf(&lacking, "%s%s", lacking.len ? ", " : "", cgroup_flag_of(i));
+            buf_printf(&lacking, "%s%s%s", lacking.len ? ", " : "",
+                       i == CONTROL_CPU ? "fractional " : "", cgroup_flag_of(i));
     struct problem detail;
     if (lacking.len)
         problem_set(&detail, "cannot enforce %s; %s", buf_text(&lacking), cgroup_place_fix(&place));

@@ -23,7 +23,7 @@ static const struct {
 } name_files[] = {
     {"resolv.conf", "nameserver " NETWORK_GATEWAY_V4 "\noptions edns0\n"},
     {"hosts", "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
-              "127.0.1.1 " SANDBOX_USER "\n"},
+              "127.0.1.1 " SANDBOX_USER "\n::1 " SANDBOX_USER "\n"},
     {"passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER
                ":x:1000:1000::" SANDBOX_HOME ":/bin/sh\n"
                "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"},

@@ -298,4 +298,6 @@ def test_a_toolchain_in_the_home_draws_a_hint_that_works(caller):
     env = {"HOME": str(home), "PATH": f"{home}/.tools/bin:/usr/bin"}
     done = caller(["tool"], env=env)
     assert done.returncode == 127 and done.stderr.endswith(f"add --ro {home}/.tools\n")
+    (home / ".tools/bin/folder").mkdir()
+    assert caller(["folder"], env=env).stderr == "yett: folder: command not found\n"
     assert caller(["tool"], "--ro", home / ".tools", env=env).stdout == "ran\n"

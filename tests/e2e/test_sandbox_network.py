@@ -12,6 +12,11 @@ from harness.sandboxes import caller_fixture, children_of, python
 caller = caller_fixture()
 
 
+def test_its_own_name_needs_no_lookup(run):
+    done = run("getent hosts sandbox && getent ahostsv4 sandbox")
+    assert (done.returncode, done.stderr) == (0, "") and not done.audit.events(type="dns")
+
+
 def test_its_loopback_is_its_own(caller):
     port = free_port()
     with socket.create_server(("127.0.0.1", port)):

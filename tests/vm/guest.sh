@@ -140,6 +140,9 @@ check_scope() {
 check_the_rest() {
     check "copy-on-write" 0 '"change":"changed","path":"/tmp/disk/file"' \
         as_root --workspace /tmp/disk -- sh -c 'echo new >file'
+    as_user mkdir -p pinned/a/b
+    check "a pinned directory stays, and is no mount" 0 'busy' \
+        as_user --workspace pinned:rw --ro pinned/a/b -- sh -c 'mv a c; touch file; ln file a'
     check "seccomp" 1 '"name":"unshare"' as_user -- unshare --user true
 
     # This kernel's Landlock cannot keep signals in, so the launcher stands in for kill(0).
