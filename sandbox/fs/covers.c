@@ -82,6 +82,7 @@ bool covers_resolve(struct buf *list, const struct plan *plan, const char *host_
                     char resolved[PATH_MAX])
 {
     int links_left = MOST_LINKS;
+    resolved[0] = '\0';
     return host_path[0] == '/' && follow(list, plan, slice_of(host_path), resolved, &links_left);
 }
 

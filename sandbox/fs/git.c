@@ -71,7 +71,7 @@ static void list_entries(const char *path, unsigned char type, struct buf *out)
         const char *name = entry->d_name;
         struct stat status;
         if (entry->d_type == DT_UNKNOWN && exists(path, name, &status))
-            entry->d_type = IFTODT(status.st_mode);
+            entry->d_type = (unsigned char)IFTODT(status.st_mode);
         if (entry->d_type == type && strcmp(name, ".") != 0 && strcmp(name, "..") != 0 &&
             strcmp(name, ".git") != 0 && strcmp(name, "node_modules") != 0)
             buf_printf(out, "%s/%s%c", path, name, '\0');

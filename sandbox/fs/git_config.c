@@ -33,7 +33,7 @@ static struct slice take_name(struct slice *rest)
 
 /* Takes the rest of a line, as git-config(1) reads a value: up to a comment, without its quotes or
  * the blanks at its end. With `closer`, stops at that instead, for the rest of a section's head. */
-static void take_value(struct slice *rest, char closer, struct buf *value)
+static void take_value(struct slice *rest, uint8_t closer, struct buf *value)
 {
     size_t solid = 0;
     bool quoted = false;
