@@ -82,3 +82,13 @@ bool net_original_destination(int fd, struct endpoint *original)
                       ORIGINAL_DESTINATION, &raw, &len) == 0 &&
            endpoint_from_sockaddr((struct sockaddr *)&raw, original);
 }
+
+void net_probe_when_silent(int fd, int silence_s)
+{
+    enum { LONGEST_INTERVAL_S = 10, GIVE_UP_AFTER_S = 90 };
+    int interval_s = LESSER(silence_s, (int)LONGEST_INTERVAL_S);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, silence_s);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval_s);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, GIVE_UP_AFTER_S / interval_s);
+}

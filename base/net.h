@@ -14,3 +14,7 @@ int net_accept(int listener, struct endpoint *peer); /* Sets errno. */
 MUST_USE bool net_local_endpoint(int fd, struct endpoint *local);
 /* Where the client meant to go before netfilter redirected it; fails if netfilter cannot say. */
 MUST_USE bool net_original_destination(int fd, struct endpoint *original);
+
+/* TCP keep-alive: a peer that has gone leaves an error on the socket, some time after `silence_s`.
+ */
+void net_probe_when_silent(int fd, int silence_s);

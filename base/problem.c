@@ -13,7 +13,7 @@ static void compose(struct problem *problem, const char *tail, const char *forma
     struct problem whole;
     vsnprintf(whole.text, sizeof whole.text, format, arguments);
     size_t len = strlen(whole.text);
-    if (tail && snprintf(whole.text + len, sizeof whole.text - len, ": %s", tail) < 0)
+    if (tail[0] && snprintf(whole.text + len, sizeof whole.text - len, ": %s", tail) < 0)
         whole.text[len] = '\0';
     *problem = whole;
     errno = saved;
@@ -23,7 +23,7 @@ bool problem_set(struct problem *problem, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    compose(problem, NULL, format, arguments);
+    compose(problem, "", format, arguments);
     va_end(arguments);
     return false;
 }

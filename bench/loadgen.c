@@ -51,7 +51,7 @@ static size_t take_head(struct conn *c, const char *data, size_t len)
     if (!end)
         return 0;
     *end = 0;
-    if (strncmp(c->head + 8, " 200", 4))
+    if (strncmp(c->head + 8, " 200", 4) != 0)
         die(c->head);
     return end + 4 - c->head;
 }

@@ -5,6 +5,7 @@
 #include "ca/digest.h"
 #include "cli/command.h"
 #include "policy/policy.h"
+#include "proxy/confine.h"
 #include "proxy/keeper/snapshot.h"
 
 #include <errno.h>
@@ -55,7 +56,7 @@ static int run(const struct arguments *arguments)
 
     struct problem problem;
     AUTO_BUF struct buf pem = {0};
-    if (!read_trust(policy, directory, &pem, &problem)) {
+    if (!confine_memory(&problem) || !read_trust(policy, directory, &pem, &problem)) {
         say("%s", problem.text);
         return EXIT_BAD_INPUT;
     }

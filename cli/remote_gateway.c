@@ -3,6 +3,8 @@
 #include "base/file.h"
 #include "upstream/client.h"
 
+#include <sys/prctl.h>
+
 struct inquiry {
     struct loop *loop;
     json_t *page;
@@ -107,6 +109,10 @@ static bool read_material(const struct upstream_spec *spec, struct buf files[3],
 
 static json_t *fetch_page(const struct policy *policy, struct problem *problem)
 {
+    /* No core dump while the token is in use. The launcher must be dumpable again for a moment,
+     * to map its child's ids. */
+    int dumpable = prctl(PR_GET_DUMPABLE);
+    prctl(PR_SET_DUMPABLE, 0);
     struct inquiry inquiry = {.loop = must_have(loop_new()), .problem = problem};
     struct upstream *upstream = must_have(upstream_new(inquiry.loop));
     struct client_request request = {.method = SLICE_INIT("GET"),
@@ -125,6 +131,7 @@ static json_t *fetch_page(const struct policy *policy, struct problem *problem)
     loop_free(inquiry.loop);
     for (size_t i = 0; i < COUNT_OF(files); i++)
         buf_free(&files[i]);
+    prctl(PR_SET_DUMPABLE, dumpable == 1);
     return inquiry.page;
 }
 

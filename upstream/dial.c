@@ -1,7 +1,6 @@
 #include "upstream/dial.h"
 
 #include "base/net.h"
-#include "http/probe.h"
 #include "upstream/parent.h"
 #include "upstream/race.h"
 
@@ -262,7 +261,7 @@ static void on_connected(void *owner, int fd, const struct endpoint *to, int err
         refuse(d, to, ADDRESS_OWN_LISTENER);
         return;
     }
-    probe_when_silent(fd, PROBE_AFTER_S);
+    net_probe_when_silent(fd, PROBE_AFTER_S);
     d->outcome.address = *to;
     d->outcome.needs_permit = !d->through_parent && !d->request->unguarded &&
                               guard_classify(&to->address) != ADDRESS_PUBLIC;

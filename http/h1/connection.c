@@ -1,7 +1,6 @@
 /* The life of an HTTP/1 connection: streams come and go, timers run, and it closes. */
 #include "base/net.h"
 #include "http/h1/session.h"
-#include "http/probe.h"
 
 enum { HALF_CLOSED_PROBE_S = 1 };
 
@@ -121,7 +120,7 @@ static void probe_half_closed_client(struct h1_connection *c)
         c->probing)
         return;
     c->probing = true;
-    probe_when_silent(stream_fd(c->transport), HALF_CLOSED_PROBE_S);
+    net_probe_when_silent(stream_fd(c->transport), HALF_CLOSED_PROBE_S);
     timer_start(&c->timer, HALF_CLOSED_PROBE_S * 1000);
 }
 

@@ -173,3 +173,19 @@ def test_what_cannot_be_decoded_is_not_passed_as_whole(origin, serve):
     assert gateway.get("https://a.test/api/br").json()["error"] == "origin_encoding"
     with pytest.raises((EOFError, OSError)):
         gateway.get("https://a.test/api/cut")
+
+
+@pytest.mark.parametrize("size, status", [(64 << 10, 204), ((64 << 10) + 1, 502)])
+def test_limit_on_a_body_that_is_sent_again(raw_origin, serve, size, status):
+    bodies = []
+
+    def answer_once(wire):
+        bodies.append(wire.read_request().body)
+        wire.send("HTTP/1.1 204 No Content\r\n\r\n")
+        wire.read_request()
+
+    raw_origin("a.test", answer_once)
+    gateway = serve({"allow": ["http://a.test"]})
+    assert gateway.get("http://a.test/").status == 204
+    response = gateway.request("PUT", "http://a.test/", body=b"x" * size)
+    assert (response.status, bodies[1:]) == (status, [b"x" * size] if status == 204 else [])
