@@ -1,11 +1,7 @@
-# A library needs at least one source.
-set(YETT_EMPTY ${PROJECT_BINARY_DIR}/empty.c)
-file(CONFIGURE OUTPUT ${YETT_EMPTY} CONTENT "")
-
 # Makes a library of a source folder. The source root is on no include path: a folder's headers
 # are reached through a link that only its users are given, so a wrong-way include fails.
 #
-# Any other file in a folder's data/ is compiled in: policy/data/pypi.yaml becomes the bytes in
+# A file in a folder's data/ is compiled in: policy/data/pypi.yaml becomes the bytes in
 # the generated "policy_data.inc", as an initialiser {"pypi.yaml", bytes, length}.
 function(yett_folder name)
   cmake_parse_arguments(ARG "" "" "USES;PACKAGES" ${ARGN})
@@ -16,8 +12,7 @@ function(yett_folder name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)
   yett_embed(${name} ${view}/${name}_data.inc)
 
-  add_library(${name} STATIC ${sources} ${YETT_EMPTY})
-  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
+  add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${view})
   target_link_libraries(${name} PUBLIC ${ARG_USES} Threads::Threads)
   if(ARG_PACKAGES)

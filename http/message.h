@@ -51,3 +51,7 @@ struct field *http_field_set(struct http_fields *fields, struct arena *arena, st
                              struct slice value);
 /* Whether a comma-separated value holds the token, in any letter case. */
 bool http_list_has(struct slice list, struct slice token);
+
+/* For a response that has none: HTTP/2 carries no reason, and some clients show it to their users.
+ */
+struct slice http_usual_reason(unsigned status);

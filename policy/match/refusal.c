@@ -45,7 +45,7 @@ static void write_methods(const struct question *question, struct buf *out)
     }
 }
 
-void question_write_rule(const struct question *question, struct buf *out)
+static void write_up_to_path(const struct question *question, struct buf *out)
 {
     const struct url *url = question->url;
     if (names_request(question))
@@ -53,6 +53,12 @@ void question_write_rule(const struct question *question, struct buf *out)
     buf_add_text(out, scheme_name(url->scheme));
     buf_add_text(out, "://");
     url_write_authority(url, out);
+}
+
+void question_write_rule(const struct question *question, struct buf *out)
+{
+    const struct url *url = question->url;
+    write_up_to_path(question, out);
     if (!names_request(question) || url->path.len < 2)
         return;
     size_t len = plain_path_length(url->path);
@@ -67,11 +73,7 @@ void question_write_rule(const struct question *question, struct buf *out)
 static void write_request(const struct question *question, struct buf *out)
 {
     const struct url *url = question->url;
-    if (names_request(question))
-        write_methods(question, out);
-    buf_add_text(out, scheme_name(url->scheme));
-    buf_add_text(out, "://");
-    url_write_authority(url, out);
+    write_up_to_path(question, out);
     if (!names_request(question))
         return;
     buf_add(out, slice_first(url->path, QUOTED_PATH_BYTES));

@@ -43,33 +43,6 @@ struct slice reply_hint(const struct reply *reply)
     return reply->hint.len ? reply->hint : slice_of(usual_hint(reply->fault));
 }
 
-static struct slice status_phrase(unsigned status)
-{
-    static const struct {
-        unsigned status;
-        const char *phrase;
-    } phrases[] = {
-        {200, "OK"},
-        {400, "Bad Request"},
-        {403, "Forbidden"},
-        {404, "Not Found"},
-        {405, "Method Not Allowed"},
-        {407, "Proxy Authentication Required"},
-        {408, "Request Timeout"},
-        {413, "Content Too Large"},
-        {414, "URI Too Long"},
-        {429, "Too Many Requests"},
-        {431, "Request Header Fields Too Large"},
-        {502, "Bad Gateway"},
-        {503, "Service Unavailable"},
-        {504, "Gateway Timeout"},
-    };
-    for (size_t i = 0; i < COUNT_OF(phrases); i++)
-        if (phrases[i].status == status)
-            return slice_of(phrases[i].phrase);
-    return SLICE("");
-}
-
 static void write_body(const struct reply *reply, struct buf *body)
 {
     if (reply->content_type.len) {
@@ -96,7 +69,7 @@ static struct http_head compose(struct exchange *x, struct buf *body)
     x->status = reply->status ? reply->status : fault_status(reply->fault);
     x->complete = true;
     struct http_head head = {.status = x->status,
-                             .reason = status_phrase(x->status),
+                             .reason = http_usual_reason(x->status),
                              .body = BODY_SIZED,
                              .length = body->len,
                              .fields = reply->fields};
