@@ -6,15 +6,23 @@
 
 #include <openssl/ssl.h>
 
-/* One timer for all transits spares each request a timer of its own. */
-enum { SWEEP_MS = 100 };
+/* One timer for all transits spares each request a timer of its own. Thousands of long streams
+ * would make each sweep a pause, so those already on record are visited less often. */
+enum { SWEEP_MS = 100, SWEEPS_A_FULL_ONE = 10 };
 
 static void sweep(void *owner)
 {
     struct pipeline *pipeline = owner;
     int64_t now_us = clock_us();
-    LIST_EACH (link, &pipeline->transits)
-        transit_check_age(CONTAINER_OF(link, struct transit, link), now_us);
+    bool full = ++pipeline->sweep_count % SWEEPS_A_FULL_ONE == 0;
+    struct link *head = &pipeline->transits;
+    for (struct link *link = head->previous, *older; link != head; link = older) {
+        struct transit *t = CONTAINER_OF(link, struct transit, link);
+        if (t->announced && !full)
+            break;
+        older = link->previous;
+        transit_check_age(t, now_us);
+    }
     if (!list_empty(&pipeline->transits))
         pipeline_watch_transits(pipeline);
 }

@@ -9,7 +9,8 @@ struct pipeline {
     struct link clients;   /* Whose sandbox is known. */
     struct link strangers; /* Whose sandbox is not, the oldest first. */
     size_t stranger_count;
-    struct link transits;
+    struct link transits; /* The oldest first. */
+    unsigned sweep_count;
     struct timer sweep; /* Runs while there are transits. */
     SSL_CTX *tls;       /* For the connections that are opened; made at the first. */
     struct buf text;    /* Where a URL is put together. Holds nothing across calls. */

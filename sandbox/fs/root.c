@@ -285,7 +285,7 @@ bool root_seal(const struct plan *plan, struct problem *problem)
     uint64_t used = (uint64_t)(now.f_blocks - now.f_bfree) * now.f_frsize;
     char options[OPTIONS_BYTES];
     snprintf(options, sizeof options, "size=%llu,nr_inodes=%llu",
-             (unsigned long long)(plan->limits.disk_bytes + used),
+             (unsigned long long)plan->limits.disk_bytes + used,
              (unsigned long long)(plan->limits.disk_bytes / BYTES_A_FILE + SPARE_FILES));
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     if (mount(NULL, "/", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||

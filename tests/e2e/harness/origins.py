@@ -2,6 +2,7 @@
 import contextlib
 import dataclasses
 import http
+import signal
 import socket
 import ssl
 import threading
@@ -182,6 +183,10 @@ class Nginx(Server):
             http2="http2" if http2 else ""))
         argv = [need("nginx"), "-e", "stderr", "-p", self.path, "-c", self.path / "nginx.conf"]
         super().__init__(isolation.unprivileged(argv), port=443, address=address)
+
+    def stop(self, number=signal.SIGKILL):
+        """With no master process, nginx sleeps through a SIGTERM that comes while it is busy."""
+        return super().stop(number)
 
     @property
     def requests(self):

@@ -22,7 +22,8 @@ static X509 *mint_at(const struct authority *authority, const char *name, int64_
 {
     struct host host;
     struct p256_key key;
-    assert_true(host_parse(slice_of(name), &host) && p256_generate(&key));
+    assert_true(host_parse(slice_of(name), &host));
+    assert_true(p256_generate(&key));
     EVP_PKEY_free(key.pair);
     AUTO_BUF struct buf der = {0};
     int64_t expiry;
