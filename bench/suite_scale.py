@@ -50,10 +50,10 @@ def rules(seconds: int) -> Figures:
             "load_s": time.monotonic() - start}
 
 
-def reload(seconds: int) -> Figures:
+def reload() -> Figures:
     """One connection's latency while the large policy is reloaded, on the proxy's one core."""
     peer = with_rules(MANY_RULES)
-    with origin(), proxy(peer) as server, loadgen(peer, "-d", seconds) as go:
+    with origin(), proxy(peer) as server, loadgen(peer, "-d", 3) as go:
         threading.Timer(0.3, server.process.send_signal, [signal.SIGHUP]).start()
         got = go()
     require('"type":"reload"' in Path("access.log").read_text(), "the reload did not finish")
@@ -149,7 +149,7 @@ def identities() -> Figures:
 
 
 def jobs(_peer: Peer, seconds: int) -> Jobs:
-    return {"rules": lambda: rules(seconds), "reload": lambda: reload(seconds),
+    return {"rules": lambda: rules(seconds), "reload": reload,
             "first-visit": lambda: first_visit(seconds), "streams": lambda: streams(seconds),
             "workers": lambda: workers(seconds), "identities": identities,
             "scanners": lambda: json.loads(run("scanners", core=PEER_CORE))}
