@@ -13,6 +13,7 @@
 enum { REFUSALS_SHOWN = 10, LIVE_PATIENCE_MS = 200 };
 
 struct audit_monitor {
+    bool outlived; /* By a sink that is stuck, so it is left to the exit. */
     bool live;
     struct view_style style;
     uint64_t unshown;     /* Events since standard error last took one. The sink's thread's own. */
@@ -93,9 +94,14 @@ struct audit_monitor *audit_monitor_new(bool live)
     return monitor;
 }
 
+static void note_outlived(void *monitor)
+{
+    ((struct audit_monitor *)monitor)->outlived = true;
+}
+
 struct audit_observer audit_monitor_observer(struct audit_monitor *monitor)
 {
-    return (struct audit_observer){see, monitor};
+    return (struct audit_observer){see, monitor, .outlived = note_outlived};
 }
 
 static void add_next_step(struct buf *text, const char *step, const char *path)
@@ -132,7 +138,7 @@ void audit_monitor_summarize(struct audit_monitor *monitor, const char *path)
 
 void audit_monitor_free(struct audit_monitor *monitor)
 {
-    if (!monitor)
+    if (!monitor || monitor->outlived)
         return;
     refusals_free(&monitor->refusals);
     pthread_mutex_destroy(&monitor->lock);

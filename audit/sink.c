@@ -276,6 +276,8 @@ bool audit_sink_close(struct audit_sink *sink)
     if (outcome == FLUSH_STUCK) {
         /* It may never return from its write, so it and its memory are left to the exit. */
         pthread_detach(sink->thread);
+        if (sink->observer.outlived)
+            sink->observer.outlived(sink->observer.owner);
         say("the audit record takes no more, so its last events are lost");
         return false;
     }

@@ -18,6 +18,8 @@ enum {
 struct audit_observer {
     void (*see)(void *owner, struct slice line);
     void *owner;
+    /* Called by audit_sink_close if it leaves the thread running, which may yet call `see`. */
+    void (*outlived)(void *owner);
 };
 
 struct audit_sink;

@@ -286,12 +286,19 @@ static void never_return(UNUSED void *owner, UNUSED struct slice line)
     pause(); /* The thread blocks every signal. */
 }
 
+static void set_flag(void *flag)
+{
+    *(bool *)flag = true;
+}
+
 static void test_closing_gives_up_on_a_thread_that_is_stuck(UNUSED void **state)
 {
-    start("audit", (struct audit_observer){never_return});
+    bool told = false;
+    start("audit", (struct audit_observer){never_return, &told, set_flag});
     send_events(1);
     int64_t began_ms = clock_ms();
     assert_false(stop());
+    assert_true(told);
     assert_in_range(clock_ms() - began_ms, AUDIT_FLUSH_MS - 10, 3 * AUDIT_FLUSH_MS);
 }
 

@@ -1,5 +1,5 @@
-/* Prints what a verdict and a load cost with many rules. The bounds are loose enough for a busy
- * machine, and far below what trying every rule would take. */
+/* Costs grow in step with the rules. Only ratios of CPU time are compared, with room for a busy
+ * machine; how fast it is in seconds is for bench/ to say. */
 #include "verdicts.h"
 
 #include "policy/load/loader.h"
@@ -8,11 +8,12 @@
 #include <time.h>
 
 #if defined(YETT_SANITIZED) || defined(YETT_COVERAGE) || !defined(__OPTIMIZE__)
-enum { MANY = 10 * 1000, LOAD_MAX_MS = 3000 };
+enum { MANY = 10 * 1000 };
 #else
-enum { MANY = 100 * 1000, LOAD_MAX_MS = 1000 };
+enum { MANY = 100 * 1000 };
 #endif
 enum { FEW = 10, ROUNDS = 25, VERDICTS_A_ROUND = 2000 };
+enum { TENFOLD_COST = 50 }; /* In step would be 10, and pair by pair 100. */
 
 static double cpu_ms(void)
 {
@@ -35,7 +36,8 @@ static const struct policy *load(const char *before, const char *after, int coun
 
 static void measure(const char *before, const char *after, const char *request)
 {
-    double load_ms, best_ms[2] = {1e9, 1e9};
+    double load_ms, tenth_ms, best_ms[2] = {1e9, 1e9};
+    policy_release(load(before, after, MANY / 10, &tenth_ms));
     AUTO_POLICY const struct policy *few = load(before, after, FEW, &load_ms);
     AUTO_POLICY const struct policy *many = load(before, after, MANY, &load_ms);
     for (int round = 0; round < 2 * ROUNDS; round++) {
@@ -52,11 +54,8 @@ static void measure(const char *before, const char *after, const char *request)
     AUTO_BUF struct buf warnings = {0};
     policy_review(many, &warnings);
     assert_int_equal(warnings.len, 0);
-    print_message("%sN%s: %.0f ns a verdict with %d rules, %.0f ns with %d; load %.0f ms\n", before,
-                  after, best_ms[0] * 1e6 / VERDICTS_A_ROUND, FEW,
-                  best_ms[1] * 1e6 / VERDICTS_A_ROUND, MANY, load_ms);
     assert_true(best_ms[1] < 2 * best_ms[0]);
-    assert_true(load_ms < LOAD_MAX_MS);
+    assert_true(load_ms < TENFOLD_COST * tenth_ms);
 }
 
 static void many_hosts_cost_what_a_few_do(UNUSED void **state)
@@ -93,18 +92,24 @@ static void the_ports_of_a_host_have_a_limit(UNUSED void **state)
     expect_load_error(buf_text(&text), "more than 4096 ports");
 }
 
-static void wildcard_tunnels_are_not_compared_with_every_deny(UNUSED void **state)
+static double load_tunnels_and_denies(int count)
 {
     AUTO_BUF struct buf text = {0};
     buf_add_text(&text, "allow:\n");
-    for (int i = 0; i < MANY / 5; i++)
+    for (int i = 0; i < count; i++)
         buf_printf(&text, "- tls://*.h%d.test\n", i);
     buf_add_text(&text, "deny:\n");
-    for (int i = 0; i < MANY / 5; i++)
+    for (int i = 0; i < count; i++)
         buf_printf(&text, "- d%d.test/x\n", i);
     double start = cpu_ms();
     policy_release(policy_of(buf_text(&text)));
-    assert_true(cpu_ms() - start < LOAD_MAX_MS);
+    return cpu_ms() - start;
+}
+
+static void wildcard_tunnels_are_not_compared_with_every_deny(UNUSED void **state)
+{
+    assert_true(load_tunnels_and_denies(MANY / 5) <
+                TENFOLD_COST * load_tunnels_and_denies(MANY / 50));
 }
 
 int main(void)

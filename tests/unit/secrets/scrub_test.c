@@ -2,8 +2,6 @@
 
 #include "secrets/scrub_messages.h"
 
-#include <time.h>
-
 static void mask_naively(const struct slice *texts, size_t count, struct slice in, char *out)
 {
     for (size_t at = 0; at < in.len; at++)
@@ -160,29 +158,25 @@ static void test_messages_that_cannot_be_read_end_the_stream(void **state UNUSED
     assert_int_equal(out.len, 0);
 }
 
-/* Prints the rate, which means something only in an optimised build. */
 static void test_text_without_a_secret_passes_unchanged(void **state UNUSED)
 {
-    enum { PATTERNS = 20 * 7, PIECE_BYTES = 16 * KIB, ROUNDS = 64 };
+    enum { PATTERNS = 20 * 7, PIECE_BYTES = 16 * KIB, ROUNDS = 2 };
     AUTO_ARENA struct arena arena = {0};
     uint64_t seed = 5;
     struct slice texts[PATTERNS], text = random_text(&seed, &arena, MIB, 26), out;
     for (size_t i = 0; i < PATTERNS; i++)
         texts[i] = random_text(&seed, &arena, 20 + i, 26);
     struct scrubber scrubber = {scrub_compile(&arena, texts, PATTERNS)};
-    clock_t started = clock();
     for (int round = 0; round < ROUNDS; round++) {
         size_t passed = 0;
         for (struct slice rest = text; rest.len; rest = slice_after(rest, PIECE_BYTES)) {
             bool last = rest.len == PIECE_BYTES;
             assert_true(scrubber_feed(&scrubber, slice_first(rest, PIECE_BYTES), last, &out));
-            assert_true(round > 0 || slice_starts(slice_after(text, passed), out));
+            assert_true(slice_starts(slice_after(text, passed), out));
             passed += out.len;
         }
         assert_int_equal(passed, text.len);
     }
-    double seconds = (double)(clock() - started) / CLOCKS_PER_SEC;
-    print_message("%.1f GB a second of CPU time\n", (double)ROUNDS * MIB / 1e9 / seconds);
     scrubber_free(&scrubber);
 }
 
