@@ -1,6 +1,6 @@
 #include "base/buf.h"
 
-enum { FIRST_BYTES = 512 };
+enum { FIRST_BYTES = 512, QUICK_GROWTH_BYTES = 8 * KIB };
 
 static void wipe(const struct buf *b, size_t from, size_t len)
 {
@@ -32,7 +32,8 @@ char *buf_grow(struct buf *b, size_t n)
         b->start = 0;
         return b->block + b->len;
     }
-    size_t capacity = GREATER(GREATER(needed, b->len * 2), FIRST_BYTES);
+    size_t roomy = b->len * (b->len < QUICK_GROWTH_BYTES ? 4 : 2);
+    size_t capacity = GREATER(GREATER(needed, roomy), FIRST_BYTES);
     char *block = malloc(capacity);
     if (!block)
         return fail(b);

@@ -5,9 +5,6 @@
 #include <pthread.h>
 
 enum { RECORD_OVERHEAD_BYTES = 32 };
-/* For more than this, glibc's memcpy uses `rep movsb`, which is slow on AMD processors when the
- * two sides are not aligned alike, as records never are. It cost a download 5% of its CPU. */
-enum { COPY_STEP_BYTES = 2 * KIB };
 
 static BIO_METHOD *bio_method;
 static pthread_once_t bio_method_made = PTHREAD_ONCE_INIT;
@@ -31,9 +28,7 @@ static int bio_write(BIO *bio, const char *bytes, size_t len, size_t *count)
     *count = len;
     if (layer->outer)
         return tls_layer_seal(layer->outer, (struct slice){bytes, len});
-    buf_reserve(layer->wire, len);
-    for (struct slice rest = {bytes, len}; rest.len; rest = slice_after(rest, COPY_STEP_BYTES))
-        buf_add(layer->wire, slice_first(rest, COPY_STEP_BYTES));
+    buf_add(layer->wire, (struct slice){bytes, len});
     return !layer->wire->failed;
 }
 

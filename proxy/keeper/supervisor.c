@@ -223,10 +223,17 @@ static void on_thread_message(void *owner, struct message *message)
         on_worker_exit(thread->keeper);
 }
 
-/* Empty, but for what an instrumented build needs. */
+/* A turn of the loop frees and allocates far more than the seven blocks of a size that glibc
+ * caches. And memcpy's `rep movsb` is slow on AMD processors when the two sides are not aligned
+ * alike, as TLS records never are. Only the environment can set these. */
+#define WORKER_TUNABLES                                                                            \
+    "GLIBC_TUNABLES=glibc.malloc.tcache_count=128:glibc.cpu.x86_rep_movsb_threshold=1048576"
+
+/* Nothing of the keeper's, but for what an instrumented build needs. */
 static void choose_environment(char **environment, size_t room)
 {
     size_t count = 0;
+    environment[count++] = WORKER_TUNABLES;
 #if defined YETT_SANITIZED || defined YETT_COVERAGE
     for (char **entry = environ; *entry && count + 1 < room; entry++) {
         struct slice rest = slice_of(*entry), name = slice_take_item(&rest, '=');
