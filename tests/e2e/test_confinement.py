@@ -60,8 +60,9 @@ def test_the_worker_has_no_file_open_and_none_of_the_environment(serve, tmp_path
         gateway = serve({}, env={"PRIVATE": "value", "GLIBC_TUNABLES": "glibc.malloc.perturb=1"},
                         pass_fds=[inherited.fileno()])
     variables = proc(gateway.worker_pid, "environ").read_bytes().split(b"\0")[:-1]
-    [own] = [name for name in variables if not re.match(rb"\w+SAN_OPTIONS=|GCOV_", name)]
-    assert own.startswith(b"GLIBC_TUNABLES=") and b"perturb" not in own
+    # Some versions of glibc cut the worker's own tunables apart as they read them.
+    own = rb"\w+SAN_OPTIONS=|GCOV_|(GLIBC_TUNABLES=)?glibc\.(malloc\.tcache|cpu\.x86)"
+    assert [name for name in variables if not re.match(own, name)] == []
     files = {os.readlink(fd) for fd in proc(gateway.worker_pid, "fd").iterdir() if fd.name != "2"}
     assert {name for name in files if name.startswith("/") and "memfd" not in name} == {"/dev/null"}
 
