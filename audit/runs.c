@@ -5,8 +5,10 @@
 #include "base/file.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { STAMP_BYTES = sizeof "20260102T030405.678Z_" - 1, ID_BYTES = 128 };
@@ -61,10 +63,43 @@ static void add_id_and_suffix(struct buf *name, const char *id)
     buf_add(name, suffix);
 }
 
+/* Whether the directory, or the nearest one above it that exists, can be written. */
+static bool may_make(const char *directory)
+{
+    AUTO_FREE char *path = must_have(strdup(directory));
+    while (access(path, W_OK | X_OK) != 0) {
+        char *slash = strrchr(path, '/');
+        if (errno != ENOENT || !slash || !slash[1])
+            return false;
+        slash[slash == path] = '\0';
+    }
+    return true;
+}
+
+/* Anyone could have made it first, so it is used only if it is this user's alone. */
+static char *homeless_directory(struct problem *problem)
+{
+    char path[sizeof "/tmp/yett-runs-4294967295"];
+    struct stat status;
+    snprintf(path, sizeof path, "/tmp/yett-runs-%u", geteuid());
+    if ((mkdir(path, 0700) == 0 || errno == EEXIST) && lstat(path, &status) == 0 &&
+        S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 077))
+        return must_have(strdup(path));
+    problem_set(problem,
+                "the state directory cannot be written, and %s is not this user's alone; set HOME "
+                "or XDG_STATE_HOME",
+                path);
+    return NULL;
+}
+
 char *audit_runs_directory(struct problem *problem)
 {
     AUTO_FREE char *state = state_directory(problem);
-    return state ? path_join(state, "runs") : NULL;
+    char *runs = state ? path_join(state, "runs") : NULL;
+    if (runs && may_make(runs))
+        return runs;
+    free(runs);
+    return homeless_directory(problem);
 }
 
 char *audit_run_create(const char *id, struct problem *problem)

@@ -1,11 +1,12 @@
-/* Where the records of runs go when no file is named: the folder "runs" of the state directory. */
+/* Where the records of runs go when no file is named: the folder "runs" of the state directory, or
+ * a private one in /tmp for a user who cannot write there, such as a service account. */
 #pragma once
 
 #include "base/problem.h"
 
 enum { AUDIT_RUNS_KEPT = 200 };
 
-/* The folder, which is not created. For free(); NULL on failure, as for the two below. */
+/* The folder, which may not exist yet. For free(); NULL on failure, as for the two below. */
 char *audit_runs_directory(struct problem *);
 /* A path for a new run's record. Makes the folder, and removes the oldest records beyond
  * AUDIT_RUNS_KEPT that no sink has open. */

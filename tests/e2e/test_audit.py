@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import need
+from harness import need, need_root
 from harness.audit import Audit
 from harness.process import wait_until
 
@@ -108,6 +108,22 @@ def test_a_command_does_not_run_without_a_record(run):
     done = run("echo ran", "--audit", "missing/audit.jsonl", audit=False)
     assert (done.returncode, done.stdout) == (125, "")
     assert "missing/audit.jsonl: No such file" in done.stderr
+
+
+def test_a_user_with_no_home_still_gets_a_private_record(binary):
+    script = """
+        exec 3<"$0"; mount -t tmpfs tmpfs /tmp; cat <&3 >/tmp/yett; chmod 755 /tmp/yett; cd /
+        as_user() { setpriv --reuid=4242 --regid=4242 --clear-groups env -i HOME=/none "$@"; }
+        as_user /tmp/yett run --id homeless -- /bin/true
+        as_user /tmp/yett log --json | grep -c homeless.*exit
+        stat -c %a /tmp/yett-runs-4242
+        chown 4243 /tmp/yett-runs-4242
+        as_user /tmp/yett run -- /bin/echo ran || echo $?"""
+    need_root()
+    done = subprocess.run(["unshare", "--mount", "sh", "-ec", script, binary], text=True,
+                          capture_output=True, timeout=60)
+    assert done.stdout.split() == ["1", "700", "125"], done.stderr
+    assert "is not this user's alone" in done.stderr
 
 
 def test_a_run_ends_by_naming_its_refusals_with_flags_that_work(origin, run):
