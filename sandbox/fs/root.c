@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -284,9 +285,8 @@ bool root_seal(const struct plan *plan, struct problem *problem)
     /* What yett has put there does not count against the sandbox. */
     uint64_t used = (uint64_t)(now.f_blocks - now.f_bfree) * now.f_frsize;
     char options[OPTIONS_BYTES];
-    snprintf(options, sizeof options, "size=%llu,nr_inodes=%llu",
-             (unsigned long long)plan->limits.disk_bytes + used,
-             (unsigned long long)(plan->limits.disk_bytes / BYTES_A_FILE + SPARE_FILES));
+    snprintf(options, sizeof options, "size=%" PRIu64 ",nr_inodes=%" PRIu64,
+             plan->limits.disk_bytes + used, plan->limits.disk_bytes / BYTES_A_FILE + SPARE_FILES);
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     if (mount(NULL, "/", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
         mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only) != 0)
