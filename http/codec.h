@@ -68,3 +68,15 @@ struct http_failure http_origin_gone(const struct stream *transport);
 
 /* How much longer the connection may stay as quiet as it is; 0 or less once it has been idle. */
 int64_t http_idle_left_ms(const struct http_connection *c, const struct stream *transport);
+
+/* Returns how many of the bytes the owner took, and leaves `stalled` set if it must resume first.
+ */
+static inline size_t http_offer_data(const struct http_stream *s, bool *stalled, struct slice bytes)
+{
+    *stalled = true; /* First, since the owner may resume from within the callback. */
+    size_t taken = s->handler->on_data(s->owner, bytes);
+    INVARIANT(taken <= bytes.len);
+    if (taken == bytes.len)
+        *stalled = false;
+    return taken;
+}

@@ -157,16 +157,6 @@ static bool receive_response_head(struct h1_stream *s)
     return true;
 }
 
-static size_t offer(struct h1_stream *s, struct slice bytes)
-{
-    s->stalled = true; /* First, since the owner may resume from within the callback. */
-    size_t taken = s->common.handler->on_data(s->common.owner, bytes);
-    INVARIANT(taken <= bytes.len);
-    if (taken == bytes.len)
-        s->stalled = false;
-    return taken;
-}
-
 static bool end_input(struct h1_stream *s)
 {
     s->input = IN_ENDED;
@@ -193,7 +183,7 @@ static bool receive_sized(struct h1_stream *s)
     struct slice bytes = slice_first(stream_input(transport), s->input_left);
     if (!bytes.len)
         return starve(s);
-    size_t taken = offer(s, bytes);
+    size_t taken = http_offer_data(&s->common, &s->stalled, bytes);
     stream_consume(transport, taken);
     s->input_left -= taken;
     return taken > 0;
@@ -214,7 +204,7 @@ static bool receive_chunked(struct h1_stream *s)
         return end_input(s);
     if (s->chunks.phase != CHUNK_DATA || !rest.len)
         return starve(s);
-    size_t taken = offer(s, slice_first(rest, s->chunks.left));
+    size_t taken = http_offer_data(&s->common, &s->stalled, slice_first(rest, s->chunks.left));
     stream_consume(transport, taken);
     chunks_took_data(&s->chunks, taken);
     return taken > 0;
@@ -225,7 +215,7 @@ static bool receive_until_close(struct h1_stream *s)
     struct stream *transport = s->connection->transport;
     struct slice bytes = stream_input(transport);
     if (bytes.len) {
-        size_t taken = offer(s, bytes);
+        size_t taken = http_offer_data(&s->common, &s->stalled, bytes);
         stream_consume(transport, taken);
         return taken > 0;
     }

@@ -112,11 +112,7 @@ static void discard(const struct h2_stream *s, size_t len)
 
 static size_t offer(struct h2_stream *s, struct slice bytes)
 {
-    s->stalled = true; /* First, since the owner may resume from within the callback. */
-    size_t taken = s->common.handler->on_data(s->common.owner, bytes);
-    INVARIANT(taken <= bytes.len);
-    if (taken == bytes.len)
-        s->stalled = false;
+    size_t taken = http_offer_data(&s->common, &s->stalled, bytes);
     reopen_window(s, taken);
     return taken;
 }
