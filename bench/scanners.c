@@ -1,7 +1,7 @@
 /* The speed of the meter and of the scrubber alone, on a chat completion stream. Prints JSON. */
 #include "base/clock.h"
 #include "base/encoding.h"
-#include "proxy/govern/usage.h"
+#include "proxy/filter/llm/token_usage.h"
 #include "secrets/scrub.h"
 
 enum { STREAM_BYTES = 8 * MIB, PIECE_BYTES = 16 * KIB, PASSES = 64, SECRETS = 20 };

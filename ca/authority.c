@@ -5,7 +5,7 @@
 #include "ca/certificate.h"
 #include "ca/der.h"
 #include "ca/p256.h"
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 
 #include <errno.h>
 #include <fcntl.h>

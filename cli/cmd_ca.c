@@ -4,9 +4,9 @@
 #include "ca/der.h"
 #include "ca/digest.h"
 #include "cli/command.h"
+#include "gateway/confine.h"
+#include "gateway/keeper/loaded_config.h"
 #include "policy/policy.h"
-#include "proxy/confine.h"
-#include "proxy/keeper/snapshot.h"
 
 #include <errno.h>
 #include <openssl/x509.h>
@@ -16,10 +16,10 @@ static bool read_trust(const char *policy_path, const char *directory, struct bu
                        struct problem *problem)
 {
     if (!policy_path)
-        return snapshot_read_public_trust(&(struct gateway_spec){.state_dir = directory}, pem,
-                                          problem);
+        return loaded_config_read_public_trust(&(struct gateway_spec){.state_dir = directory}, pem,
+                                               problem);
     AUTO_POLICY const struct policy *policy = policy_load(policy_path, problem);
-    return policy && snapshot_read_public_trust(&policy->gateway, pem, problem);
+    return policy && loaded_config_read_public_trust(&policy->gateway, pem, problem);
 }
 
 static void describe(struct slice der, struct buf *out)

@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "sandbox/survey.h"
+#include "sandbox/doctor.h"
 
 static void print_finding(void *owner, const char *feature, enum support support,
                           const char *detail)
@@ -17,7 +17,7 @@ static int run(const struct arguments *arguments)
     if (arguments->word_count)
         return usage_error(arguments->command, "it takes no arguments");
     enum support worst = SUPPORT_FULL;
-    survey_host(print_finding, &worst);
+    doctor_check_host(print_finding, &worst);
     puts(worst == SUPPORT_MISSING
              ? "\n`yett run` will not work here until what is MISSING is mended."
              : "\n`yett run` works here, for this user.");

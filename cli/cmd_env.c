@@ -1,9 +1,9 @@
 #include "base/file.h"
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 #include "cli/command.h"
-#include "policy/inject_spec.h"
-#include "proxy/confine.h"
-#include "proxy/keeper/snapshot.h"
+#include "gateway/confine.h"
+#include "gateway/keeper/loaded_config.h"
+#include "policy/spec/inject.h"
 
 /* Without quotes, since `docker run --env-file` would keep them. */
 static void add_variable(void *lines, const char *name, const char *value)
@@ -52,7 +52,7 @@ static bool add_proxy(const struct policy *policy, const char *given, struct buf
 static char *make_trust_directory(const struct gateway_spec *gateway, const char *given,
                                   struct problem *problem)
 {
-    AUTO_FREE char *state = given ? NULL : snapshot_state_directory(gateway, problem);
+    AUTO_FREE char *state = given ? NULL : loaded_config_state_directory(gateway, problem);
     if (!given && !state)
         return NULL;
     AUTO_FREE char *path = given ? must_have(strdup(given)) : path_join(state, "trust");
@@ -68,7 +68,7 @@ static bool add_trust(const struct policy *policy, const struct arguments *argum
                       struct buf *lines, struct problem *problem)
 {
     AUTO_BUF struct buf own = {0}, roots = {0};
-    if (!snapshot_read_public_trust(&policy->gateway, &own, problem) ||
+    if (!loaded_config_read_public_trust(&policy->gateway, &own, problem) ||
         !trust_read_system(&roots, problem))
         return false;
     AUTO_FREE char *directory =

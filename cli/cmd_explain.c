@@ -2,7 +2,7 @@
 
 #include "base/encoding.h"
 #include "cli/policy_output.h"
-#include "policy/inject_spec.h"
+#include "policy/spec/inject.h"
 #include "policy/verdict.h"
 #include "upstream/guard.h"
 
@@ -13,7 +13,7 @@ enum { EXIT_DENIED = 1 };
 struct inquiry {
     struct arena arena;
     struct url url;
-    struct question question;
+    struct policy_query query;
     struct address address;
     bool has_address;
     const struct ruleset *ruleset;
@@ -122,7 +122,7 @@ static int answer(struct inquiry *inquiry)
     }
     if (route_rewrite(inquiry->ruleset, url, &inquiry->arena))
         url_write(url, &routed);
-    judge(inquiry->ruleset, &inquiry->question, decision);
+    judge(inquiry->ruleset, &inquiry->query, decision);
     /* For these two, where the host leads is known without asking. */
     if (slice_equal(host_slice(&url->host), SLICE(LOOPBACK_HOST)) && !inquiry->has_address)
         inquiry->has_address = address_parse(SLICE("127.0.0.1"), &inquiry->address);
@@ -131,11 +131,11 @@ static int answer(struct inquiry *inquiry)
 
     int status;
     if (decision->verdict == VERDICT_DENY) {
-        decision_write_reason(decision, &inquiry->question, &reason);
-        decision_write_hint(decision, &inquiry->question, &hint);
+        decision_write_reason(decision, &inquiry->query, &reason);
+        decision_write_hint(decision, &inquiry->query, &hint);
         status = refuse(decision->rule, decision->fault, buf_slice(&reason), buf_slice(&hint));
-    } else if (decision->inject && (slice_equal(inquiry->question.method, SLICE("TRACE")) ||
-                                    slice_equal(inquiry->question.method, SLICE("TRACK")))) {
+    } else if (decision->inject && (slice_equal(inquiry->query.method, SLICE("TRACE")) ||
+                                    slice_equal(inquiry->query.method, SLICE("TRACK")))) {
         status = refuse(decision->inject, FAULT_METHOD_REFUSED,
                         SLICE("this method would echo the injected credentials"),
                         SLICE("use another method; no rule with 'inject' permits this one"));
@@ -168,8 +168,8 @@ static bool read_request(const struct arguments *arguments, struct inquiry *inqu
     char *upper = must_have(arena_alloc(&inquiry->arena, strlen(method) + 1));
     for (size_t i = 0; method[i]; i++)
         upper[i] = (char)toupper((unsigned char)method[i]);
-    inquiry->question = (struct question){.url = &inquiry->url, .method = slice_of(upper)};
-    if (!field_name_valid(inquiry->question.method))
+    inquiry->query = (struct policy_query){.url = &inquiry->url, .method = slice_of(upper)};
+    if (!field_name_valid(inquiry->query.method))
         return problem_set(problem, "expected a method, such as GET, before the URL");
     const char *address = argument(arguments, "address");
     inquiry->has_address = address != NULL;
@@ -182,7 +182,7 @@ static bool read_flags(const struct arguments *arguments, struct inquiry *inquir
 {
     struct field *fields =
         must_have(ARENA_NEW(&inquiry->arena, struct field, arguments->flag_count + 1));
-    inquiry->question.fields = fields;
+    inquiry->query.fields = fields;
     for (size_t i = 0; i < arguments->flag_count; i++) {
         const char *name = arguments->flags[i].flag->name, *value = arguments->flags[i].value;
         if (strcmp(name, "allow") == 0) {
@@ -192,7 +192,7 @@ static bool read_flags(const struct arguments *arguments, struct inquiry *inquir
         } else if (strcmp(name, "secret") == 0) {
             policy_source_add(source, SOURCE_SECRET, value);
         } else if (strcmp(name, "header") == 0) {
-            struct field *field = &fields[inquiry->question.field_count++];
+            struct field *field = &fields[inquiry->query.field_count++];
             struct slice rest = slice_of(value);
             if (!slice_take_until(&rest, ':', &field->name) || !field_name_valid(field->name))
                 return problem_set(problem, "--header takes 'Name: value'");

@@ -1,6 +1,6 @@
-#include "audit/reader.h"
-#include "audit/summary.h"
-#include "audit/view.h"
+#include "audit/read/reader.h"
+#include "audit/read/summary.h"
+#include "audit/read/view.h"
 #include "cli/record.h"
 
 #include <fnmatch.h>

@@ -1,9 +1,9 @@
 #include "cli/command.h"
 
 #include "cli/policy_output.h"
-#include "policy/govern_spec.h"
 #include "policy/policy.h"
 #include "policy/preset.h"
+#include "policy/spec/govern.h"
 
 static const struct node *tree_of(struct preset preset, struct arena *arena)
 {

@@ -1,6 +1,6 @@
 #include "base/channel.h"
 #include "cli/command.h"
-#include "proxy/keeper/keeper.h"
+#include "gateway/keeper/keeper.h"
 
 /* Reading the secrets afresh may wait for every backend in turn. */
 enum { RELOAD_WAIT_MS = 5 * 60 * 1000, EXIT_NOT_APPLIED = 1 };

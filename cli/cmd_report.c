@@ -1,4 +1,4 @@
-#include "audit/report.h"
+#include "audit/read/report.h"
 #include "base/file.h"
 #include "cli/record.h"
 

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/remote_gateway.h"
+#include "gateway/keeper/keeper.h"
 #include "policy/policy.h"
-#include "proxy/keeper/keeper.h"
 #include "sandbox/launch.h"
 
 #include <poll.h>

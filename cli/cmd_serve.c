@@ -1,7 +1,7 @@
 #include "cli/command.h"
+#include "gateway/confine.h"
+#include "gateway/keeper/keeper.h"
 #include "policy/policy.h"
-#include "proxy/confine.h"
-#include "proxy/keeper/keeper.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

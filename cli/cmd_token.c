@@ -1,14 +1,14 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/command.h"
+#include "gateway/confine.h"
+#include "gateway/keeper/loaded_config.h"
 #include "policy/policy.h"
 #include "policy/quantity.h"
-#include "proxy/confine.h"
-#include "proxy/keeper/snapshot.h"
-#include "proxy/revocation_file.h"
-#include "proxy/store/revocation.h"
-#include "proxy/token.h"
 #include "secrets/store.h"
+#include "tenant/revoked_file.h"
+#include "tenant/store/revocation_feed.h"
+#include "tenant/token.h"
 
 #define DEFAULT_TTL "15m"
 
@@ -101,8 +101,8 @@ static bool revoke_in_store(const struct policy *policy, struct slice id, struct
 
 static bool revoke_in_file(const struct policy *policy, struct slice id, struct problem *problem)
 {
-    AUTO_FREE char *directory = snapshot_state_directory(&policy->gateway, problem);
-    if (!directory || !revocation_file_add(directory, id, clock_wall_ms(), problem))
+    AUTO_FREE char *directory = loaded_config_state_directory(&policy->gateway, problem);
+    if (!directory || !revoked_file_add(directory, id, clock_wall_ms(), problem))
         return false;
     if (!policy->gateway.state_dir)
         say("written in %s; if the gateway runs as another user or as a service, set "

@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "proxy/worker/process.h"
+#include "gateway/worker/process.h"
 
 static int run(UNUSED const struct arguments *arguments)
 {

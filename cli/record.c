@@ -1,6 +1,6 @@
 #include "cli/record.h"
 
-#include "audit/runs.h"
+#include "audit/write/runs.h"
 
 char *record_path(const struct arguments *arguments)
 {

@@ -1,7 +1,7 @@
 /* Which audit file a command that reads one was given. */
 #pragma once
 
-#include "audit/reader.h"
+#include "audit/read/reader.h"
 #include "cli/command.h"
 
 #define RUN_FLAG                                                                                   \

@@ -90,7 +90,7 @@ static void take_page(void *owner, const struct client_response *response)
 }
 
 static bool read_material(const struct upstream_spec *spec, struct buf files[3],
-                          struct upstream_material *material, struct problem *problem)
+                          struct upstream_files *inputs, struct problem *problem)
 {
     struct problem absent;
     for (size_t i = 0; i < spec->ca_file_count; i++) {
@@ -98,12 +98,12 @@ static bool read_material(const struct upstream_spec *spec, struct buf files[3],
             return false;
         buf_add_byte(&files[0], '\n');
     }
-    *material = (struct upstream_material){.ca_pem = buf_slice(&files[0]),
-                                           .parent_password = slice_of(getenv(TOKEN_VARIABLE))};
+    *inputs = (struct upstream_files){.ca_pem = buf_slice(&files[0]),
+                                      .parent_password = slice_of(getenv(TOKEN_VARIABLE))};
     if (file_read("/etc/hosts", 16 * MIB, &files[1], &absent))
-        material->etc_hosts = buf_slice(&files[1]);
+        inputs->etc_hosts = buf_slice(&files[1]);
     if (file_read("/etc/resolv.conf", MIB, &files[2], &absent))
-        material->resolv_conf = buf_slice(&files[2]);
+        inputs->resolv_conf = buf_slice(&files[2]);
     return true;
 }
 
@@ -119,9 +119,9 @@ static json_t *fetch_page(const struct policy *policy, struct problem *problem)
                                      .url = SLICE_INIT("http://" SELF_HOST "/"),
                                      .max_response_bytes = POLICY_MAX_BYTES};
     struct buf files[3] = {0};
-    struct upstream_material material;
-    if (read_material(&policy->gateway.upstream, files, &material, problem) &&
-        upstream_configure(upstream, policy, &material, problem)) {
+    struct upstream_files inputs;
+    if (read_material(&policy->gateway.upstream, files, &inputs, problem) &&
+        upstream_configure(upstream, policy, &inputs, problem)) {
         must_have(client_send(upstream, &request, take_page, &inquiry));
         loop_run(inquiry.loop);
     }

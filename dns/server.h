@@ -2,7 +2,7 @@
  * none of them on. In the `real` mode alone it resolves names that are allowed. */
 #pragma once
 
-#include "audit/log.h"
+#include "audit/write/log.h"
 #include "dns/name_map.h"
 #include "dns/resolver.h"
 

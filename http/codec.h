@@ -2,7 +2,7 @@
 #pragma once
 
 #include "http/connection.h"
-#include "http/settle.h"
+#include "http/validate.h"
 
 enum {
     /* Each 1xx head stays in memory with its stream, so their number and size are bounded. */

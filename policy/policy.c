@@ -1,10 +1,10 @@
 #include "policy/policy.h"
 
-#include "policy/govern_spec.h"
 #include "policy/load/edit.h"
 #include "policy/load/loader.h"
-#include "policy/sandbox_spec.h"
-#include "policy/secret_spec.h"
+#include "policy/spec/govern.h"
+#include "policy/spec/sandbox.h"
+#include "policy/spec/secret.h"
 
 #include <stdatomic.h>
 

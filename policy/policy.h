@@ -2,8 +2,8 @@
  * (rulesets, rules, specs, text, and what a decision points to) lives until its last release. */
 #pragma once
 
-#include "policy/gateway_spec.h"
 #include "policy/source.h"
+#include "policy/spec/gateway.h"
 
 /* The gateway's own page for a sandbox, and the host's loopback. */
 #define SELF_HOST "yett.internal"

@@ -191,7 +191,7 @@ static void review_route(struct reader *reader, const struct ruleset *ruleset,
                          const struct route *route)
 {
     struct decision decision;
-    if (judge_connection(ruleset, &route->to.host, route->to.port, &decision) == PASSAGE_NONE)
+    if (judge_connection(ruleset, &route->to.host, route->to.port, &decision) == CONN_MODE_NONE)
         node_warning(reader, route->node, "no rule allows %s, where this route leads; allow it",
                      route->to.host.text);
 }

@@ -38,7 +38,7 @@ struct decision {
 };
 
 /* A request after routing. With a tcp:// or tls:// URL it is a tunnel, and has nothing else. */
-struct question {
+struct policy_query {
     const struct url *url;
     struct slice method;
     const struct field *fields;
@@ -47,28 +47,28 @@ struct question {
 
 /* Fills in the whole decision, which need not be zeroed. SELF_HOST is the caller's to serve first.
  */
-void judge(const struct ruleset *, const struct question *, struct decision *);
+void judge(const struct ruleset *, const struct policy_query *, struct decision *);
 
 /* For a refusal: why, and what would permit it. Each appends one sentence, which may quote the
  * request's host and path but never its query or fields. */
-void decision_write_reason(const struct decision *, const struct question *, struct buf *out);
-void decision_write_hint(const struct decision *, const struct question *, struct buf *out);
+void decision_write_reason(const struct decision *, const struct policy_query *, struct buf *out);
+void decision_write_hint(const struct decision *, const struct policy_query *, struct buf *out);
 /* The RULE for an --allow that covers the request. */
-void question_write_rule(const struct question *, struct buf *out);
+void policy_query_write_rule(const struct policy_query *, struct buf *out);
 
-enum passage {
-    PASSAGE_NONE, /* No request to it could be allowed. */
-    PASSAGE_HTTP, /* Open it, with or without TLS, and judge each request. */
-    PASSAGE_TLS,  /* Check the SNI and relay. What is not TLS is judged as HTTP. */
-    PASSAGE_TCP,  /* Relay at once. */
+enum conn_mode {
+    CONN_MODE_NONE, /* No request to it could be allowed. */
+    CONN_MODE_HTTP, /* Open it, with or without TLS, and judge each request. */
+    CONN_MODE_TLS,  /* Check the SNI and relay. What is not TLS is judged as HTTP. */
+    CONN_MODE_TCP,  /* Relay at once. */
 };
 
 /* What a connection to host:port may be. For a tunnel the decision is its allow, and for
- * PASSAGE_NONE the refusal. A route's `from` and SELF_HOST are PASSAGE_HTTP. */
-enum passage judge_connection(const struct ruleset *, const struct host *, uint16_t port,
-                              struct decision *);
+ * CONN_MODE_NONE the refusal. A route's `from` and SELF_HOST are CONN_MODE_HTTP. */
+enum conn_mode judge_connection(const struct ruleset *, const struct host *, uint16_t port,
+                                struct decision *);
 
-/* Whether a sandbox may look the name up: some port of it has a passage. `rule` may be NULL; it
+/* Whether a sandbox may look the name up: some port of it has a conn_mode. `rule` may be NULL; it
  * gets the allow or the deny behind the answer, or NULL. */
 bool judge_name(const struct ruleset *, const struct host *, const struct rule **rule);
 /* What the allows on that name permit, whatever their port and path: for DNS_REAL. */

@@ -8,7 +8,7 @@
  * descriptor is the audit socket.
  *   <- refused   {why}, in place of `attached`.
  *   -> sockets   {kinds: ["capture" | "dns_udp" | "dns_tcp", ...]} with one descriptor each, at any
- *                time after `attach`. It has no answer: the kernel's backlog covers the gap.
+ *                time after `attach`. It has no answer: the kernel's backlog masks the gap.
  *   -> detach    or end of file. The launcher has sent its last events.
  *   <- detached  once leases are revoked and events written.
  *

@@ -45,7 +45,7 @@ static bool lower_limits(const struct plan *plan, struct problem *problem)
            problem_errno(problem, "cannot set the command's limits");
 }
 
-static bool set_apart(const struct plan *plan, struct problem *problem)
+static bool isolate_process(const struct plan *plan, struct problem *problem)
 {
     if (unshare(CLONE_NEWCGROUP) != 0 || (!plan->terminal && setpgid(0, 0) != 0) ||
         close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) != 0)
@@ -75,7 +75,7 @@ void command_start(const struct plan *plan, struct slice records, int link)
 {
     struct problem problem;
     int listener = -1;
-    if (!set_apart(plan, &problem))
+    if (!isolate_process(plan, &problem))
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     if (plan->spec->runtime == RUNTIME_GVISOR)
         gvisor_run(plan, records, link);

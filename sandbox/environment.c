@@ -1,6 +1,6 @@
 #include "sandbox/environment.h"
 
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 
 #include <limits.h>
 #include <sys/stat.h>

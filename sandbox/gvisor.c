@@ -40,7 +40,7 @@ bool gvisor_check(const struct sandbox_spec *spec, struct problem *problem)
     return !spec->trace || problem_set(problem, "--trace cannot see into gVisor; drop one of them");
 }
 
-bool gvisor_furnish(struct problem *problem)
+bool gvisor_populate(struct problem *problem)
 {
     static const struct {
         const char *name, *bytes;

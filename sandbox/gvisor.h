@@ -19,4 +19,4 @@ MUST_USE bool gvisor_check(const struct sandbox_spec *, struct problem *);
  * as runsc's parent, to pass signals on, and exits with the command's status. */
 _Noreturn void gvisor_run(const struct plan *, struct slice records, int link);
 /* In the init, before the root is sealed: adds what programs need under gVisor. */
-MUST_USE bool gvisor_furnish(struct problem *);
+MUST_USE bool gvisor_populate(struct problem *);

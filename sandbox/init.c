@@ -1,18 +1,18 @@
 #include "sandbox/init.h"
 
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 #include "sandbox/command.h"
 #include "sandbox/coverage.h"
 #include "sandbox/environment.h"
-#include "sandbox/fs/covers.h"
+#include "sandbox/fs/masks.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
 #include "sandbox/gvisor.h"
 #include "sandbox/limits/cgroup.h"
 #include "sandbox/link.h"
 #include "sandbox/net/network.h"
+#include "sandbox/reaper.h"
 #include "sandbox/sysfile.h"
-#include "sandbox/tending.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -28,7 +28,7 @@ struct init {
     struct plan *plan;
     int link;
     struct buf system_roots;
-    struct covers covers;
+    struct masks masks;
     struct problem problem;
 };
 
@@ -120,11 +120,11 @@ static bool build_root(struct init *init)
 static bool finish_root(struct init *init, const char *ca, struct slice records)
 {
     struct problem *problem = &init->problem;
-    covers_apply_freezes(buf_slice(&init->covers.list));
+    masks_apply_freezes(buf_slice(&init->masks.list));
     if (!settings_write_names(init->plan, problem) ||
         !settings_write_trust(init->plan, buf_slice(&init->system_roots), slice_of(ca), problem))
         return false;
-    if (init->plan->spec->runtime == RUNTIME_GVISOR && !gvisor_furnish(problem))
+    if (init->plan->spec->runtime == RUNTIME_GVISOR && !gvisor_populate(problem))
         return false;
     buf_free(&init->system_roots);
     uint8_t kind;
@@ -132,7 +132,7 @@ static bool finish_root(struct init *init, const char *ca, struct slice records)
     while (environment_take(&records, &kind, &path, &content))
         if (kind == 'f' && !settings_write_lease(path.at, content, problem))
             return false;
-    return root_seal(init->plan, problem) && covers_apply(&init->covers, problem);
+    return root_make_read_only(init->plan, problem) && masks_apply(&init->masks, problem);
 }
 
 static pid_t start_command(struct init *init, mode_t caller_umask)
@@ -141,10 +141,10 @@ static pid_t start_command(struct init *init, mode_t caller_umask)
     struct message cgroup, start;
     await(init, "cgroup", &storage, &cgroup);
     await(init, "start", &storage, &start);
-    size_t cover_bytes = (size_t)message_number(&start, "cover_bytes");
-    struct slice records = slice_after(start.bytes, cover_bytes);
-    buf_add(&init->covers.list, slice_first(start.bytes, cover_bytes));
-    must_have(init->covers.list.failed ? NULL : init);
+    size_t mask_bytes = (size_t)message_number(&start, "mask_bytes");
+    struct slice records = slice_after(start.bytes, mask_bytes);
+    buf_add(&init->masks.list, slice_first(start.bytes, mask_bytes));
+    must_have(init->masks.list.failed ? NULL : init);
     if (!finish_root(init, message_text(&start, "ca"), records))
         return -1;
 
@@ -163,9 +163,9 @@ static pid_t start_command(struct init *init, mode_t caller_umask)
 
 static bool drop_privileges(struct init *init)
 {
-    uint64_t to_cover = 1U << CAP_SYS_ADMIN | 1U << CAP_DAC_READ_SEARCH;
+    uint64_t to_mask = 1U << CAP_SYS_ADMIN | 1U << CAP_DAC_READ_SEARCH;
     if (!user_become(&init->plan->user, &init->problem) ||
-        !user_keep_capabilities(init->covers.list.len ? to_cover : 0, &init->problem))
+        !user_keep_capabilities(init->masks.list.len ? to_mask : 0, &init->problem))
         return false;
     /* A change of ids resets both. */
     prctl(PR_SET_DUMPABLE, 0);
@@ -175,7 +175,7 @@ static bool drop_privileges(struct init *init)
 
 void init_main(struct plan *plan, struct publisher *publisher, int link)
 {
-    struct init init = {.plan = plan, .link = link, .covers.pins = -1};
+    struct init init = {.plan = plan, .link = link, .masks.pins = -1};
     struct buf storage = {0};
     close_inherited(plan, publisher, link);
     coverage_keep_way_out();
@@ -193,5 +193,5 @@ void init_main(struct plan *plan, struct publisher *publisher, int link)
         build_network(&init) && build_root(&init) ? start_command(&init, caller_umask) : -1;
     if (command < 0 || !drop_privileges(&init))
         link_fail(link, STATUS_OWN_FAILURE, &init.problem);
-    tend(plan, command, &init.covers, publisher, link);
+    tend(plan, command, &init.masks, publisher, link);
 }

@@ -5,7 +5,7 @@
 #include "sandbox/fs/changes.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/init.h"
-#include "sandbox/limits/usage.h"
+#include "sandbox/limits/resource_usage.h"
 #include "sandbox/link.h"
 #include "sandbox/run.h"
 
@@ -30,7 +30,7 @@ static bool prepare(struct run *run, struct problem *problem)
         return false;
     run->plan.pinned = run->plan.limits.millicpus && !run->cgroup.place.parents[CONTROL_CPU];
     return changes_open_out(&run->plan, &run->out, problem) &&
-           root_lend_shares(&run->plan, problem) &&
+           root_idmap_shares(&run->plan, problem) &&
            publish_listen(&run->publisher, launch->spec->ports, problem);
 }
 
@@ -96,7 +96,7 @@ static void reap_init(struct run *run)
 static void record_end(struct run *run)
 {
     if (run->changes >= 0 &&
-        !changes_settle(&run->plan, run->changes, run->out, buf_slice(&run->kept), run->log) &&
+        !changes_collect(&run->plan, run->changes, run->out, buf_slice(&run->kept), run->log) &&
         run->status == 0)
         run->status = STATUS_OWN_FAILURE;
     cgroup_read_usage(&run->cgroup, &run->usage);

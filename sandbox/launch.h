@@ -5,7 +5,7 @@
  * (init.h), and that one's child is the command (command.h). */
 #pragma once
 
-#include "policy/sandbox_spec.h"
+#include "policy/spec/sandbox.h"
 
 struct launch {
     const struct sandbox_spec *spec;

@@ -4,7 +4,7 @@
  *   -> cgroup    {version} and the descriptors by which to join the cgroup
  *   <- network   {queue} and the netfilter socket, the queue if there is one, the gateway's sockets
  *   <- built     and the descriptors of struct root
- *   -> start     {ca, cover_bytes}; the raw bytes are the covers, then the environment's records
+ *   -> start     {ca, mask_bytes}; the raw bytes are the masks, then the environment's records
  *   <- confined  and the seccomp listener, if there is one; from the command, just before exec
  *   -> signal    {number, reach}
  *   <- stopped   {number}

@@ -2,7 +2,7 @@
  * The launcher makes it before the fork, so the sandbox's init has a copy. It holds no secret. */
 #pragma once
 
-#include "policy/sandbox_spec.h"
+#include "policy/spec/sandbox.h"
 #include "sandbox/user.h"
 
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* The launcher's state for one run, shared by launch.c (before and after) and supervise.c. */
 #pragma once
 
-#include "audit/log.h"
+#include "audit/write/log.h"
 #include "sandbox/fs/git.h"
 #include "sandbox/launch.h"
 #include "sandbox/limits/cgroup.h"
@@ -33,7 +33,7 @@ struct run {
     struct cgroup cgroup;
     struct publisher publisher;
     struct git_guard git;
-    struct buf kept; /* What --out must not replace: see changes_settle. */
+    struct buf kept; /* What --out must not replace: see changes_collect. */
     struct terminal terminal;
     struct loop *loop;
     struct audit_log *log;
@@ -44,7 +44,7 @@ struct run {
     enum run_phase phase;
     int64_t started_ms;
     bool emptied; /* The init has said that it is the only process left. */
-    struct usage usage;
+    struct resource_usage usage;
     enum run_cause cause;
     int status;
     struct problem reason; /* Empty for an end that needs no words. */

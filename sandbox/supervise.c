@@ -3,10 +3,10 @@
 #include "base/clock.h"
 #include "sandbox/attach.h"
 #include "sandbox/confine/landlock.h"
-#include "sandbox/confine/referee.h"
+#include "sandbox/confine/seccomp_notify.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/secret_files.h"
-#include "sandbox/limits/usage.h"
+#include "sandbox/limits/resource_usage.h"
 #include "sandbox/link.h"
 #include "sandbox/net/network.h"
 #include "sandbox/net/packets.h"
@@ -30,7 +30,7 @@ struct supervisor {
     bool stop_asked; /* The caller has sent a signal that stops, so it expects to see a stop. */
     struct watch link_watch, control_watch, signal_watch, queue_watch, listener_watch;
     struct timer limit_check, sample;
-    struct referee referee;
+    struct seccomp_notify notify;
 };
 
 static sigset_t passed_set(void)
@@ -113,7 +113,7 @@ static void on_sample(void *owner)
 {
     struct supervisor *s = owner;
     struct run *run = s->run;
-    run->usage = (struct usage){0};
+    run->usage = (struct resource_usage){0};
     usage_read_processes(run->proc, &run->usage);
     cgroup_read_usage(&run->cgroup, &run->usage);
     usage_record(&run->usage, run->netfilter, run->log, run->plan.id);
@@ -163,7 +163,7 @@ static void on_packets(void *owner, UNUSED short ready)
 static void on_system_call(void *owner, UNUSED short ready)
 {
     struct supervisor *s = owner;
-    if (!referee_serve(&s->referee))
+    if (!seccomp_notify_serve(&s->notify))
         watch_want(&s->listener_watch, 0);
 }
 
@@ -183,7 +183,7 @@ static void take_network(struct run *run, struct message *message)
 static void take_exit(struct run *run, const struct message *message)
 {
     run->emptied = true;
-    run->usage = (struct usage){
+    run->usage = (struct resource_usage){
         .cpu_ms = GREATER(run->usage.cpu_ms, (uint64_t)message_number(message, "cpu_ms")),
         .io_read_bytes = (uint64_t)message_number(message, "io_read_bytes"),
         .io_write_bytes = (uint64_t)message_number(message, "io_write_bytes"),
@@ -224,7 +224,8 @@ static void on_link(void *owner, UNUSED short ready)
         run->changes = take_fd(&message, 1);
     } else if (message_is(&message, "confined")) {
         run->listener = take_fd(&message, 0);
-        s->referee = (struct referee){run->listener, run->log, run->plan.id, signal_group, run};
+        s->notify =
+            (struct seccomp_notify){run->listener, run->log, run->plan.id, signal_group, run};
         if (run->listener >= 0)
             start_watch(s, &s->listener_watch, run->listener, on_system_call);
         if (run->queue >= 0)
@@ -271,17 +272,17 @@ static void record_start(const struct run *run)
 }
 
 static bool list_protected(struct run *run, const struct plan *plan, json_t *attached,
-                           struct buf *covers, struct problem *problem)
+                           struct buf *masks, struct problem *problem)
 {
     json_t *hidden = json_object_get(attached, "hidden");
-    if (!git_guard_begin(&run->git, plan, covers, problem))
+    if (!git_guard_begin(&run->git, plan, masks, problem))
         return false;
     for (size_t i = 0; i < run->launch->private_file_count; i++)
-        covers_hide(covers, plan, run->launch->private_files[i]);
+        masks_hide(masks, plan, run->launch->private_files[i]);
     for (size_t i = 0; i < json_array_size(hidden); i++)
         if (json_is_string(json_array_get(hidden, i)))
-            covers_hide(covers, plan, json_string_value(json_array_get(hidden, i)));
-    return !covers->failed || problem_set(problem, "out of memory");
+            masks_hide(masks, plan, json_string_value(json_array_get(hidden, i)));
+    return !masks->failed || problem_set(problem, "out of memory");
 }
 
 /* In the end, --out is written to as a write-through workspace would be. */
@@ -299,14 +300,14 @@ static bool list_kept(struct run *run, json_t *attached, struct problem *problem
     return list_protected(run, &through, attached, &run->kept, problem);
 }
 
-static bool list_covers(struct run *run, json_t *attached, struct buf *covers,
-                        struct problem *problem)
+static bool list_masks(struct run *run, json_t *attached, struct buf *masks,
+                       struct problem *problem)
 {
-    covers_pin_shares(covers, &run->plan);
-    if (!list_protected(run, &run->plan, attached, covers, problem) ||
-        !secret_files_hide(covers, &run->plan, json_object_get(attached, "secret_files"), problem))
+    masks_pin_shares(masks, &run->plan);
+    if (!list_protected(run, &run->plan, attached, masks, problem) ||
+        !secret_files_hide(masks, &run->plan, json_object_get(attached, "secret_files"), problem))
         return false;
-    covers_hide_caller(covers, &run->plan);
+    masks_hide_caller(masks, &run->plan);
     return list_kept(run, attached, problem);
 }
 
@@ -322,16 +323,16 @@ static bool start(struct supervisor *s, struct message *attached, struct problem
     record_start(run);
 
     AUTO_BUF struct buf bytes = {.sensitive = true};
-    if (!list_covers(run, attached->json, &bytes, problem))
+    if (!list_masks(run, attached->json, &bytes, problem))
         return false;
-    json_int_t cover_bytes = (json_int_t)bytes.len;
+    json_int_t mask_bytes = (json_int_t)bytes.len;
     if (!environment_build(&bytes, &run->plan, attached->json, problem))
         return false;
     buf_add(&bytes, attached->bytes);
     if (bytes.failed)
         return problem_set(problem, "out of memory");
     json_t *json = json_pack("{ss ss sI}", "type", "start", "ca", message_text(attached, "ca"),
-                             "cover_bytes", cover_bytes);
+                             "mask_bytes", mask_bytes);
     /* An init that has failed has left its reason on the link. */
     if (!message_send(run->link, (struct message){json, buf_slice(&bytes)}))
         shutdown(run->link, SHUT_WR);

@@ -129,7 +129,7 @@ static int open_mapping(const struct host_user *user, uid_t owner, gid_t group)
     return mapping;
 }
 
-bool user_lend_tree(const struct host_user *user, int tree, uid_t owner, gid_t group)
+bool user_idmap_tree(const struct host_user *user, int tree, uid_t owner, gid_t group)
 {
     AUTO_CLOSE int mapping = open_mapping(user, owner, group);
     struct mount_attr attributes = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (uint64_t)mapping};

@@ -33,7 +33,7 @@ MUST_USE bool user_map(const struct host_user *, pid_t child, struct problem *);
 bool user_explain_restriction(struct problem *);
 
 /* Makes the files of one owner in a detached mount the borrowed user's. Sets errno. */
-MUST_USE bool user_lend_tree(const struct host_user *, int tree, uid_t owner, gid_t group);
+MUST_USE bool user_idmap_tree(const struct host_user *, int tree, uid_t owner, gid_t group);
 
 /* From inside. Both keep the capabilities. The first changes only whose files are made and reached,
  * and can be undone; the second takes the sandbox's ids for good. */

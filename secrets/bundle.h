@@ -3,7 +3,7 @@
  * a thread until a secret changes. A bundle is opaque, and wiped at its last release. */
 #pragma once
 
-#include "policy/inject_spec.h"
+#include "policy/spec/inject.h"
 
 struct secret_bundle;
 struct url;

@@ -1,9 +1,9 @@
 #include "secrets/entry.h"
 
-#include "audit/log.h"
+#include "audit/write/log.h"
 #include "base/clock.h"
 #include "policy/policy.h"
-#include "secrets/revocation.h"
+#include "secrets/lease_revoke.h"
 
 static void start_fetch(struct entry *entry);
 
@@ -57,7 +57,7 @@ static void tell_workers(struct entry *entry)
 
 static void entry_free(struct entry *entry)
 {
-    revocations_discard(entry);
+    lease_revokes_discard(entry);
     entry_wait_cancel(&entry->input_wait);
     timer_stop(&entry->timer);
     task_cancel(&entry->closing);
@@ -70,7 +70,7 @@ static void entry_free(struct entry *entry)
     free(entry);
 }
 
-void shelf_discard(struct shelf *shelf)
+void secret_table_discard(struct secret_table *shelf)
 {
     LIST_EACH (link, &shelf->all)
         entry_wait_cancel(&CONTAINER_OF(link, struct entry, link)->input_wait);
@@ -82,14 +82,14 @@ void shelf_discard(struct shelf *shelf)
 static void finish_closing(void *owner)
 {
     struct entry *entry = owner;
-    struct shelf *shelf = entry->shelf;
-    struct latch *latch = entry->latch;
+    struct secret_table *shelf = entry->shelf;
+    struct wait_group *wait_group = entry->wait_group;
     for (size_t i = 0; i < SECRET_MAX_INPUTS; i++)
         if (entry->inputs[i])
             entry_release(entry->inputs[i], NULL);
     entry_free(entry);
-    if (latch && --latch->pending == 0)
-        latch->callback(latch->owner);
+    if (wait_group && --wait_group->pending == 0)
+        wait_group->callback(wait_group->owner);
     if (list_empty(&shelf->all) && shelf->on_empty)
         shelf->on_empty(shelf->owner);
 }
@@ -102,12 +102,12 @@ void entry_check_closed(struct entry *entry)
 
 static void revoke_all(struct entry *entry)
 {
-    revocation_plan(entry, entry->value, 0);
-    revocations_hurry(entry);
+    lease_revoke_plan(entry, entry->value, 0);
+    lease_revokes_hurry(entry);
     entry_check_closed(entry);
 }
 
-void entry_release(struct entry *entry, struct latch *latch)
+void entry_release(struct entry *entry, struct wait_group *wait_group)
 {
     if (--entry->references > 0)
         return;
@@ -115,9 +115,9 @@ void entry_release(struct entry *entry, struct latch *latch)
     timer_stop(&entry->timer);
     entry_wait_cancel(&entry->input_wait);
     tell_workers(entry);
-    entry->latch = latch;
-    if (latch)
-        latch->pending++;
+    entry->wait_group = wait_group;
+    if (wait_group)
+        wait_group->pending++;
     /* A lease that is on its way must arrive before it can be revoked. A stored secret's read
      * brings one only by mistake, and must not hold up an exit. */
     enum secret_kind kind = entry->source->kind;
@@ -139,22 +139,22 @@ static bool is_vault_login(enum secret_kind kind)
            kind == SECRET_VAULT_KUBERNETES;
 }
 
-struct entry *shelf_find(const struct shelf *shelf, struct secret_name name)
+struct entry *secret_table_find(const struct secret_table *shelf, struct secret_name name)
 {
     struct table_entry *found = table_find(&shelf->by_name, secret_name_bytes(&name));
     return found ? CONTAINER_OF(found, struct entry, by_name) : NULL;
 }
 
-struct entry *entry_obtain(struct shelf *shelf, const struct policy *policy,
+struct entry *entry_obtain(struct secret_table *shelf, const struct policy *policy,
                            const struct secret_source *source, uint64_t sandbox, const char *id)
 {
     struct secret_name name = secret_name_of(source, sandbox);
-    struct entry *entry = shelf_find(shelf, name);
+    struct entry *entry = secret_table_find(shelf, name);
     if (entry) {
         entry->references++;
         return entry;
     }
-    entry = shelf->by_name.count < SHELF_MAX_ENTRIES ? calloc(1, sizeof *entry) : NULL;
+    entry = shelf->by_name.count < SECRET_TABLE_MAX_ENTRIES ? calloc(1, sizeof *entry) : NULL;
     if (!entry)
         return NULL;
     *entry = (struct entry){.name = name, .shelf = shelf, .references = 1, .source = source};
@@ -243,7 +243,7 @@ static void fetch_succeeded(struct entry *entry, struct secret_value *value)
     entry->worker_waits |= old && (changed || value->expires_ms < old->expires_ms);
     if (changed) {
         bool still_needed = entry->handed_in || !secret_is_minted(entry->source);
-        revocation_plan(entry, old, still_needed ? SECRET_NEVER : REVOKE_REPLACED_MS);
+        lease_revoke_plan(entry, old, still_needed ? SECRET_NEVER : REVOKE_REPLACED_MS);
     }
     entry->value = value_hold(value);
     value_release(old);
@@ -266,7 +266,7 @@ static void on_job_end(void *owner)
     if (job->outcome == JOB_DONE && !value_settle(job->value, entry->source, &job->problem))
         job->outcome = JOB_FAILED;
     if (job->outcome != JOB_DONE && !(entry->value && value_same(entry->value, job->value)))
-        revocation_plan(entry, job->value, 0);
+        lease_revoke_plan(entry, job->value, 0);
 
     if (job->outcome == JOB_DONE) {
         fetch_succeeded(entry, job->value);

@@ -6,17 +6,17 @@
 #include "base/table.h"
 #include "secrets/job.h"
 
-enum { RETRY_FIRST_MS = 250, RETRY_LONGEST_MS = 30 * 1000, SHELF_MAX_ENTRIES = 200000 };
+enum { RETRY_FIRST_MS = 250, RETRY_LONGEST_MS = 30 * 1000, SECRET_TABLE_MAX_ENTRIES = 200000 };
 
 /* Counts down to a callback. */
-struct latch {
+struct wait_group {
     size_t pending;
     loop_callback *callback;
     void *owner;
 };
 
 /* All the entries of a store, and what they share. */
-struct shelf {
+struct secret_table {
     struct loop *loop;
     struct audit_log *log; /* May be NULL. */
     struct network *network;
@@ -46,7 +46,7 @@ struct entry {
     struct table_entry by_name;
     struct secret_name name;
     struct link link;
-    struct shelf *shelf;
+    struct secret_table *shelf;
     unsigned references; /* At 0 it is closing, and out of the table. */
     const struct policy *policy;
     const struct secret_source *source;
@@ -71,17 +71,18 @@ struct entry {
 
     struct link revocations;
     struct task closing;
-    struct latch *latch;
+    struct wait_group *wait_group;
 };
 
 /* A reference to the entry, which is made, but not fetched, if there is none. NULL without memory.
  */
-struct entry *entry_obtain(struct shelf *shelf, const struct policy *policy,
+struct entry *entry_obtain(struct secret_table *shelf, const struct policy *policy,
                            const struct secret_source *source, uint64_t sandbox, const char *id);
-/* If that was the last reference, the latch (or NULL) counts the entry until it is revoked. */
-void entry_release(struct entry *entry, struct latch *latch);
-struct entry *shelf_find(const struct shelf *shelf, struct secret_name name); /* Borrowed. */
-void shelf_discard(struct shelf *shelf); /* Frees every entry at once. */
+/* If that was the last reference, the wait_group (or NULL) counts the entry until it is revoked. */
+void entry_release(struct entry *entry, struct wait_group *wait_group);
+struct entry *secret_table_find(const struct secret_table *shelf,
+                                struct secret_name name); /* Borrowed. */
+void secret_table_discard(struct secret_table *shelf);    /* Frees every entry at once. */
 
 /* Calls back from the loop, after a fetch if one is due or `forced`. */
 void entry_demand(struct entry *entry, bool forced, struct entry_wait *wait,

@@ -72,7 +72,7 @@ static bool configure(struct network *network, struct problem *problem)
     AUTO_ARENA struct arena arena = {.sensitive = true};
     struct client_certificate_pem *certificates =
         ARENA_NEW(&arena, struct client_certificate_pem, spec->client_certificate_count + 1);
-    struct upstream_material material = {
+    struct upstream_files inputs = {
         .client_certificates = certificates,
         .client_certificate_count = spec->client_certificate_count,
         .parent_password = buf_slice(&network->parent_password),
@@ -89,8 +89,8 @@ static bool configure(struct network *network, struct problem *problem)
             !read_files(&arena, &files->key, 1, &certificates[i].key, problem))
             return false;
     }
-    return read_files(&arena, spec->ca_files, spec->ca_file_count, &material.ca_pem, problem) &&
-           upstream_configure(network->upstream, (struct policy *)network->policy, &material,
+    return read_files(&arena, spec->ca_files, spec->ca_file_count, &inputs.ca_pem, problem) &&
+           upstream_configure(network->upstream, (struct policy *)network->policy, &inputs,
                               problem);
 }
 

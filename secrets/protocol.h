@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/channel.h"
-#include "policy/secret_spec.h"
+#include "policy/spec/secret.h"
 
 #define SECRET_NEVER INT64_MAX
 

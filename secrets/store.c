@@ -9,7 +9,7 @@ static void generation_free(struct generation **slot)
     if (!generation)
         return;
     *slot = NULL;
-    holdings_release(&generation->holdings, NULL, NULL, NULL);
+    secret_set_release(&generation->secrets, NULL, NULL, NULL);
     policy_release(generation->policy);
     free(generation);
 }
@@ -32,7 +32,8 @@ struct secret_store *secret_store_new(struct loop *loop, struct audit_log *log)
         network_free(network);
         return NULL;
     }
-    store->shelf = (struct shelf){.loop = loop, .log = log, .network = network, .owner = store};
+    store->shelf =
+        (struct secret_table){.loop = loop, .log = log, .network = network, .owner = store};
     timer_init(&store->retirement, loop, end_retirement, store);
     return store;
 }
@@ -53,7 +54,7 @@ static void report_closed(void *owner)
     store->done(store->owner, NULL);
 }
 
-static void on_shelf_empty(void *owner)
+static void on_table_empty(void *owner)
 {
     struct secret_store *store = owner;
     task_schedule(store->shelf.loop, &store->task, report_closed, store);
@@ -65,10 +66,10 @@ void secret_store_close(struct secret_store *store, secret_done *done, void *own
     store->done = done;
     store->owner = owner;
     store->shelf.channel_count = 0;
-    store->shelf.on_empty = on_shelf_empty;
+    store->shelf.on_empty = on_table_empty;
     release_all(store);
     if (list_empty(&store->shelf.all))
-        on_shelf_empty(store);
+        on_table_empty(store);
 }
 
 void secret_store_free(struct secret_store *store)
@@ -77,7 +78,7 @@ void secret_store_free(struct secret_store *store)
         return;
     store->shelf.channel_count = 0;
     release_all(store);
-    shelf_discard(&store->shelf);
+    secret_table_discard(&store->shelf);
     sandboxes_free(store);
     network_free(store->shelf.network);
     free(store->shelf.channels);
@@ -100,7 +101,7 @@ static void hold(struct generation *g, const struct secret_source *source, const
     struct entry *entry = entry_obtain(&g->store->shelf, g->policy, source, 0, "");
     if (entry && source->label == label)
         entry->kept_fresh = true;
-    holdings_add(&g->holdings, entry, label);
+    secret_set_add(&g->secrets, entry, label);
 }
 
 static void hold_all(struct generation *g)
@@ -118,7 +119,7 @@ static void hold_all(struct generation *g)
 }
 
 /* The parent proxy's password comes first, since the backends may lie behind that proxy. */
-static void on_holdings_ready(void *owner, const struct problem *failure)
+static void on_secrets_ready(void *owner, const struct problem *failure)
 {
     struct generation *g = owner;
     struct secret_store *store = g->store;
@@ -134,7 +135,7 @@ static void on_holdings_ready(void *owner, const struct problem *failure)
         hold(g, g->only, g->only->label);
     else
         hold_all(g);
-    holdings_await(&g->holdings, store->shelf.loop);
+    secret_set_await(&g->secrets, store->shelf.loop);
 }
 
 static void report_no_memory(void *owner)
@@ -154,14 +155,14 @@ void secret_store_prepare(struct secret_store *store, const struct policy *polic
         task_schedule(store->shelf.loop, &store->task, report_no_memory, store);
         return;
     }
-    *g = (struct generation){
-        store, policy_hold(policy), {.on_ready = on_holdings_ready, .owner = g}};
+    *g =
+        (struct generation){store, policy_hold(policy), {.on_ready = on_secrets_ready, .owner = g}};
     const struct secret_source *password = parent_password(policy);
     if (password) {
         use_network_of(store, policy);
         hold(g, password, password->label);
     }
-    holdings_await(&g->holdings, store->shelf.loop);
+    secret_set_await(&g->secrets, store->shelf.loop);
 }
 
 void secret_store_commit(struct secret_store *store)
@@ -202,7 +203,7 @@ const struct secret_source *store_find_source(const struct secret_store *store,
 struct slice secret_store_read(struct secret_store *store, const struct secret_source *source)
 {
     const struct entry *entry =
-        source ? shelf_find(&store->shelf, secret_name_of(source, 0)) : NULL;
+        source ? secret_table_find(&store->shelf, secret_name_of(source, 0)) : NULL;
     const struct secret_value *value = entry ? entry_value(entry) : NULL;
     return value ? value->text : (struct slice){0};
 }

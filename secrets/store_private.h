@@ -1,7 +1,7 @@
 /* What store.c (policies) and store_sandboxes.c (sandboxes and workers) share. */
 #pragma once
 
-#include "secrets/holdings.h"
+#include "secrets/secret_set.h"
 #include "secrets/store.h"
 
 enum {
@@ -13,13 +13,13 @@ enum {
 struct generation {
     struct secret_store *store;
     const struct policy *policy;
-    struct holdings holdings;
+    struct secret_set secrets;
     const struct secret_source *only; /* For secret_read_now. */
     bool network_ready;
 };
 
 struct secret_store {
-    struct shelf shelf;
+    struct secret_table shelf;
     struct generation *prepared, *current, *retired; /* Each may be NULL. */
     struct timer retirement;
     secret_done *done; /* Of the prepare or the close that is under way. */

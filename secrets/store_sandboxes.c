@@ -1,14 +1,14 @@
 /* What is minted for each sandbox, and the workers' questions. */
 #include "secrets/store_private.h"
 
-#include "policy/inject_spec.h"
 #include "policy/policy.h"
+#include "policy/spec/inject.h"
 
 struct minted_for {
     struct table_entry entry;
     uint64_t serial;
     struct secret_store *store;
-    struct holdings holdings;
+    struct secret_set secrets;
 
     /* For a sandbox with a launcher: the policy that it began under. */
     const struct policy *policy;
@@ -16,7 +16,7 @@ struct minted_for {
     secret_sandbox_ready *ready;
 
     struct link ending;
-    struct latch revoked;
+    struct wait_group revoked;
     secret_done *done;
     void *owner;
 };
@@ -65,7 +65,7 @@ static void on_minted(void *owner, const struct problem *failure)
         if (failure || !secret_is_handed_to(s, sandbox->ruleset->name))
             continue;
         struct entry *entry =
-            shelf_find(&sandbox->store->shelf, secret_name_of(s, sandbox->serial));
+            secret_table_find(&sandbox->store->shelf, secret_name_of(s, sandbox->serial));
         value_write_hand_in(entry->value, s->hand_in, &hand_ins);
         entry_record(entry, "handed_in", NULL);
     }
@@ -87,8 +87,8 @@ bool secret_store_begin(struct secret_store *store, const struct secret_sandbox 
     sandbox->ruleset = ruleset;
     sandbox->ready = ready;
     sandbox->owner = owner;
-    sandbox->holdings.on_ready = on_minted;
-    sandbox->holdings.owner = sandbox;
+    sandbox->secrets.on_ready = on_minted;
+    sandbox->secrets.owner = sandbox;
     for (const struct secret_source *s = policy->secrets->named; s; s = s->next) {
         bool handed = secret_is_handed_to(s, ruleset->name);
         if (!handed && !(secret_is_minted(s) && ruleset_uses_secret(ruleset, s)))
@@ -96,9 +96,9 @@ bool secret_store_begin(struct secret_store *store, const struct secret_sandbox 
         struct entry *entry = entry_obtain(&store->shelf, policy, s, terms->serial, terms->id);
         if (entry)
             entry->handed_in = handed;
-        holdings_add(&sandbox->holdings, entry, s->label);
+        secret_set_add(&sandbox->secrets, entry, s->label);
     }
-    holdings_await(&sandbox->holdings, store->shelf.loop);
+    secret_set_await(&sandbox->secrets, store->shelf.loop);
     return true;
 }
 
@@ -121,8 +121,8 @@ bool secret_store_end(struct secret_store *store, uint64_t serial, secret_done *
     table_remove(&store->sandboxes, &sandbox->entry);
     sandbox->done = done;
     sandbox->owner = owner;
-    sandbox->revoked = (struct latch){0, on_revoked, sandbox};
-    holdings_release(&sandbox->holdings, &sandbox->revoked, NULL, NULL);
+    sandbox->revoked = (struct wait_group){0, on_revoked, sandbox};
+    secret_set_release(&sandbox->secrets, &sandbox->revoked, NULL, NULL);
     if (sandbox->revoked.pending == 0) {
         sandbox_free(sandbox);
         return false;
@@ -157,11 +157,11 @@ static bool is_unused(void *store, const struct entry *entry)
 void sandboxes_drop_unused(struct secret_store *store)
 {
     for (struct table_entry *e = NULL; (e = table_next(&store->sandboxes, e));)
-        holdings_release(&CONTAINER_OF(e, struct minted_for, entry)->holdings, NULL, is_unused,
-                         store);
+        secret_set_release(&CONTAINER_OF(e, struct minted_for, entry)->secrets, NULL, is_unused,
+                           store);
 }
 
-static bool remember(struct shelf *shelf, struct channel *channel)
+static bool remember(struct secret_table *shelf, struct channel *channel)
 {
     for (size_t i = 0; i < shelf->channel_count; i++)
         if (shelf->channels[i] == channel)
@@ -176,7 +176,7 @@ static bool remember(struct shelf *shelf, struct channel *channel)
 
 void secret_store_forget(struct secret_store *store, struct channel *channel)
 {
-    struct shelf *shelf = &store->shelf;
+    struct secret_table *shelf = &store->shelf;
     for (size_t i = 0; i < shelf->channel_count; i++)
         if (shelf->channels[i] == channel)
             shelf->channels[i] = shelf->channels[--shelf->channel_count];
@@ -194,11 +194,11 @@ static struct entry *entry_for_worker(struct secret_store *store, struct secret_
         struct minted_for *sandbox = sandbox_obtain(store, name.sandbox);
         if (!sandbox)
             return NULL;
-        holdings_add(&sandbox->holdings,
-                     entry_obtain(&store->shelf, policy, source, name.sandbox, sandbox_id),
-                     source->label);
+        secret_set_add(&sandbox->secrets,
+                       entry_obtain(&store->shelf, policy, source, name.sandbox, sandbox_id),
+                       source->label);
     }
-    return shelf_find(&store->shelf, name);
+    return secret_table_find(&store->shelf, name);
 }
 
 void secret_store_receive(struct secret_store *store, struct channel *from,

@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 #include "base/buf.h"
-#include "policy/secret_spec.h"
+#include "policy/spec/secret.h"
 
 #include <jansson.h>
 

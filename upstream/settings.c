@@ -22,7 +22,7 @@ static void describe_parent(const struct parent_proxy_spec *parent, struct buf *
     add_part(out, parent->bypass_ranges, parent->bypass_range_count * sizeof(struct address_range));
 }
 
-static void describe(const struct upstream_spec *spec, const struct upstream_material *material,
+static void describe(const struct upstream_spec *spec, const struct upstream_files *material,
                      struct buf *out)
 {
     add_slice(out, material->ca_pem);
@@ -44,7 +44,7 @@ static void describe(const struct upstream_spec *spec, const struct upstream_mat
 }
 
 static bool configure_resolver(struct settings *settings, const struct upstream_spec *spec,
-                               const struct upstream_material *material)
+                               const struct upstream_files *material)
 {
     size_t count = 0;
     for (size_t i = 0; i < spec->host_count; i++)
@@ -69,7 +69,7 @@ static bool configure_resolver(struct settings *settings, const struct upstream_
 }
 
 /* Fills in `next`, which shares the resolver. That changes last, as nothing can fail after it. */
-static bool prepare(struct settings *next, const struct upstream_material *material,
+static bool prepare(struct settings *next, const struct upstream_files *material,
                     struct problem *problem)
 {
     const struct upstream_spec *spec = &next->policy->gateway.upstream;
@@ -91,8 +91,7 @@ static bool prepare(struct settings *next, const struct upstream_material *mater
 }
 
 bool settings_update(struct settings *settings, const struct policy *policy,
-                     const struct upstream_material *material, bool *changed,
-                     struct problem *problem)
+                     const struct upstream_files *material, bool *changed, struct problem *problem)
 {
     struct settings next = {.loop = settings->loop,
                             .policy = policy_hold(policy),

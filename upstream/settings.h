@@ -19,6 +19,6 @@ struct settings {
 
 /* Changes nothing if it fails. `changed` says that connections made before no longer fit. */
 MUST_USE bool settings_update(struct settings *settings, const struct policy *policy,
-                              const struct upstream_material *material, bool *changed,
+                              const struct upstream_files *material, bool *changed,
                               struct problem *);
 void settings_free(struct settings *settings);

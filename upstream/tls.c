@@ -157,7 +157,7 @@ static bool read_client_certificate(struct client_certificate *out,
            problem_set(problem, "`key` is not the key of the first certificate in `cert`");
 }
 
-static bool read_material(struct origin_tls *tls, const struct upstream_material *material,
+static bool read_material(struct origin_tls *tls, const struct upstream_files *material,
                           struct problem *problem)
 {
     if (material->ca_pem.len && !(tls->extra_roots = read_certificates(bio_of(material->ca_pem))))
@@ -169,7 +169,7 @@ static bool read_material(struct origin_tls *tls, const struct upstream_material
     return true;
 }
 
-struct origin_tls *origin_tls_new(const struct upstream_material *material, struct problem *problem)
+struct origin_tls *origin_tls_new(const struct upstream_files *material, struct problem *problem)
 {
     size_t count = material->client_certificate_count;
     struct origin_tls *tls = calloc(1, sizeof *tls + count * sizeof tls->certificates[0]);

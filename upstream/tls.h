@@ -8,7 +8,7 @@
 struct origin_tls;
 
 /* Parses the extra roots and the client certificates. */
-struct origin_tls *origin_tls_new(const struct upstream_material *material, struct problem *);
+struct origin_tls *origin_tls_new(const struct upstream_files *material, struct problem *);
 void origin_tls_free(struct origin_tls *tls); /* Connections made with it go on. Ignores NULL. */
 
 struct origin_tls_options {

@@ -188,7 +188,7 @@ struct upstream *upstream_new(struct loop *loop)
 }
 
 bool upstream_configure(struct upstream *u, const struct policy *policy,
-                        const struct upstream_material *material, struct problem *problem)
+                        const struct upstream_files *material, struct problem *problem)
 {
     bool changed;
     if (!settings_update(&u->settings, policy, material, &changed, problem))

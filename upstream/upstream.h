@@ -17,7 +17,7 @@ struct client_certificate_pem {
 };
 
 /* What the policy names but does not hold, since a worker reads no file. All is copied. */
-struct upstream_material {
+struct upstream_files {
     struct slice ca_pem; /* The files of `ca_files`, joined. */
     /* One for each of the policy's client certificates, in its order. */
     const struct client_certificate_pem *client_certificates;
@@ -35,7 +35,7 @@ struct upstream *upstream_new(struct loop *loop);
  * if trust, client certificates, the parent or the resolver changed, pooled connections finish
  * their streams and take no more. */
 MUST_USE bool upstream_configure(struct upstream *u, const struct policy *policy,
-                                 const struct upstream_material *material, struct problem *);
+                                 const struct upstream_files *material, struct problem *);
 /* Every wait must be over, and every stream released. Run or free the loop afterwards, since the
  * last of the memory goes in its tasks. */
 void upstream_free(struct upstream *u);

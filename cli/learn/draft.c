@@ -1,7 +1,7 @@
 #include "cli/learn/draft.h"
 
-#include "audit/refusals.h"
-#include "audit/view.h"
+#include "audit/read/refusals.h"
+#include "audit/read/view.h"
 #include "base/encoding.h"
 #include "cli/learn/paths.h"
 
@@ -101,7 +101,8 @@ static bool learn_request(struct draft *draft, struct slice method, struct slice
         !is_plain_method(method))
         return false;
     if (slice_equal(host_slice(&url.host), SLICE(SELF_HOST)) ||
-        known_presets_cover(draft->presets, &draft->used_presets, &(struct question){&url, method}))
+        known_presets_cover(draft->presets, &draft->used_presets,
+                            &(struct policy_query){&url, method}))
         return true;
     struct origin *origin = origin_of(draft, &url);
     struct path_set *paths = origin ? paths_of(origin, method) : NULL;

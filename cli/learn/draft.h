@@ -3,7 +3,7 @@
  * These functions end the program without memory. */
 #pragma once
 
-#include "audit/event.h"
+#include "audit/read/event.h"
 #include "cli/learn/presets.h"
 
 enum {

@@ -29,7 +29,7 @@ void known_presets_load(struct known_presets *presets)
 }
 
 bool known_presets_cover(const struct known_presets *presets, preset_set *used,
-                         const struct question *request)
+                         const struct policy_query *request)
 {
     preset_set first = 0;
     for (size_t i = 0; i < presets->count; i++) {

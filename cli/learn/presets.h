@@ -25,7 +25,7 @@ static inline bool preset_set_has(preset_set set, size_t place)
 void known_presets_load(struct known_presets *presets);
 /* Adds the preset to `used`. One that is there already is preferred. */
 bool known_presets_cover(const struct known_presets *presets, preset_set *used,
-                         const struct question *request);
+                         const struct policy_query *request);
 /* Whether a policy with the used presets and this allow would load. */
 bool known_presets_accept(const struct known_presets *presets, preset_set used, const char *rule);
 void known_presets_free(struct known_presets *presets);

@@ -110,7 +110,7 @@ static struct http_failure parse_fields(struct slice rest, enum http_peer from, 
     if (facts)
         failure = http_strip_hop_fields(&fields, facts);
     else
-        http_settle_trailers(&fields);
+        http_validate_trailers(&fields);
 
     size_t capacity = fields.count + SPARE_FIELDS;
     struct field *kept = ARENA_NEW(arena, struct field, capacity);
@@ -164,7 +164,7 @@ struct http_failure h1_check_partial_request(struct slice input, size_t scanned_
     return full ? HTTP_FAILED(HEAD_TOO_LARGE, "the head is larger than 64 KiB") : HTTP_PASSED;
 }
 
-/* RFC 9112 section 3.2. What fits no form is left for http_settle_request to refuse. */
+/* RFC 9112 section 3.2. What fits no form is left for http_validate_request to refuse. */
 static struct http_failure split_target(struct http_head *head, struct arena *arena)
 {
     struct slice rest = head->target, scheme;
@@ -247,7 +247,7 @@ struct http_failure h1_parse_request(struct slice section, struct arena *arena,
     if (!failure.fault)
         failure = parse_fields(rest, PEER_CLIENT, arena, &out->head.fields, &facts);
     if (!failure.fault)
-        failure = http_settle_request(&out->head, &facts);
+        failure = http_validate_request(&out->head, &facts);
     if (failure.fault)
         return failure;
     if (!out->http_1_0 && !facts.host.len && out->head.target.len)

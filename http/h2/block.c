@@ -75,7 +75,7 @@ struct http_failure h2_block_to_request(struct h2_block *block, struct arena *ar
     struct hop_facts facts;
     struct http_failure failure = settle_fields(block, arena, &facts);
     if (!failure.fault)
-        failure = http_settle_request(head, &facts);
+        failure = http_validate_request(head, &facts);
     if (failure.fault)
         return failure;
     head->length = facts.length;

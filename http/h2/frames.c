@@ -179,7 +179,7 @@ static void take_trailers(struct h2_stream *s, const struct h2_block *block)
         return;
     }
     s->trailers = block->head.fields;
-    http_settle_trailers(&s->trailers);
+    http_validate_trailers(&s->trailers);
 }
 
 static void take_block(struct h2_connection *c, bool ends)

@@ -2,13 +2,13 @@
  * those arguments are given. Their `inject` is used only with a `secret`. */
 #include "policy/load/expand.h"
 
-#include "policy/govern_spec.h"
-#include "policy/inject_spec.h"
 #include "policy/load/edit.h"
 #include "policy/load/target.h"
 #include "policy/preset.h"
 #include "policy/registry/registry.h"
-#include "policy/sandbox_spec.h"
+#include "policy/spec/govern.h"
+#include "policy/spec/inject.h"
+#include "policy/spec/sandbox.h"
 
 enum { MOST_PRESETS = 32 };
 

@@ -1,6 +1,6 @@
 #include "policy/load/gateway.h"
 
-#include "policy/secret_spec.h"
+#include "policy/spec/secret.h"
 
 enum {
     SECOND_MS = 1000,

@@ -1,6 +1,6 @@
 #include "policy/load/gateway.h"
 
-#include "policy/secret_spec.h"
+#include "policy/spec/secret.h"
 
 enum { MOST_LISTENERS = 16, DEFAULT_IDLE_MS = 60 * 60 * 1000 };
 

@@ -1,7 +1,7 @@
 #include "policy/load/gateway.h"
 
 #include "policy/load/target.h"
-#include "policy/secret_spec.h"
+#include "policy/spec/secret.h"
 
 enum { DNS_PORT = 53 };
 

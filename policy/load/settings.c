@@ -1,12 +1,12 @@
 #include "policy/load/settings.h"
 
-#include "policy/govern_spec.h"
-#include "policy/inject_spec.h"
 #include "policy/load/edit.h"
 #include "policy/load/target.h"
 #include "policy/match/git_path.h"
 #include "policy/match/path.h"
 #include "policy/pasted_key.h"
+#include "policy/spec/govern.h"
+#include "policy/spec/inject.h"
 
 static bool read_condition(struct reader *reader, const struct node *key, const struct node *value,
                            struct condition *condition)

@@ -35,13 +35,13 @@ static void add_method(struct methods *methods, struct slice name)
         methods->names[methods->count++] = name;
 }
 
-void methods_of(const struct question *question, struct methods *methods)
+void methods_of(const struct policy_query *query, struct methods *methods)
 {
-    *methods = (struct methods){.names = {question->method}, .count = 1};
-    for (size_t i = 0; i < question->field_count; i++) {
-        if (!overrides_method(question->fields[i].name))
+    *methods = (struct methods){.names = {query->method}, .count = 1};
+    for (size_t i = 0; i < query->field_count; i++) {
+        if (!overrides_method(query->fields[i].name))
             continue;
-        for (struct slice rest = question->fields[i].value; rest.len;) {
+        for (struct slice rest = query->fields[i].value; rest.len;) {
             struct slice name = slice_trim(slice_take_item(&rest, ','));
             if (name.len)
                 add_method(methods, name);
@@ -163,11 +163,12 @@ bool query_meets(struct slice query, struct conditions conditions, enum rigour r
     return true;
 }
 
-static struct tally tally_fields(const struct question *question, const struct condition *condition)
+static struct tally tally_fields(const struct policy_query *query,
+                                 const struct condition *condition)
 {
     struct tally tally = {0};
-    for (size_t i = 0; i < question->field_count; i++) {
-        const struct field *field = &question->fields[i];
+    for (size_t i = 0; i < query->field_count; i++) {
+        const struct field *field = &query->fields[i];
         if (!same_field_name(field->name, condition->name))
             continue;
         bool matches = value_matches(condition, field->value, AS_SENT);
@@ -181,10 +182,10 @@ static struct tally tally_fields(const struct question *question, const struct c
     return tally;
 }
 
-bool fields_meet(const struct question *question, struct conditions conditions, enum rigour rigour)
+bool fields_meet(const struct policy_query *query, struct conditions conditions, enum rigour rigour)
 {
     for (size_t i = 0; i < conditions.count; i++)
-        if (!tally_meets(tally_fields(question, &conditions.at[i]), rigour))
+        if (!tally_meets(tally_fields(query, &conditions.at[i]), rigour))
             return false;
     return true;
 }

@@ -13,7 +13,7 @@ struct methods {
     bool too_many;
 };
 
-void methods_of(const struct question *, struct methods *);
+void methods_of(const struct policy_query *, struct methods *);
 /* Bit n is set if the request's nth method is among `wanted`; an empty list wants all. */
 unsigned methods_among(const struct methods *, const struct slice *wanted, size_t wanted_count,
                        enum rigour);
@@ -32,4 +32,4 @@ struct conditions {
 
 /* Strictly, the name is present and each time has one of the values. Generously, once will do. */
 bool query_meets(struct slice query, struct conditions, enum rigour);
-bool fields_meet(const struct question *, struct conditions, enum rigour);
+bool fields_meet(const struct policy_query *, struct conditions, enum rigour);

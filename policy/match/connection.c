@@ -89,30 +89,30 @@ static bool is_served(const struct matcher *matcher, const struct host *host, ui
     return slice_equal(host_slice(host), SLICE(SELF_HOST));
 }
 
-enum passage judge_connection(const struct ruleset *ruleset, const struct host *host, uint16_t port,
-                              struct decision *decision)
+enum conn_mode judge_connection(const struct ruleset *ruleset, const struct host *host,
+                                uint16_t port, struct decision *decision)
 {
     decision_begin(decision, ruleset->matcher);
     if (ruleset->policy->forwards) {
         decision_allow_to_forward(decision);
-        return PASSAGE_TCP;
+        return CONN_MODE_TCP;
     }
     if (is_served(ruleset->matcher, host, port)) {
         decision_settle(decision, FAULT_NONE, NULL);
-        return PASSAGE_HTTP;
+        return CONN_MODE_HTTP;
     }
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query query = host_query_of(host, room);
     struct survey survey = survey_port(ruleset->matcher, &query, port, &decision->permit);
     if (survey.tcp || survey.tls) {
         settle(decision, &survey, survey.tcp ? survey.tcp : survey.tls);
-        return survey.tcp ? PASSAGE_TCP : PASSAGE_TLS;
+        return survey.tcp ? CONN_MODE_TCP : CONN_MODE_TLS;
     }
     if (!survey.web && ruleset_learns(ruleset, &query) && !survey.deny)
         decision_allow_to_learn(decision);
     else
         settle(decision, &survey, survey.web);
-    return decision->verdict == VERDICT_ALLOW ? PASSAGE_HTTP : PASSAGE_NONE;
+    return decision->verdict == VERDICT_ALLOW ? CONN_MODE_HTTP : CONN_MODE_NONE;
 }
 
 struct name_search {

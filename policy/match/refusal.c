@@ -26,16 +26,16 @@ static size_t plain_path_length(struct slice path)
     return len;
 }
 
-static bool names_request(const struct question *question)
+static bool names_request(const struct policy_query *query)
 {
-    return !is_tunnel(question->url) && question->method.len &&
-           !slice_equal(question->method, SLICE("CONNECT"));
+    return !is_tunnel(query->url) && query->method.len &&
+           !slice_equal(query->method, SLICE("CONNECT"));
 }
 
-static void write_methods(const struct question *question, struct buf *out)
+static void write_methods(const struct policy_query *query, struct buf *out)
 {
     struct methods methods;
-    methods_of(question, &methods);
+    methods_of(query, &methods);
     for (size_t i = 0; i < methods.count; i++)
         if (!is_plain_method(methods.names[i]))
             return;
@@ -45,21 +45,21 @@ static void write_methods(const struct question *question, struct buf *out)
     }
 }
 
-static void write_up_to_path(const struct question *question, struct buf *out)
+static void write_up_to_path(const struct policy_query *query, struct buf *out)
 {
-    const struct url *url = question->url;
-    if (names_request(question))
-        write_methods(question, out);
+    const struct url *url = query->url;
+    if (names_request(query))
+        write_methods(query, out);
     buf_add_text(out, scheme_name(url->scheme));
     buf_add_text(out, "://");
     url_write_authority(url, out);
 }
 
-void question_write_rule(const struct question *question, struct buf *out)
+void policy_query_write_rule(const struct policy_query *query, struct buf *out)
 {
-    const struct url *url = question->url;
-    write_up_to_path(question, out);
-    if (!names_request(question) || url->path.len < 2)
+    const struct url *url = query->url;
+    write_up_to_path(query, out);
+    if (!names_request(query) || url->path.len < 2)
         return;
     size_t len = plain_path_length(url->path);
     bool whole = len == url->path.len;
@@ -70,11 +70,11 @@ void question_write_rule(const struct question *question, struct buf *out)
         buf_add_text(out, "**");
 }
 
-static void write_request(const struct question *question, struct buf *out)
+static void write_request(const struct policy_query *query, struct buf *out)
 {
-    const struct url *url = question->url;
-    write_up_to_path(question, out);
-    if (!names_request(question))
+    const struct url *url = query->url;
+    write_up_to_path(query, out);
+    if (!names_request(query))
         return;
     buf_add(out, slice_first(url->path, QUOTED_PATH_BYTES));
     if (url->path.len > QUOTED_PATH_BYTES)
@@ -89,13 +89,13 @@ static void write_around_rule(struct buf *out, const char *before, const struct 
     buf_add_text(out, after);
 }
 
-void decision_write_reason(const struct decision *decision, const struct question *question,
+void decision_write_reason(const struct decision *decision, const struct policy_query *query,
                            struct buf *out)
 {
     switch (decision->fault) {
     case FAULT_DENIED:
         write_around_rule(out, "the deny rule '", decision->rule, "' matches ");
-        write_request(question, out);
+        write_request(query, out);
         break;
     case FAULT_GIT_REFUSED:
         write_around_rule(out, "the rule '", decision->rule, "' permits clone and fetch, not push");
@@ -116,11 +116,11 @@ void decision_write_reason(const struct decision *decision, const struct questio
         break;
     default:
         buf_add_text(out, "no rule allows ");
-        write_request(question, out);
+        write_request(query, out);
     }
 }
 
-void decision_write_hint(const struct decision *decision, const struct question *question,
+void decision_write_hint(const struct decision *decision, const struct policy_query *query,
                          struct buf *out)
 {
     switch (decision->fault) {
@@ -148,7 +148,7 @@ void decision_write_hint(const struct decision *decision, const struct question 
         break;
     default:
         buf_add_text(out, "to permit it, pass --allow '");
-        question_write_rule(question, out);
+        policy_query_write_rule(query, out);
         buf_add_text(out, "' or add that rule under allow: in the policy");
     }
 }

@@ -16,7 +16,7 @@ typedef void match_handler(struct trial *, const struct compiled_rule *, unsigne
 struct trial {
     const struct matcher *matcher;
     struct host_query host;
-    const struct question *question;
+    const struct policy_query *query;
     struct decision *decision;
     struct methods methods;
     unsigned all_methods;
@@ -61,8 +61,8 @@ static void try_rule(const void *value, void *context)
         methods &= methods_among(&trial->methods, git->methods, git->method_count, STRICTLY);
     }
     if (methods && path_matches(trial, rule) &&
-        query_meets(trial->question->url->query, rule->query, rigour) &&
-        fields_meet(trial->question, rule->headers, rigour))
+        query_meets(trial->query->url->query, rule->query, rigour) &&
+        fields_meet(trial->query, rule->headers, rigour))
         trial->on_match(trial, rule, methods);
 }
 
@@ -76,7 +76,7 @@ static void try_path(struct trial *trial, const struct rule_index *index, const 
     struct git_request git;
     trial->git = &git;
     for (size_t cursor = 0;
-         git_path_next(path, trial->question->url->query, trial->rigour, &cursor, &git);) {
+         git_path_next(path, trial->query->url->query, trial->rigour, &cursor, &git);) {
         trial->text = git.repository;
         trie_visit(&index->edges, &site->repositories, git.repository, try_rule, trial);
     }
@@ -93,7 +93,7 @@ static void try_every_reading(const struct rule_index *index, const struct site 
                               void *context)
 {
     struct trial *trial = context;
-    if (!site_serves(site, trial->question->url))
+    if (!site_serves(site, trial->query->url))
         return;
     trial->path_limit = rule_earlier(trial->path_limit, site->with_path);
     unsigned reading = site->with_path ? trial->liberties : 0;
@@ -106,7 +106,7 @@ static void try_every_reading(const struct rule_index *index, const struct site 
 static void try_as_written(const struct rule_index *index, const struct site *site, void *context)
 {
     struct trial *trial = context;
-    if (!site_serves(site, trial->question->url))
+    if (!site_serves(site, trial->query->url))
         return;
     trial->host_is_allowed = true;
     try_path(trial, index, site, trial->path);
@@ -237,13 +237,13 @@ static void settle(struct trial *trial, bool learns)
 }
 
 /* `room` holds twice as many symbols as the path has bytes. */
-static void judge_request(const struct ruleset *ruleset, const struct question *question,
+static void judge_request(const struct ruleset *ruleset, const struct policy_query *query,
                           struct decision *decision, uint16_t *room)
 {
-    const struct url *url = question->url;
+    const struct url *url = query->url;
     const struct matcher *matcher = ruleset->matcher;
-    struct trial trial = {.matcher = matcher, .question = question, .decision = decision};
-    methods_of(question, &trial.methods);
+    struct trial trial = {.matcher = matcher, .query = query, .decision = decision};
+    methods_of(query, &trial.methods);
     if (trial.methods.too_many) {
         decision_settle(decision, FAULT_METHOD_REFUSED, NULL);
         return;
@@ -277,25 +277,25 @@ static void judge_request(const struct ruleset *ruleset, const struct question *
 
 /* Apart, so that an ordinary request does not touch this much of the stack. */
 __attribute__((noinline)) static void judge_long_request(const struct ruleset *ruleset,
-                                                         const struct question *question,
+                                                         const struct policy_query *query,
                                                          struct decision *decision)
 {
     uint16_t room[2 * JUDGE_MAX_PATH_BYTES];
-    judge_request(ruleset, question, decision, room);
+    judge_request(ruleset, query, decision, room);
 }
 
-void judge(const struct ruleset *ruleset, const struct question *question,
+void judge(const struct ruleset *ruleset, const struct policy_query *query,
            struct decision *decision)
 {
-    const struct url *url = question->url;
+    const struct url *url = query->url;
     uint16_t room[2 * SHORT_PATH_BYTES];
     decision_begin(decision, ruleset->matcher);
     if (SCHEME_BIT(url->scheme) & TUNNEL_SCHEMES)
         judge_tunnel(ruleset, url, decision);
     else if (url->path.len <= SHORT_PATH_BYTES)
-        judge_request(ruleset, question, decision, room);
+        judge_request(ruleset, query, decision, room);
     else if (url->path.len <= JUDGE_MAX_PATH_BYTES)
-        judge_long_request(ruleset, question, decision);
+        judge_long_request(ruleset, query, decision);
     else
         decision_settle(decision, FAULT_URL_TOO_LONG, NULL);
 }

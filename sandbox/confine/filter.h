@@ -10,7 +10,7 @@ struct filter_options {
     bool modes_only;  /* For a runtime that has a filter of its own: only setuid and setgid. */
 };
 
-/* Needs no_new_privs. Each refusal then waits for an answer on `*listener` (see referee.h), unless
+/* Needs no_new_privs. Each refusal then waits for an answer on `*listener` (see notify.h), unless
  * that is -1: an outer filter has a listener already, and refusals go unrecorded. */
 MUST_USE bool filter_install(struct filter_options, int *listener, struct problem *);
 

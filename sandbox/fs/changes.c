@@ -1,7 +1,7 @@
 #include "sandbox/fs/changes.h"
 
 #include "base/file.h"
-#include "sandbox/fs/covers.h"
+#include "sandbox/fs/masks.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -170,8 +170,8 @@ static void visit_directory(struct walk *walk, const struct level *level, const 
 /* --out may be a project, with its policy and its git hooks, or the workspace itself. */
 static bool must_be_kept(struct walk *walk)
 {
-    bool is_private = covers_has(walk->kept, COVER_HIDE, buf_slice(&walk->path));
-    if (!is_private && !covers_has(walk->kept, COVER_READ_ONLY, buf_slice(&walk->path)))
+    bool is_private = masks_has(walk->kept, MASK_HIDE, buf_slice(&walk->path));
+    if (!is_private && !masks_has(walk->kept, MASK_READ_ONLY, buf_slice(&walk->path)))
         return false;
     say("--out leaves %s%s as it was, since %s", walk->plan->spec->out,
         path_beneath(buf_text(&walk->path), walk->plan->workspace),
@@ -238,8 +238,8 @@ static void report(const struct walk *walk)
             count, count == 1 ? "" : "s", count == 1 ? "was" : "were");
 }
 
-bool changes_settle(const struct plan *plan, int changes, int out, struct slice kept,
-                    struct audit_log *log)
+bool changes_collect(const struct plan *plan, int changes, int out, struct slice kept,
+                     struct audit_log *log)
 {
     struct walk walk = {plan, log, kept, .room_bytes = plan->limits.disk_bytes,
                         .collects = out >= 0};

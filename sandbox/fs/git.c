@@ -15,7 +15,7 @@ struct search {
     struct git_guard *guard;
     const struct plan *plan;
     struct git_config global;
-    struct buf *covers;
+    struct buf *masks;
     struct problem *problem;
 };
 
@@ -36,7 +36,7 @@ static void note_absent(struct search *search, const char *path)
         missing_len = (int)strlen(parent);
         *strrchr(parent, '/') = '\0';
     } while (parent[0] && lstat(parent, &status) != 0);
-    if (covers_add_if_writable(search->covers, COVER_PIN, search->plan, parent))
+    if (masks_add_if_writable(search->masks, MASK_PIN, search->plan, parent))
         buf_printf(&search->guard->absent, "%s%c%.*s%c", path, '\0', missing_len, path, '\0');
 }
 
@@ -45,10 +45,10 @@ static void protect(struct search *search, const char *directory, const char *na
     AUTO_FREE char *path = path_join(directory, name);
     char real[PATH_MAX];
     struct stat status;
-    if (!covers_resolve(search->covers, search->plan, path, real) || !real[0])
+    if (!masks_resolve(search->masks, search->plan, path, real) || !real[0])
         return;
     if (lstat(real, &status) == 0)
-        covers_add_if_writable(search->covers, COVER_READ_ONLY, search->plan, real);
+        masks_add_if_writable(search->masks, MASK_READ_ONLY, search->plan, real);
     else if (errno == ENOENT || errno == ENOTDIR)
         note_absent(search, real);
 }
@@ -89,14 +89,14 @@ static void protect_hooks(struct search *search, const char *directory, const ch
         *strrchr(path, '/') = '\0';
     protect(search, "", path);
     list_entries(path, DT_LNK, &links);
-    search->covers->failed |= links.failed;
+    search->masks->failed |= links.failed;
     for (struct slice rest = buf_slice(&links), link; slice_take_until(&rest, '\0', &link);)
         protect(search, "", link.at);
 }
 
 static void protect_config(struct search *search, const struct git_config *config)
 {
-    search->covers->failed |= config->files.failed || config->hooks.failed;
+    search->masks->failed |= config->files.failed || config->hooks.failed;
     for (struct slice rest = buf_slice(&config->files), file; slice_take_until(&rest, '\0', &file);)
         protect(search, "", file.at);
 }
@@ -187,7 +187,7 @@ static bool protect_if_working_tree(struct search *search, const char *directory
     char real[PATH_MAX];
     if (named)
         protect(search, directory, ".git");
-    if (covers_resolve(search->covers, search->plan, named ? named : path, real))
+    if (masks_resolve(search->masks, search->plan, named ? named : path, real))
         protect_settings(search, real, directory);
     return true;
 }
@@ -221,10 +221,10 @@ static bool search_share(struct search *search, const struct share *share)
     return !level.failed || problem_set(search->problem, "out of memory");
 }
 
-bool git_guard_begin(struct git_guard *guard, const struct plan *plan, struct buf *covers,
+bool git_guard_begin(struct git_guard *guard, const struct plan *plan, struct buf *masks,
                      struct problem *problem)
 {
-    struct search search = {guard, plan, .covers = covers, .problem = problem};
+    struct search search = {guard, plan, .masks = masks, .problem = problem};
     bool ok = true;
     for (size_t i = 0; ok && !plan->spec->writable_git && i < plan->share_count; i++) {
         if (plan->shares[i].kind != SHARE_WRITABLE)

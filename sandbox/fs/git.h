@@ -2,7 +2,7 @@
  * must not be able to choose what the user's next `git status` runs on the host. */
 #pragma once
 
-#include "sandbox/fs/covers.h"
+#include "sandbox/fs/masks.h"
 
 enum {
     GIT_SEARCH_DIRECTORIES = 10000, /* In each share. Past it, the user is told. */
@@ -16,8 +16,8 @@ struct git_guard {
     struct buf absent;
 };
 
-/* Finds the repositories in the writable shares, and adds their covers. */
-MUST_USE bool git_guard_begin(struct git_guard *, const struct plan *, struct buf *covers,
+/* Finds the repositories in the writable shares, and adds their masks. */
+MUST_USE bool git_guard_begin(struct git_guard *, const struct plan *, struct buf *masks,
                               struct problem *);
 /* Once the sandbox is gone: moves aside any such file that has appeared, and says so. Frees. */
 void git_guard_end(struct git_guard *);

@@ -71,7 +71,7 @@ static bool copy_share(const struct plan *plan, struct share *share, struct prob
     return share->tree >= 0 || problem_errno(problem, "cannot mount %s", share->source);
 }
 
-bool root_lend_shares(struct plan *plan, struct problem *problem)
+bool root_idmap_shares(struct plan *plan, struct problem *problem)
 {
     for (size_t i = 0; plan->user.borrowed && i < plan->share_count; i++) {
         struct share *share = &plan->shares[i];
@@ -81,7 +81,7 @@ bool root_lend_shares(struct plan *plan, struct problem *problem)
         /* What anyone may read is not lent, so that root's private files in it stay private. */
         if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
             continue;
-        if (!user_lend_tree(&plan->user, share->tree, status.st_uid, status.st_gid) &&
+        if (!user_idmap_tree(&plan->user, share->tree, status.st_uid, status.st_gid) &&
             !(status.st_mode & S_IWOTH))
             return problem_errno(problem,
                                  "cannot lend %s to the sandbox's user, which takes "
@@ -227,8 +227,8 @@ static bool attach_shares(struct plan *plan, int upper, int work, struct problem
     return true;
 }
 
-static bool furnish(struct plan *plan, struct root *root, const struct host_parts *host,
-                    struct problem *problem)
+static bool populate(struct plan *plan, struct root *root, const struct host_parts *host,
+                     struct problem *problem)
 {
     if (!make_skeleton())
         return problem_errno(problem, "cannot lay out the sandbox's root");
@@ -274,10 +274,10 @@ bool root_enter(struct plan *plan, struct root *root, struct problem *problem)
         return false;
     if (!pivot(store))
         return problem_errno(problem, "cannot enter the sandbox's root");
-    return furnish(plan, root, &host, problem);
+    return populate(plan, root, &host, problem);
 }
 
-bool root_seal(const struct plan *plan, struct problem *problem)
+bool root_make_read_only(const struct plan *plan, struct problem *problem)
 {
     struct statvfs now;
     if (statvfs("/", &now) != 0)
@@ -291,7 +291,7 @@ bool root_seal(const struct plan *plan, struct problem *problem)
     if (mount(NULL, "/", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
         mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only) != 0)
         return problem_errno(problem, "cannot limit the sandbox's disk");
-    /* gVisor copies these mounts, and must get the covers that are made later. */
+    /* gVisor copies these mounts, and must get the masks that are made later. */
     if (plan->spec->runtime == RUNTIME_GVISOR &&
         mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0)
         return problem_errno(problem, "cannot share the sandbox's mounts with gVisor");

@@ -16,11 +16,12 @@ struct root {
 };
 
 /* In the launcher, for a borrowed user: only there can root reach every share and lend it. */
-MUST_USE bool root_lend_shares(struct plan *, struct problem *);
+MUST_USE bool root_idmap_shares(struct plan *, struct problem *);
 
-/* In the init: builds the filesystem and enters it. Its root stays writable until root_seal. */
+/* In the init: builds the filesystem and enters it. Its root stays writable until
+ * root_make_read_only. */
 MUST_USE bool root_enter(struct plan *, struct root *, struct problem *);
-MUST_USE bool root_seal(const struct plan *, struct problem *);
+MUST_USE bool root_make_read_only(const struct plan *, struct problem *);
 
 /* The mount attributes of what the sandbox may write. */
 unsigned root_writable_attributes(const struct plan *);

@@ -49,13 +49,13 @@ static bool holds_a_share(const struct plan *plan, const char *directory)
 }
 
 /* As a Kubernetes volume is, whose files are in a directory of the hidden one. */
-static bool is_hidden_already(const struct buf *covers, const struct share *share,
+static bool is_hidden_already(const struct buf *masks, const struct share *share,
                               const char *directory)
 {
     AUTO_BUF struct buf path = {0};
     buf_add_text(&path, share->target);
     for (struct slice rest = slice_after(slice_of(path_beneath(directory, share->source)), 1);
-         !covers_has(buf_slice(covers), COVER_HIDE, buf_slice(&path));) {
+         !masks_has(buf_slice(masks), MASK_HIDE, buf_slice(&path));) {
         if (!rest.len)
             return false;
         struct slice name = slice_take_item(&rest, '/');
@@ -64,7 +64,7 @@ static bool is_hidden_already(const struct buf *covers, const struct share *shar
     return true;
 }
 
-bool secret_files_hide(struct buf *covers, const struct plan *plan, json_t *files,
+bool secret_files_hide(struct buf *masks, const struct plan *plan, json_t *files,
                        struct problem *problem)
 {
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at)) {
@@ -74,10 +74,10 @@ bool secret_files_hide(struct buf *covers, const struct plan *plan, json_t *file
             continue;
         *strrchr(directory, '/') = '\0';
         const struct share *share = writable_share_of(plan, directory);
-        if (!share || is_hidden_already(covers, share, directory))
+        if (!share || is_hidden_already(masks, share, directory))
             continue;
         if (!holds_a_share(plan, directory) && holds_only_secrets(files, directory))
-            covers_hide(covers, plan, directory);
+            masks_hide(masks, plan, directory);
         else if (json_is_true(json_object_iter_value(at)))
             return problem_set(problem,
                                "the secret file %s has a `refresh`, and would be readable each "

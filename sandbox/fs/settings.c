@@ -1,7 +1,7 @@
 #include "sandbox/fs/settings.h"
 
 #include "base/file.h"
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
 #include "sandbox/net/network.h"
@@ -37,7 +37,7 @@ static bool write_new(const char *path, struct slice bytes, mode_t mode)
 }
 
 /* A link is itself covered, so it does not matter where it leads. */
-static bool cover_if_present(const char *path, const char *source, struct problem *problem)
+static bool mask_if_present(const char *path, const char *source, struct problem *problem)
 {
     AUTO_CLOSE int point = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (point < 0 && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
@@ -59,7 +59,7 @@ bool settings_write_names(const struct plan *plan, struct problem *problem)
         snprintf(path, sizeof path, "/etc/%s", name_files[i].name);
         if (!write_new(source, slice_of(name_files[i].text), 0644))
             return problem_errno(problem, "cannot write %s", source);
-        if (!cover_if_present(path, source, problem))
+        if (!mask_if_present(path, source, problem))
             return false;
     }
     return sethostname(SANDBOX_USER, strlen(SANDBOX_USER)) == 0 ||
@@ -91,7 +91,7 @@ bool settings_write_trust(const struct plan *plan, struct slice system_roots, st
     for (const struct trust_mount *store = trust_mounts; store->path; store++) {
         char source[PATH_MAX];
         snprintf(source, sizeof source, SANDBOX_TRUST_DIRECTORY "/%s", store->file);
-        if (!cover_if_present(store->path, source, problem))
+        if (!mask_if_present(store->path, source, problem))
             return false;
     }
     return write_nss(plan, own, problem);

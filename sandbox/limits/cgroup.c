@@ -219,7 +219,7 @@ uint64_t cgroup_cpu_ms(const struct cgroup *cgroup)
     return sysfile_value(sysfile_read(directory, "cpu.stat", room), "usage_usec") / 1000;
 }
 
-void cgroup_read_usage(const struct cgroup *cgroup, struct usage *usage)
+void cgroup_read_usage(const struct cgroup *cgroup, struct resource_usage *usage)
 {
     bool v2 = cgroup->place.version == 2;
     if (cgroup_has(cgroup, CONTROL_ACCOUNT))

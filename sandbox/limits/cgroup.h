@@ -11,7 +11,7 @@ struct cgroup {
     int directories[CONTROLLER_COUNT]; /* Locked while the run lasts; -1 for none. */
 };
 
-struct usage {
+struct resource_usage {
     uint64_t cpu_ms, memory_bytes, pids, io_read_bytes, io_write_bytes;
 };
 
@@ -28,7 +28,8 @@ pid_t cgroup_fork_into(int version, const int *entries, size_t count, int failur
 
 const char *cgroup_flag_of(enum controller); /* The flag whose limit it enforces. */
 bool cgroup_has(const struct cgroup *, enum controller);
-void cgroup_read_usage(const struct cgroup *, struct usage *); /* Sets only what it knows. */
+void cgroup_read_usage(const struct cgroup *,
+                       struct resource_usage *); /* Sets only what it knows. */
 uint64_t cgroup_cpu_ms(const struct cgroup *);
 bool cgroup_ran_out_of_memory(const struct cgroup *);
 

@@ -1,7 +1,7 @@
 /* The record of packets that are neither TCP nor DNS. The rules queue some, and reject all. */
 #pragma once
 
-#include "audit/log.h"
+#include "audit/write/log.h"
 #include "base/address.h"
 
 /* Binds the queue of the caller's network namespace; -1 if the kernel has none. */

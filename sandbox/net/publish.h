@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/loop.h"
-#include "policy/sandbox_spec.h"
+#include "policy/spec/sandbox.h"
 
 enum {
     PUBLISH_MAX_CONNECTIONS = 256, /* More wait in the listener's backlog. */

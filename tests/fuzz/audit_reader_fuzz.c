@@ -1,9 +1,9 @@
 /* Any file is read by every reader. The view has no control character, the page has no script but
  * its own two, and the draft is a policy that loads. */
-#include "audit/reader.h"
-#include "audit/report.h"
-#include "audit/summary.h"
-#include "audit/view.h"
+#include "audit/read/reader.h"
+#include "audit/read/report.h"
+#include "audit/read/summary.h"
+#include "audit/read/view.h"
 #include "base/file.h"
 #include "cli/learn/draft.h"
 #include "policy/policy.h"

@@ -1,4 +1,4 @@
-#include "proxy/pipeline/client_hello.h"
+#include "proxy/conn/client_hello.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,12 +1,12 @@
 /* A whole connection through the pipeline. The input is what the client sends, then SEPARATOR, then
  * what the origin answers; its first byte sets the size of the client's writes. The origin is a
  * listener of this process, on loopback. */
-#include "audit/sink.h"
+#include "audit/write/sink.h"
 #include "base/net.h"
 #include "ca/leaf_cache.h"
-#include "proxy/pipeline/pipeline.h"
-#include "proxy/tenant.h"
-#include "proxy/worker/settings.h"
+#include "gateway/worker/settings.h"
+#include "proxy/conn/pipeline.h"
+#include "tenant/tenant.h"
 
 #include <signal.h>
 #include <unistd.h>
@@ -65,7 +65,8 @@ static void set_up(void)
     signal(SIGPIPE, SIG_IGN);
     policy_source_set_text(&source, "fuzz", slice_of(policy_text));
     worker.policy = settings.policy = must_have((void *)policy_compile(&source, &problem));
-    worker.settings = &settings;
+    settings.identity.policy = settings.policy;
+    worker.identity.settings = &settings.identity;
     worker.loop = must_have(loop_new());
     sink = must_have(audit_sink_open("/dev/null", (struct audit_observer){0}, &problem));
     worker.audit = must_have(audit_log_open(worker.loop, audit_sink_port(sink)));
@@ -74,9 +75,10 @@ static void set_up(void)
     keeper_end = must_have(channel_open(worker.loop, ends[0], as_keeper, NULL));
     worker.keeper = must_have(channel_open(worker.loop, ends[1], as_worker, NULL));
     worker.leaves = must_have(leaf_cache_new(worker.keeper));
-    worker.tenants = must_have(tenants_new(ignore_end, NULL));
-    tenant = must_have(tenants_obtain(
-        worker.tenants, &(struct tenant_terms){TENANT_DEFAULT, SLICE_INIT("fuzz"), .ruleset = ""}));
+    worker.identity.tenants = must_have(tenants_new(ignore_end, NULL));
+    tenant = must_have(
+        tenants_obtain(worker.identity.tenants,
+                       &(struct tenant_terms){TENANT_DEFAULT, SLICE_INIT("fuzz"), .ruleset = ""}));
     origin_listener = net_listen(&origin, SOCK_STREAM, &problem);
     INVARIANT(origin_listener >= 0);
 }
@@ -144,7 +146,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     INVARIANT(upstream_configure(worker.upstream, worker.policy, &settings.upstream, &problem));
     worker.pipeline = must_have(pipeline_new(&worker));
     INVARIANT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    pipeline_accept(worker.pipeline, ends[1], &(struct listener){LISTENER_PROXY, tenant},
+    pipeline_accept(worker.pipeline, ends[1], &(struct listener_info){LISTENER_PROXY, tenant},
                     &(struct endpoint){0});
 
     /* A body or a tunnel may hold any text, and one read at the origin may begin with it. */

@@ -1,6 +1,6 @@
 /* Any datagram gets no reply, or one that fits, is a response, and echoes its id. Its event is one
  * line of JSON. */
-#include "audit/event.h"
+#include "audit/read/event.h"
 #include "dns/answer.h"
 #include "policy/policy.h"
 

@@ -1,5 +1,5 @@
 /* A push must read the same as it trickles in, and no ref may be able to break its report. */
-#include "proxy/govern/git_push.h"
+#include "proxy/filter/git_push.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

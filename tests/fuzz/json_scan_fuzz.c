@@ -1,5 +1,5 @@
 /* The JSON scanner must report the same in pieces as whole, and accept all that jansson does. */
-#include "proxy/govern/json_scan.h"
+#include "proxy/filter/json_scan.h"
 
 #include <jansson.h>
 

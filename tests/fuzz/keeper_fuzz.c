@@ -5,7 +5,7 @@
  * where SENDER is `l` (the launcher), `c` (another control client), `w` (the worker), `t` (one of
  * its threads), or `r` for bytes that go to the control socket with no framing. No socket is ever
  * handed in, so no worker is started. */
-#include "proxy/keeper/state.h"
+#include "gateway/keeper/state.h"
 
 #include <signal.h>
 #include <sys/socket.h>
@@ -57,9 +57,9 @@ static void deliver(struct rig *rig, struct slice line)
     /* A worker is heard only while it lives, and the channel passes only objects on. */
     if (json_is_object(message.json) && rig->keeper.phase == KEEPER_SERVING) {
         if (sender == 'w')
-            supervisor_receive(&rig->keeper, &message);
+            worker_process_receive(&rig->keeper, &message);
         else
-            supervisor_receive_from_thread(&rig->keeper, rig->thread_channel, &message);
+            worker_process_receive_from_thread(&rig->keeper, rig->thread_channel, &message);
     }
     json_decref(message.json);
 }

@@ -1,4 +1,4 @@
-#include "proxy/pipeline/socks5.h"
+#include "proxy/conn/socks5.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,8 +1,8 @@
 /* The input is tried as a Proxy-Authorization value, as the claims of a token that is rightly
  * signed, and as a revocation file. */
 #include "base/encoding.h"
-#include "proxy/revocations.h"
-#include "proxy/token.h"
+#include "tenant/revoked_tokens.h"
+#include "tenant/token.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
@@ -45,10 +45,10 @@ static void try_as_claims(struct slice input)
 
 static void try_as_revocations(struct slice input)
 {
-    struct revocations *set = revocations_new();
-    revocations_add_lines(set, input);
-    INVARIANT(!revocations_add_lines(set, input));
-    revocations_free(set);
+    struct revoked_tokens *set = revoked_tokens_new();
+    revoked_tokens_add_lines(set, input);
+    INVARIANT(!revoked_tokens_add_lines(set, input));
+    revoked_tokens_free(set);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

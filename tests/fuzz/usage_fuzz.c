@@ -1,5 +1,5 @@
 /* A reply must give the same counts however it is split, and hiding may only take bytes out. */
-#include "proxy/govern/usage_hider.h"
+#include "proxy/filter/llm/usage_hider.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

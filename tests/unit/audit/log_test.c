@@ -1,8 +1,8 @@
 #include "lines.h"
 
-#include "audit/event.h"
-#include "audit/flood.h"
-#include "audit/log.h"
+#include "audit/read/event.h"
+#include "audit/write/flood.h"
+#include "audit/write/log.h"
 #include "base/clock.h"
 
 #include <sys/socket.h>

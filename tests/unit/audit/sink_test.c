@@ -1,9 +1,9 @@
 /* Each test has a small disk of its own: a tmpfs, in this process's own mount namespace. */
 #include "lines.h"
 
-#include "audit/monitor.h"
-#include "audit/runs.h"
-#include "audit/sink.h"
+#include "audit/write/monitor.h"
+#include "audit/write/runs.h"
+#include "audit/write/sink.h"
 #include "base/clock.h"
 #include "base/file.h"
 

@@ -1,9 +1,9 @@
-#include "ca/trust.h"
+#include "ca/truststore/trust.h"
 
 #include "base/encoding.h"
 #include "ca/authority.h"
 #include "ca/der.h"
-#include "ca/nss_store.h"
+#include "ca/truststore/nss_store.h"
 #include "scratch.h"
 #include "unit.h"
 

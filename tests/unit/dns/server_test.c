@@ -1,6 +1,6 @@
 #include "rig.h"
 
-#include "audit/event.h"
+#include "audit/read/event.h"
 #include "base/net.h"
 #include "dns/server.h"
 #include "policy/policy.h"

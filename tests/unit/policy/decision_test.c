@@ -1,6 +1,6 @@
 #include "verdicts.h"
 
-#include "policy/govern_spec.h"
+#include "policy/spec/govern.h"
 
 #define SECRETS "\nsecrets: {k: {env: K}}"
 #define INJECT "inject: {headers: {x-key: '${k}'}}"
@@ -137,23 +137,23 @@ static void connections_and_names_follow_the_rules(UNUSED void **state)
     static const struct {
         const char *host;
         unsigned port;
-        enum passage passage;
+        enum conn_mode conn_mode;
         bool resolves;
     } cases[] = {
-        {"a.test", 443, PASSAGE_HTTP, true},       {"a.test", 80, PASSAGE_NONE, true},
-        {"git.test", 22, PASSAGE_TCP, true},       {"git.test", 23, PASSAGE_NONE, true},
-        {"pin.test", 443, PASSAGE_TLS, true},      {"no.w.test", 443, PASSAGE_NONE, false},
-        {"part.w.test", 443, PASSAGE_HTTP, true},  {"shut.test", 443, PASSAGE_NONE, false},
-        {"tls.w.test", 443, PASSAGE_NONE, false},  {"llm.internal", 80, PASSAGE_HTTP, true},
-        {"llm.internal", 443, PASSAGE_NONE, true}, {"yett.internal", 80, PASSAGE_HTTP, true},
-        {"w.test", 443, PASSAGE_NONE, false},      {"host.internal", 80, PASSAGE_NONE, false},
+        {"a.test", 443, CONN_MODE_HTTP, true},       {"a.test", 80, CONN_MODE_NONE, true},
+        {"git.test", 22, CONN_MODE_TCP, true},       {"git.test", 23, CONN_MODE_NONE, true},
+        {"pin.test", 443, CONN_MODE_TLS, true},      {"no.w.test", 443, CONN_MODE_NONE, false},
+        {"part.w.test", 443, CONN_MODE_HTTP, true},  {"shut.test", 443, CONN_MODE_NONE, false},
+        {"tls.w.test", 443, CONN_MODE_NONE, false},  {"llm.internal", 80, CONN_MODE_HTTP, true},
+        {"llm.internal", 443, CONN_MODE_NONE, true}, {"yett.internal", 80, CONN_MODE_HTTP, true},
+        {"w.test", 443, CONN_MODE_NONE, false},      {"host.internal", 80, CONN_MODE_NONE, false},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct host host = host_of(cases[i].host);
         struct decision decision;
         if (judge_connection(policy->top, &host, (uint16_t)cases[i].port, &decision) !=
-                cases[i].passage ||
-            (decision.verdict == VERDICT_DENY) != (cases[i].passage == PASSAGE_NONE) ||
+                cases[i].conn_mode ||
+            (decision.verdict == VERDICT_DENY) != (cases[i].conn_mode == CONN_MODE_NONE) ||
             judge_name(policy->top, &host, NULL) != cases[i].resolves)
             fail_msg("%s:%u", cases[i].host, cases[i].port);
     }
@@ -239,8 +239,8 @@ static void learning_keeps_denies_restrictions_and_secret_scopes(UNUSED void **s
     assert_true(a.decision.learned && !a.decision.inject && a.decision.rate_count == 1);
     struct host fresh = host_of("new.test"), denied = host_of("no.test");
     assert_true(judge_name(policy->top, &fresh, NULL) && !judge_name(policy->top, &denied, NULL));
-    assert_int_equal(judge_connection(policy->top, &fresh, 8443, &a.decision), PASSAGE_HTTP);
-    assert_int_equal(judge_connection(policy->top, &denied, 443, &a.decision), PASSAGE_NONE);
+    assert_int_equal(judge_connection(policy->top, &fresh, 8443, &a.decision), CONN_MODE_HTTP);
+    assert_int_equal(judge_connection(policy->top, &denied, 443, &a.decision), CONN_MODE_NONE);
 }
 
 static void a_forwarding_gateway_judges_only_names(UNUSED void **state)
@@ -259,7 +259,7 @@ static void a_forwarding_gateway_judges_only_names(UNUSED void **state)
     assert_slice(a.decision.rule->text, "--gateway");
     assert_false(a.decision.learned || judge_name(policy->top, &a.url.host, NULL));
     struct host self = host_of(SELF_HOST);
-    assert_int_equal(judge_connection(policy->top, &self, 80, &a.decision), PASSAGE_TCP);
+    assert_int_equal(judge_connection(policy->top, &self, 80, &a.decision), CONN_MODE_TCP);
 }
 
 static void note_host(void *text, struct slice pattern)
@@ -299,7 +299,7 @@ static void the_rule_in_a_hint_permits_the_request(UNUSED void **state)
         struct asked a;
         ask(nothing->top, cases[i][0], &a);
         AUTO_BUF struct buf text = {0};
-        decision_write_hint(&a.decision, &a.question, &text);
+        decision_write_hint(&a.decision, &a.query, &text);
         struct slice hint = buf_slice(&text);
         slice_take_item(&hint, '\'');
         assert_slice(slice_take_item(&hint, '\''), cases[i][1]);
@@ -330,9 +330,9 @@ static void every_refusal_has_words_of_its_own(UNUSED void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         AUTO_BUF struct buf text = {0};
         a.decision.fault = cases[i].fault;
-        decision_write_reason(&a.decision, &a.question, &text);
+        decision_write_reason(&a.decision, &a.query, &text);
         expect_holds(buf_slice(&text), cases[i].reason);
-        decision_write_hint(&a.decision, &a.question, &text);
+        decision_write_hint(&a.decision, &a.query, &text);
         expect_holds(buf_slice(&text), cases[i].hint);
         assert_null(strstr(buf_text(&text), "hunter2"));
     }

@@ -1,4 +1,4 @@
-#include "policy/govern_spec.h"
+#include "policy/spec/govern.h"
 
 #include "unit.h"
 

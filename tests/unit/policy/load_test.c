@@ -1,10 +1,10 @@
 #include "verdicts.h"
 
 #include "base/file.h"
-#include "policy/govern_spec.h"
-#include "policy/inject_spec.h"
 #include "policy/load/loader.h"
 #include "policy/quantity.h"
+#include "policy/spec/govern.h"
+#include "policy/spec/inject.h"
 
 #include <unistd.h>
 

@@ -195,7 +195,7 @@ static void the_matcher_agrees_with_a_naive_one(UNUSED void **state)
                 assert_true(judge_name(policy->top, &a.url.host, NULL));
                 assert_int_equal(
                     judge_connection(policy->top, &a.url.host, a.url.port, &a.decision),
-                    PASSAGE_HTTP);
+                    CONN_MODE_HTTP);
                 allowed++;
             }
         }

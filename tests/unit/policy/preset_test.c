@@ -1,10 +1,10 @@
 #include "verdicts.h"
 
 #include "base/file.h"
-#include "policy/govern_spec.h"
-#include "policy/inject_spec.h"
 #include "policy/preset.h"
-#include "policy/sandbox_spec.h"
+#include "policy/spec/govern.h"
+#include "policy/spec/inject.h"
+#include "policy/spec/sandbox.h"
 
 #include <ftw.h>
 #include <unistd.h>

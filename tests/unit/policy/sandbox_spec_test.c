@@ -1,6 +1,6 @@
 #include "verdicts.h"
 
-#include "policy/sandbox_spec.h"
+#include "policy/spec/sandbox.h"
 
 static void every_key_is_read(UNUSED void **state)
 {

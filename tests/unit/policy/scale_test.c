@@ -47,7 +47,7 @@ static void measure(const char *before, const char *after, const char *request)
         assert_int_equal(a.decision.verdict, VERDICT_ALLOW);
         double start = cpu_ms();
         for (int i = 0; i < VERDICTS_A_ROUND; i++)
-            judge(ruleset, &a.question, &a.decision);
+            judge(ruleset, &a.query, &a.decision);
         double spent = cpu_ms() - start;
         best_ms[round % 2] = LESSER(best_ms[round % 2], spent);
     }

@@ -1,7 +1,7 @@
 #include "unit.h"
 
-#include "policy/inject_spec.h"
 #include "policy/policy.h"
+#include "policy/spec/inject.h"
 
 #define VAULT "backends: {vault: {address: 'https://v.test/'}}\n"
 #define SECRET(source) VAULT "secrets: {k: " source "}"

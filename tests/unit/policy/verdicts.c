@@ -48,13 +48,13 @@ void ask(const struct ruleset *ruleset, const char *request, struct asked *asked
         method = SLICE("GET");
     if (!url_parse(line, &asked->url))
         fail_msg("not a URL: %s", request);
-    asked->question = (struct question){&asked->url, method, asked->fields};
+    asked->query = (struct policy_query){&asked->url, method, asked->fields};
     while (rest.len) {
         struct slice value = slice_take_item(&rest, '\n'), name = slice_take_item(&value, ':');
-        asked->fields[asked->question.field_count++] = (struct field){name, slice_trim(value)};
+        asked->fields[asked->query.field_count++] = (struct field){name, slice_trim(value)};
     }
     memset(&asked->decision, 0xa5, sizeof asked->decision);
-    judge(ruleset, &asked->question, &asked->decision);
+    judge(ruleset, &asked->query, &asked->decision);
     assert_int_equal(asked->decision.verdict == VERDICT_ALLOW, asked->decision.fault == FAULT_NONE);
 }
 

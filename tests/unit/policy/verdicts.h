@@ -16,7 +16,7 @@ void expect_load_error(const char *text, const char *expected);
 struct asked {
     struct url url;
     struct field fields[8];
-    struct question question;
+    struct policy_query query;
     struct decision decision;
 };
 

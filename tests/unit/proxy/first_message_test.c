@@ -1,8 +1,8 @@
 /* The two parsers that read a connection before it is HTTP: ClientHello and SOCKS5. */
 #include "unit.h"
 
-#include "proxy/pipeline/client_hello.h"
-#include "proxy/pipeline/socks5.h"
+#include "proxy/conn/client_hello.h"
+#include "proxy/conn/socks5.h"
 
 static void add_server_name(struct buf *extensions, const char *name)
 {

@@ -1,4 +1,4 @@
-#include "proxy/govern/git_push.h"
+#include "proxy/filter/git_push.h"
 
 #include "unit.h"
 

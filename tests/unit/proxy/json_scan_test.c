@@ -1,4 +1,4 @@
-#include "proxy/govern/json_scan.h"
+#include "proxy/filter/json_scan.h"
 
 #include "unit.h"
 

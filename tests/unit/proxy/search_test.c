@@ -1,7 +1,7 @@
-#include "proxy/govern/search.h"
+#include "proxy/filter/search.h"
 
 #include "base/encoding.h"
-#include "policy/inject_spec.h"
+#include "policy/spec/inject.h"
 #include "unit.h"
 
 /* Tokens are put together here so that no scanner takes this file for a leak. */

@@ -1,8 +1,8 @@
-#include "proxy/govern/usage.h"
+#include "proxy/filter/llm/token_usage.h"
 
 #include "base/file.h"
-#include "proxy/govern/charge.h"
-#include "proxy/govern/usage_hider.h"
+#include "proxy/filter/llm/charge.h"
+#include "proxy/filter/llm/usage_hider.h"
 #include "unit.h"
 
 #include <inttypes.h>
@@ -43,7 +43,7 @@ static void read_reply(struct slice reply, size_t first, size_t step, struct buf
         reply = slice_after(reply, size);
     }
     usage_reader_catch_up(&reader);
-    struct usage usage = reader.usage;
+    struct token_usage usage = reader.usage;
     buf_printf(summary, "%s %.*s %" PRIu64 "/%" PRIu64 "/%" PRIu64 " %" PRIu64,
                certainties[reader.certainty], (int)reader.model.len, reader.model.text, usage.input,
                usage.cached, usage.cache_write, usage.output);
@@ -201,7 +201,7 @@ static void test_estimates_follow_the_stated_rule(UNUSED void **state)
 
 static void test_each_kind_of_token_has_its_price(UNUSED void **state)
 {
-    struct usage usage = {.input = 1000, .cached = 200, .cache_write = 100, .output = 50};
+    struct token_usage usage = {.input = 1000, .cached = 200, .cache_write = 100, .output = 50};
     struct price price = {.input = 3, .cached = 0.3, .cache_write = 3.75, .output = 15};
     assert_int_equal(charge_nano_usd(&usage, &price), 2100000 + 60000 + 375000 + 750000);
 }

@@ -62,7 +62,7 @@ static void configure(const char *address)
     policy_source_set_text(&source, "test.yaml", buf_slice(&text));
     AUTO_POLICY const struct policy *policy = policy_compile(&source, &problem);
     if (!policy ||
-        !upstream_configure(world.upstream, policy, &(struct upstream_material){0}, &problem))
+        !upstream_configure(world.upstream, policy, &(struct upstream_files){0}, &problem))
         fail_msg("%s", problem.text);
 }
 

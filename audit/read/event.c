@@ -1,0 +1,105 @@
+#include "audit/read/event.h"
+
+#include "base/clock.h"
+
+static const double largest_amount = 1e18;
+
+enum event_type event_type_named(struct slice name)
+{
+#define X(symbol, text) [EVENT_##symbol] = SLICE_INIT(text),
+    static const struct slice names[EVENT_TYPE_COUNT] = {EVENT_TYPE_LIST(X)};
+#undef X
+    for (size_t type = EVENT_UNKNOWN + 1; type < COUNT_OF(names); type++)
+        if (slice_equal(name, names[type]))
+            return (enum event_type)type;
+    return EVENT_UNKNOWN;
+}
+
+struct slice event_text(const struct audit_event *event, const char *field)
+{
+    return json_slice(json_object_get(event->json, field));
+}
+
+double event_amount(const struct audit_event *event, const char *field)
+{
+    double value = json_number_value(json_object_get(event->json, field));
+    return value > 0 ? LESSER(value, largest_amount) : 0;
+}
+
+bool event_flag(const struct audit_event *event, const char *field)
+{
+    const json_t *value = json_object_get(event->json, field);
+    return json_is_true(value);
+}
+
+static json_t *json_of(struct slice line)
+{
+    return line.len ? json_loadb(line.at, line.len, JSON_ALLOW_NUL, NULL) : NULL;
+}
+
+bool audit_event_parse(struct slice line, struct audit_event *event)
+{
+    *event = (struct audit_event){.json = json_of(line), .line = line};
+    event->type_name = event_text(event, "type");
+    if (!event->type_name.len || !rfc3339_parse(event_text(event, "ts"), &event->time_ms)) {
+        audit_event_release(event);
+        return false;
+    }
+    event->sandbox = event_text(event, "sandbox");
+    event->type = event_type_named(event->type_name);
+    double count = event_amount(event, "count");
+    event->count = GREATER(count, 1);
+    struct slice verdict = event_text(event, "verdict");
+    event->allowed = slice_equal(verdict, SLICE("allow"));
+    event->denied = slice_equal(verdict, SLICE("deny"));
+    return true;
+}
+
+const char *audit_event_flaw(struct slice line)
+{
+    if (slice_starts(line, SLICE("\xff\xfe")) || slice_starts(line, SLICE("\xfe\xff")))
+        return "it is UTF-16; save the file as UTF-8";
+    json_auto_t *json = json_of(line);
+    if (!json_is_object(json))
+        return "it is not one JSON object in UTF-8";
+    if (!json_string_length(json_object_get(json, "type")))
+        return "it has no `type`";
+    return "it has no `ts` in RFC 3339, such as 2026-01-02T03:04:05+02:00";
+}
+
+void audit_event_release(struct audit_event *event)
+{
+    json_decref(event->json);
+    *event = (struct audit_event){0};
+}
+
+bool event_in_passing(const struct audit_event *event)
+{
+    struct slice name = event_text(event, "name"), qtype = event_text(event, "qtype");
+    if (slice_equal(qtype, SLICE("PTR")))
+        return slice_ends(name, SLICE(".arpa"));
+    return slice_starts(name, SLICE("_")) &&
+           (slice_equal(qtype, SLICE("SRV")) || slice_equal(qtype, SLICE("HTTPS")));
+}
+
+/* Of "scheme://authority/path", or of a bare authority. */
+static bool host_of_location(struct slice text, struct host *host)
+{
+    size_t scheme_end = slice_find(text, SLICE("://"));
+    if (scheme_end < text.len)
+        text = slice_after(text, scheme_end + 3);
+    text = slice_first(text, LESSER(slice_find_byte(text, '/'), slice_find_byte(text, '?')));
+    uint16_t port;
+    return authority_parse(text, 1, host, &port) || host_parse(text, host);
+}
+
+bool event_host(const struct audit_event *event, struct host *host)
+{
+    if (event->type == EVENT_DNS)
+        return host_parse(event_text(event, "name"), host);
+    static const char *const fields[] = {"url", "host", "destination"};
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        if (host_of_location(event_text(event, fields[i]), host))
+            return true;
+    return false;
+}

@@ -1,0 +1,194 @@
+#include "audit/read/reader.h"
+
+#include "base/table.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { CHUNK_BYTES = 64 * KIB, SHOWN_TYPE_BYTES = 40 };
+
+struct reader {
+    const struct audit_reading *reading;
+    const char *path;
+    int fd;
+    struct buf pending; /* The start of a line. */
+    bool overlong;      /* That line's beginning has been dropped. */
+    size_t line_number, event_count, skipped_count, torn_count;
+    uint64_t unknown_types[READER_WARNINGS]; /* Hashes of those that have been named. */
+    size_t unknown_count, misfit_count;
+};
+
+/* With a NULL `what`, the line's own flaw is named. */
+static void skip_line(struct reader *reader, struct slice line, const char *what)
+{
+    if (reader->skipped_count++ < READER_WARNINGS)
+        say("warning: %s:%zu: skipped %s%s", reader->path, reader->line_number,
+            what ? what : "a line that is no audit event, since ",
+            what ? "" : audit_event_flaw(line));
+}
+
+static void warn_of_misfit(struct reader *reader, const char *field, const char *expected)
+{
+    if (reader->misfit_count++ < READER_WARNINGS)
+        say("warning: %s:%zu: `%s` is not %s, so it counts for nothing", reader->path,
+            reader->line_number, field, expected);
+}
+
+/* Totals and drafts pass over a value of the wrong kind, and must not do so in silence. */
+static void check_fields(struct reader *reader, const struct audit_event *event)
+{
+    static const char *const amounts[] = {"count",        "bytes_up",      "bytes_down",
+                                          "input_tokens", "output_tokens", "usd"};
+    if (!event->allowed && !event->denied && json_object_get(event->json, "verdict"))
+        warn_of_misfit(reader, "verdict", "\"allow\" or \"deny\"");
+    for (size_t i = 0; i < COUNT_OF(amounts); i++) {
+        const json_t *value = json_object_get(event->json, amounts[i]);
+        if (value && !json_is_number(value) && !json_is_null(value))
+            warn_of_misfit(reader, amounts[i], "a number");
+    }
+}
+
+static void warn_of_type(struct reader *reader, struct slice type)
+{
+    uint64_t hash = table_hash(type);
+    for (size_t i = 0; i < reader->unknown_count; i++)
+        if (reader->unknown_types[i] == hash)
+            return;
+    if (reader->unknown_count == READER_WARNINGS)
+        return;
+    reader->unknown_types[reader->unknown_count++] = hash;
+    say("warning: %s:%zu: unknown event type \"%.*s\"", reader->path, reader->line_number,
+        SLICE_ARG(slice_first(type, SHOWN_TYPE_BYTES)));
+}
+
+/* `ended` is whether a newline followed it. */
+static void take_line(struct reader *reader, struct slice line, bool ended)
+{
+    reader->line_number++;
+    bool overlong = reader->overlong || line.len > READER_LINE_BYTES;
+    reader->overlong = false;
+    /* On any line, since files that an editor has marked as UTF-8 may have been joined. */
+    slice_take_prefix(&line, SLICE("\xef\xbb\xbf"));
+    line = slice_trim(line);
+    struct audit_event event;
+    if (overlong) {
+        skip_line(reader, line, "a line that is longer than any event");
+    } else if (audit_event_parse(line, &event)) {
+        if (event.type == EVENT_UNKNOWN)
+            warn_of_type(reader, event.type_name);
+        else
+            check_fields(reader, &event);
+        reader->event_count++;
+        reader->reading->see(reader->reading->owner, &event);
+        audit_event_release(&event);
+    } else if (line.len) {
+        bool torn = !ended && slice_starts(line, SLICE("{")) && !slice_ends(line, SLICE("}"));
+        reader->torn_count += torn;
+        skip_line(reader, line, torn ? "a last line that is torn" : NULL);
+    }
+}
+
+static void take_whole_lines(struct reader *reader)
+{
+    struct slice rest = buf_slice(&reader->pending), line;
+    while (slice_take_until(&rest, '\n', &line))
+        take_line(reader, line, true);
+    if (rest.len > READER_LINE_BYTES) {
+        reader->overlong = true;
+        rest.len = 0;
+    }
+    buf_drop(&reader->pending, reader->pending.len - rest.len);
+}
+
+static void take_last_line(struct reader *reader)
+{
+    if (reader->pending.len || reader->overlong)
+        take_line(reader, buf_slice(&reader->pending), false);
+    buf_truncate(&reader->pending, 0);
+}
+
+static void follow_truncation(struct reader *reader, off_t size)
+{
+    off_t offset = lseek(reader->fd, 0, SEEK_CUR);
+    if (size >= offset)
+        return;
+    /* A writer whose disk is full takes back its last half line; anything more is a fresh start. */
+    off_t line_start = offset - (off_t)reader->pending.len;
+    if (size < line_start)
+        reader->line_number = line_start = 0;
+    lseek(reader->fd, line_start, SEEK_SET);
+    buf_truncate(&reader->pending, 0);
+    reader->overlong = false;
+}
+
+/* The writer moves to a new file some time after it appears, so wait until that has content. */
+static void follow_rotation(struct reader *reader, const struct stat *open_file)
+{
+    struct stat named, old;
+    if (strcmp(reader->path, "-") == 0 || stat(reader->path, &named) < 0 || named.st_size == 0 ||
+        (named.st_ino == open_file->st_ino && named.st_dev == open_file->st_dev))
+        return;
+    if (fstat(reader->fd, &old) < 0 || old.st_size > lseek(reader->fd, 0, SEEK_CUR))
+        return;
+    int fd = open(reader->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    take_last_line(reader);
+    close(reader->fd);
+    reader->fd = fd;
+    reader->line_number = 0;
+}
+
+/* False if no more is to be expected. */
+static bool wait_for_more(struct reader *reader)
+{
+    struct stat status;
+    if (!reader->reading->follow || fstat(reader->fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    poll(NULL, 0, FOLLOW_POLL_MS);
+    follow_truncation(reader, status.st_size);
+    follow_rotation(reader, &status);
+    return true;
+}
+
+static bool read_to_end(struct reader *reader)
+{
+    const struct audit_reading *reading = reader->reading;
+    for (;;) {
+        char *room = must_have(buf_reserve(&reader->pending, CHUNK_BYTES));
+        ssize_t n = read(reader->fd, room, CHUNK_BYTES);
+        if (n < 0 && errno == EINTR)
+            continue;
+        if (n < 0)
+            return false;
+        buf_commit(&reader->pending, n);
+        take_whole_lines(reader);
+        if (n < CHUNK_BYTES && reading->caught_up && !reading->caught_up(reading->owner))
+            return true;
+        if (n == 0 && !wait_for_more(reader)) {
+            take_last_line(reader);
+            return true;
+        }
+    }
+}
+
+bool audit_read(const char *path, const struct audit_reading *reading, struct problem *problem)
+{
+    struct reader reader = {.reading = reading, .path = path};
+    reader.fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
+                                       : open(path, O_RDONLY | O_CLOEXEC);
+    bool done = reader.fd >= 0 && read_to_end(&reader);
+    if (!done)
+        problem_errno(problem, "cannot read %s", path);
+    close_descriptor(&reader.fd);
+    buf_free(&reader.pending);
+
+    if (reader.skipped_count > READER_WARNINGS)
+        say("warning: %s: skipped %zu lines in all", path, reader.skipped_count);
+    if (done && !reader.event_count && reader.skipped_count > reader.torn_count)
+        return problem_set(problem, "%s is no audit file: none of its lines is an event", path);
+    return done;
+}

@@ -1,0 +1,124 @@
+#include "audit/write/flood.h"
+
+#include "base/clock.h"
+
+enum { MS_PER_EVENT = 1000 / FLOOD_EVENTS_PER_SECOND, NAME_BYTES = 512 };
+
+struct allowance {
+    struct table_entry entry;
+    struct link link;
+    int64_t left, topped_up_ms;
+    struct fold *folds; /* FLOOD_KEYS and one for the rest; NULL outside a flood. */
+    size_t fold_count;
+    char name[];
+};
+
+static size_t name_append(char name[NAME_BYTES], size_t len, const char *text)
+{
+    size_t n = strnlen(text, NAME_BYTES / 2 - 2);
+    memcpy(name + len, text, n);
+    name[len + n] = '\0';
+    return len + n + 1;
+}
+
+static struct allowance *allowance_new(struct floods *floods, struct slice name)
+{
+    struct allowance *allowance = calloc(1, sizeof *allowance + name.len);
+    if (!allowance)
+        return NULL;
+    memcpy(allowance->name, name.at, name.len);
+    if (!table_add(&floods->by_name, &allowance->entry,
+                   (struct slice){allowance->name, name.len})) {
+        free(allowance);
+        return NULL;
+    }
+    allowance->left = FLOOD_BURST;
+    allowance->topped_up_ms = clock_ms();
+    list_append(&floods->all, &allowance->link);
+    return allowance;
+}
+
+static struct allowance *allowance_get(struct floods *floods, const char *type, const char *sandbox,
+                                       enum verdict verdict)
+{
+    char text[NAME_BYTES];
+    text[0] = (char)verdict;
+    struct slice name = {text, name_append(text, name_append(text, 1, type), sandbox)};
+
+    if (floods->last_used && slice_equal(floods->last_used->entry.key, name))
+        return floods->last_used;
+    struct table_entry *entry = table_find(&floods->by_name, name);
+    floods->last_used =
+        entry ? CONTAINER_OF(entry, struct allowance, entry) : allowance_new(floods, name);
+    return floods->last_used;
+}
+
+static void allowance_drop_folds(struct allowance *allowance)
+{
+    for (size_t i = 0; i < allowance->fold_count; i++)
+        buf_free(&allowance->folds[i].line);
+    free(allowance->folds);
+    allowance->folds = NULL;
+    allowance->fold_count = 0;
+}
+
+static void allowance_free(struct floods *floods, struct allowance *allowance)
+{
+    allowance_drop_folds(allowance);
+    table_remove(&floods->by_name, &allowance->entry);
+    list_remove(&allowance->link);
+    floods->last_used = NULL;
+    free(allowance);
+}
+
+enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
+                                enum verdict verdict, struct slice key, struct fold **fold)
+{
+    /* Without memory to fold, a line too many is better than one too few. */
+    struct allowance *allowance = allowance_get(floods, type, sandbox, verdict);
+    if (!allowance)
+        return FLOOD_OWN_LINE;
+    if (allowance->left > 0) {
+        allowance->left--;
+        return FLOOD_OWN_LINE;
+    }
+    if (!allowance->folds && !(allowance->folds = calloc(FLOOD_KEYS + 1, sizeof(struct fold))))
+        return FLOOD_OWN_LINE;
+
+    uint64_t key_hash = table_hash(key);
+    for (size_t i = 0; i < allowance->fold_count; i++) {
+        struct fold *earlier = &allowance->folds[i];
+        if (earlier->key_hash == key_hash || i == FLOOD_KEYS) {
+            earlier->mixed |= earlier->key_hash != key_hash;
+            earlier->count++;
+            return FLOOD_COUNTED;
+        }
+    }
+    *fold = &allowance->folds[allowance->fold_count++];
+    **fold = (struct fold){.key_hash = key_hash, .count = 1};
+    return FLOOD_NEW_FOLD;
+}
+
+void floods_settle(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+                   void *owner)
+{
+    LIST_EACH (link, &floods->all) {
+        struct allowance *allowance = CONTAINER_OF(link, struct allowance, link);
+        for (size_t i = 0; i < allowance->fold_count; i++)
+            write(owner, &allowance->folds[i]);
+        allowance_drop_folds(allowance);
+
+        int64_t earned = (now_ms - allowance->topped_up_ms) / MS_PER_EVENT;
+        allowance->left += earned;
+        allowance->topped_up_ms += earned * MS_PER_EVENT;
+        if (allowance->left >= FLOOD_BURST)
+            allowance_free(floods, allowance);
+    }
+}
+
+void floods_free(struct floods *floods)
+{
+    LIST_EACH (link, &floods->all)
+        allowance_free(floods, CONTAINER_OF(link, struct allowance, link));
+    table_free(&floods->by_name);
+}

@@ -1,0 +1,41 @@
+/* The one writer of an audit file: a thread that takes whole lines from a SOCK_SEQPACKET socket,
+ * which all logs (audit/write/log.h) share, in whichever process they are.
+ *
+ * When the file cannot be written, the sink says so once on standard error, shows as unhealthy to
+ * every log, holds what arrives and keeps trying. Call these functions from one thread. */
+#pragma once
+
+#include "audit/write/log.h"
+#include "base/problem.h"
+
+enum {
+    AUDIT_HELD_BYTES = 16 * MIB, /* Past this the sink stops reading, and logs hold the rest. */
+    AUDIT_RETRY_MS = 100,
+    AUDIT_FLUSH_MS = 2000, /* The longest wait for a file or a pipe that does not answer. */
+};
+
+/* Sees each line, without its newline, on the sink's thread. A zeroed one sees nothing. */
+struct audit_observer {
+    void (*see)(void *owner, struct slice line);
+    void *owner;
+    /* Called by audit_sink_close if it leaves the thread running, which may yet call `see`. */
+    void (*outlived)(void *owner);
+};
+
+struct audit_sink;
+
+/* Appends to `path`, which is made with mode 0600; NULL or "-" is standard output. The thread
+ * blocks every signal. NULL on failure. */
+struct audit_sink *audit_sink_open(const char *path, struct audit_observer observer,
+                                   struct problem *);
+/* The descriptors stay the sink's, and are close-on-exec. */
+struct audit_port audit_sink_port(const struct audit_sink *sink);
+
+/* Opens `path`, the same or another, for all later lines. On failure the old file stays in use. */
+MUST_USE bool audit_sink_reopen(struct audit_sink *sink, const char *path, struct problem *);
+bool audit_sink_healthy(const struct audit_sink *sink);
+
+/* Waits until all that logs have sent is observed and written. False if it could not be written. */
+bool audit_sink_flush(struct audit_sink *sink);
+/* Flushes, stops the thread and frees. False, and said, if events were lost. Ignores NULL. */
+bool audit_sink_close(struct audit_sink *sink);

@@ -1,0 +1,364 @@
+/* Control connections. Each is one launcher, for the life of its sandbox (sandbox/attach.h), or one
+ * `reload`, which is answered with `reloaded` {warnings} or `refused` {why}. */
+#include "gateway/keeper/attach_reply.h"
+#include "gateway/keeper/state.h"
+#include "tenant/tenant.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/stat.h>
+
+enum {
+    CLIENT_SOCKETS = 16,
+    /* A run's sandbox is dead by now. This is for reading what it had sent. */
+    RUN_GRACE_MS = 100,
+};
+
+enum client_state {
+    CLIENT_NEW,
+    CLIENT_AWAITING_RELOAD, /* The one that is under way may have read the files too early. */
+    CLIENT_RELOADING,
+    CLIENT_MINTING, /* From here on it has a serial, which the store and the worker know. */
+    CLIENT_ATTACHED,
+    CLIENT_DISMISSED, /* Refused or failed, and served no more. It has yet to detach. */
+    CLIENT_LEAVING,   /* It has detached. The worker is letting go, or the keeper is stopping. */
+    CLIENT_REVOKING,
+};
+
+struct client {
+    struct link link;
+    struct keeper *keeper;
+    struct channel *channel; /* NULL once the peer is gone. */
+    enum client_state state;
+    bool may_reload;
+    uint64_t serial;
+    char *ruleset;
+    size_t socket_count;
+};
+
+static void reply(struct client *client, struct message message)
+{
+    if (client->channel)
+        channel_send(client->channel, message);
+    else
+        json_decref(message.json);
+}
+
+static void client_free(struct client *client)
+{
+    list_remove(&client->link);
+    channel_free(client->channel);
+    free(client->ruleset);
+    free(client);
+}
+
+static void send_detached(struct client *client)
+{
+    reply(client, (struct message){json_pack("{ss}", "type", "detached")});
+    client_free(client);
+}
+
+/* Waiting for a pipe's slow reader would hold up every other sandbox's leaves and secrets. */
+static bool audit_is_prompt(const struct keeper *keeper)
+{
+    const char *path = keeper->current->policy->gateway.audit.path;
+    struct stat status;
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
+           audit_sink_healthy(keeper->sink);
+}
+
+static void on_revoked(void *owner, UNUSED const struct problem *failure)
+{
+    struct client *client = owner;
+    struct keeper *keeper = client->keeper;
+    audit_log_flush(keeper->log);
+    if (audit_is_prompt(keeper))
+        audit_sink_flush(keeper->sink);
+    send_detached(client);
+}
+
+static void revoke_leases(struct client *client)
+{
+    client->state = CLIENT_REVOKING;
+    if (!secret_store_end(client->keeper->store, client->serial, on_revoked, client))
+        on_revoked(client, NULL);
+}
+
+static void order_detach(struct client *client)
+{
+    worker_process_order(
+        client->keeper,
+        json_pack("{ss sI}", "type", "detach", "serial", (json_int_t)client->serial), -1);
+}
+
+static bool is_served(const struct client *client)
+{
+    return client->state == CLIENT_MINTING || client->state == CLIENT_ATTACHED;
+}
+
+static void tell_dismissed(struct client *client, const char *why)
+{
+    reply(client, protocol_why(client->state == CLIENT_ATTACHED ? "failed" : "refused", why));
+    client->state = CLIENT_DISMISSED;
+}
+
+/* Its leases are revoked when the worker reports its end. */
+static void dismiss(struct client *client, const char *why)
+{
+    if (is_served(client))
+        order_detach(client);
+    tell_dismissed(client, why);
+}
+
+static bool is_own_launcher(const struct client *client)
+{
+    return client->keeper->run && !client->may_reload;
+}
+
+static void on_leaving(struct client *client)
+{
+    struct keeper *keeper = client->keeper;
+    if (client->state == CLIENT_LEAVING || client->state == CLIENT_REVOKING)
+        return;
+    if (is_own_launcher(client)) {
+        client->state = CLIENT_LEAVING;
+        if (keeper->phase == KEEPER_SERVING)
+            keeper_stop(keeper, RUN_GRACE_MS);
+    } else if (is_served(client)) {
+        client->state = CLIENT_LEAVING;
+        order_detach(client);
+    } else if (client->serial) {
+        /* The worker may not have reported its end yet, and a mint may still call back. */
+        revoke_leases(client);
+    } else {
+        send_detached(client);
+    }
+    keeper_on_client_gone(keeper);
+}
+
+static void on_minted(void *owner, struct slice hand_ins, const struct problem *failure)
+{
+    struct client *client = owner;
+    struct keeper *keeper = client->keeper;
+    if (client->state != CLIENT_MINTING)
+        return;
+    const struct ruleset *ruleset =
+        policy_ruleset(keeper->current->policy, slice_of(client->ruleset));
+    if (failure || !ruleset) {
+        dismiss(client, failure ? failure->text : "a reload has removed its policy");
+        return;
+    }
+    json_t *welcome = attach_reply_message(keeper, ruleset);
+    if (!welcome) {
+        dismiss(client, "a path to hide from the sandbox is not valid UTF-8, or memory ran out");
+        return;
+    }
+    client->state = CLIENT_ATTACHED;
+    reply(client, (struct message){welcome, hand_ins, {audit_sink_port(keeper->sink).socket}, 1});
+}
+
+static bool check_attach(const struct client *client, const struct message *message,
+                         struct problem *problem)
+{
+    const struct keeper *keeper = client->keeper;
+    const char *id = message_text(message, "id"), *name = message_text(message, "policy");
+    if (keeper->phase != KEEPER_SERVING)
+        return problem_set(problem, "%s",
+                           keeper->status ? keeper->failure.text : "the gateway is stopping");
+    if (keeper->run && !is_own_launcher(client))
+        return problem_set(problem, "a run's gateway serves that run alone; use `yett serve`");
+    if (!*id || strlen(id) > TENANT_ID_BYTES)
+        return problem_set(problem, "a sandbox's id takes 1 to %d bytes", TENANT_ID_BYTES);
+    if (message_number(message, "bandwidth") < 0)
+        return problem_set(problem, "a bandwidth cannot be negative");
+    if (!policy_ruleset(keeper->current->policy, slice_of(name)))
+        return problem_set(problem, "the gateway has no policy \"%s\"; name one of its `policies:`",
+                           name);
+    return true;
+}
+
+static void on_attach(struct client *client, const struct message *message)
+{
+    struct keeper *keeper = client->keeper;
+    struct problem problem;
+    if (!check_attach(client, message, &problem)) {
+        dismiss(client, problem.text);
+        return;
+    }
+    client->state = CLIENT_MINTING;
+    client->serial = ++keeper->last_serial;
+    client->ruleset = must_have(strdup(message_text(message, "policy")));
+    struct secret_sandbox sandbox = {client->serial, message_text(message, "id"), client->ruleset};
+    worker_process_order(keeper,
+                         json_pack("{ss sI ss ss sI}", "type", "attach", "serial",
+                                   (json_int_t)sandbox.serial, "id", sandbox.id, "policy",
+                                   sandbox.ruleset, "bandwidth",
+                                   (json_int_t)message_number(message, "bandwidth")),
+                         -1);
+    if (!secret_store_begin(keeper->store, &sandbox, on_minted, client))
+        dismiss(client, "the keeper is out of memory");
+}
+
+static int socket_option(int fd, int option)
+{
+    int value;
+    socklen_t length = sizeof value;
+    return getsockopt(fd, SOL_SOCKET, option, &value, &length) == 0 ? value : -1;
+}
+
+/* Checks that the descriptor is what its name says, and readies it for the worker's loop. */
+static bool vet_socket(int fd, struct slice name, enum socket_kind *kind)
+{
+    bool datagrams = slice_equal(name, SLICE("dns_udp"));
+    bool captures = slice_equal(name, SLICE("capture"));
+    int domain = socket_option(fd, SO_DOMAIN), on = 1;
+    *kind = captures ? SOCKET_TRANSPARENT : SOCKET_DNS;
+    if (!(datagrams || captures || slice_equal(name, SLICE("dns_tcp"))) ||
+        (domain != AF_INET && domain != AF_INET6) || fcntl(fd, F_SETFL, O_NONBLOCK) != 0)
+        return false;
+    if (datagrams)
+        return socket_option(fd, SO_TYPE) == SOCK_DGRAM;
+    return socket_option(fd, SO_ACCEPTCONN) == 1 &&
+           setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0;
+}
+
+static void on_sockets(struct client *client, struct message *message)
+{
+    const json_t *kinds = json_object_get(message->json, "kinds");
+    client->socket_count += message->fd_count;
+    if (json_array_size(kinds) != message->fd_count || client->socket_count > CLIENT_SOCKETS) {
+        dismiss(client, "the sandbox's sockets did not all arrive, or are too many; the gateway "
+                        "may be short of file descriptors");
+        return;
+    }
+    for (size_t i = 0; i < message->fd_count && is_served(client); i++) {
+        enum socket_kind kind;
+        if (!vet_socket(message->fds[i], slice_of(json_string_value(json_array_get(kinds, i))),
+                        &kind)) {
+            dismiss(client, "a descriptor is not the kind of socket that the launcher said");
+            return;
+        }
+        worker_process_listen(client->keeper, message->fds[i], kind, 0, client->serial);
+        message->fds[i] = -1;
+    }
+}
+
+static void on_reload(struct client *client)
+{
+    if (!client->may_reload) {
+        dismiss(client, "only the gateway's own user and root may reload it");
+        return;
+    }
+    client->state = CLIENT_AWAITING_RELOAD;
+    reload_request(client->keeper);
+}
+
+static void on_message(void *owner, struct message *message)
+{
+    struct client *client = owner;
+    if (!message) {
+        channel_free(client->channel);
+        client->channel = NULL;
+        on_leaving(client);
+    } else if (message_is(message, "detach")) {
+        on_leaving(client);
+    } else if (client->state == CLIENT_NEW && message_is(message, "attach")) {
+        on_attach(client, message);
+    } else if (client->state == CLIENT_NEW && message_is(message, "reload")) {
+        on_reload(client);
+    } else if (is_served(client) && message_is(message, "sockets")) {
+        on_sockets(client, message);
+    } else if (client->state == CLIENT_NEW || is_served(client)) {
+        dismiss(client, "the gateway did not expect that message; both ends must be one version");
+    }
+}
+
+void control_add_client(struct keeper *keeper, int fd, bool may_reload)
+{
+    struct client *client = must_calloc(1, sizeof *client);
+    client->keeper = keeper;
+    client->may_reload = may_reload;
+    client->channel = must_have(channel_open(keeper->loop, fd, on_message, client));
+    list_append(&keeper->clients, &client->link);
+}
+
+void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause)
+{
+    struct client *client = NULL;
+    if (serial && serial < TENANT_FIRST_OWN_SERIAL)
+        LIST_EACH (link, &keeper->clients)
+            if (CONTAINER_OF(link, struct client, link)->serial == serial)
+                client = CONTAINER_OF(link, struct client, link);
+
+    if (client && client->state == CLIENT_REVOKING)
+        return;
+    if (client && client->state == CLIENT_LEAVING && !is_own_launcher(client)) {
+        revoke_leases(client);
+        return;
+    }
+    if (client && is_served(client)) {
+        struct problem problem;
+        problem_set(&problem, "the gateway has ended this sandbox: %s", cause);
+        tell_dismissed(client, problem.text);
+    }
+    secret_store_end(keeper->store, serial, NULL, NULL);
+}
+
+void control_on_reload_begun(struct keeper *keeper)
+{
+    LIST_EACH (link, &keeper->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->state == CLIENT_AWAITING_RELOAD)
+            client->state = CLIENT_RELOADING;
+    }
+}
+
+void control_on_reload_ended(struct keeper *keeper, const char *failure)
+{
+    LIST_EACH (link, &keeper->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->state != CLIENT_RELOADING)
+            continue;
+        reply(client, failure ? protocol_why("refused", failure)
+                              : (struct message){json_pack("{ss}", "type", "reloaded"),
+                                                 keeper->current->policy->warnings});
+        client->state = CLIENT_NEW;
+    }
+}
+
+void control_reject_all(struct keeper *keeper, const char *why)
+{
+    LIST_EACH (link, &keeper->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (is_served(client))
+            secret_store_end(keeper->store, client->serial, NULL, NULL);
+        if (is_served(client) || client->state == CLIENT_AWAITING_RELOAD ||
+            client->state == CLIENT_RELOADING)
+            tell_dismissed(client, why);
+    }
+}
+
+bool control_has_launchers(const struct keeper *keeper)
+{
+    LIST_EACH (link, &keeper->clients) {
+        const struct client *client = CONTAINER_OF(link, struct client, link);
+        if ((client->serial || is_own_launcher(client)) && client->state != CLIENT_LEAVING &&
+            client->state != CLIENT_REVOKING)
+            return true;
+    }
+    return false;
+}
+
+void control_close_all(struct keeper *keeper)
+{
+    LIST_EACH (link, &keeper->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->state == CLIENT_NEW && is_own_launcher(client) && keeper->status)
+            tell_dismissed(client, keeper->failure.text);
+        if (client->state == CLIENT_LEAVING || client->state == CLIENT_REVOKING)
+            send_detached(client);
+        else
+            client_free(client);
+    }
+}

@@ -1,0 +1,256 @@
+/* The keeper's life. Every way out, a failure included, takes the same steps: the worker ends, so
+ * traffic stops; launchers are told; leases are revoked; the audit is flushed. */
+#include "audit/write/runs.h"
+#include "gateway/keeper/notify.h"
+#include "gateway/keeper/state.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+enum { PARTING_MS = 2000, CLOSING_MS = 25 * 1000 };
+
+void keeper_record(struct keeper *keeper, const char *type, const char *event, const char *reason)
+{
+    if (!keeper->log)
+        return;
+    audit_begin(keeper->log, type, keeper->run ? keeper->run->id : "");
+    audit_string(keeper->log, "event", event);
+    if (reason)
+        audit_string(keeper->log, "reason", reason);
+    audit_end(keeper->log);
+    audit_log_flush(keeper->log);
+}
+
+void keeper_write_trusted(const struct keeper *keeper, const struct loaded_config *config,
+                          struct buf *pem)
+{
+    buf_add(pem, authority_pem(config->authority ? config->authority : keeper->authority));
+    buf_add(pem, buf_slice(&config->also_trusted));
+    if (keeper->run)
+        buf_add(pem, keeper->run->also_trusted);
+}
+
+static void on_store_closed(void *owner, const struct problem *failure)
+{
+    struct keeper *keeper = owner;
+    if (failure)
+        say("%s", failure->text);
+    loop_stop(keeper->loop);
+}
+
+static void begin_closing(struct keeper *keeper)
+{
+    keeper->phase = KEEPER_CLOSING;
+    timer_start(&keeper->deadline, keeper->store ? CLOSING_MS : 0);
+    if (keeper->store)
+        secret_store_close(keeper->store, on_store_closed, keeper);
+}
+
+static void on_deadline(void *owner)
+{
+    struct keeper *keeper = owner;
+    if (keeper->phase == KEEPER_PARTING) {
+        begin_closing(keeper);
+        return;
+    }
+    if (keeper->store)
+        say("a secret backend did not answer in time; its leases last until they expire");
+    loop_stop(keeper->loop);
+}
+
+void keeper_on_client_gone(struct keeper *keeper)
+{
+    if (keeper->phase == KEEPER_PARTING && !control_has_launchers(keeper))
+        begin_closing(keeper);
+}
+
+static void hear_launcher(struct keeper *keeper)
+{
+    if (keeper->launcher_fd >= 0)
+        control_add_client(keeper, keeper->launcher_fd, false);
+    keeper->launcher_fd = -1;
+}
+
+void keeper_on_worker_gone(struct keeper *keeper)
+{
+    keeper->phase = KEEPER_PARTING;
+    timer_start(&keeper->deadline, PARTING_MS);
+    control_stop_listening(keeper);
+    hear_launcher(keeper);
+    control_reject_all(keeper, keeper->status ? keeper->failure.text : "the gateway has stopped");
+    keeper_on_client_gone(keeper);
+}
+
+void keeper_fail(struct keeper *keeper, int status, const struct problem *problem)
+{
+    if (keeper->phase >= KEEPER_PARTING)
+        return;
+    keeper->status = status;
+    keeper->failure = *problem;
+    /* A launcher that is still listening says it, and adds what became of the sandbox. */
+    if (!keeper->run || keeper->phase == KEEPER_DRAINING)
+        say("%s%s", problem->text, keeper->phase == KEEPER_STARTING ? "" : "; traffic has stopped");
+    keeper_record(keeper, "lifecycle", "gateway_failed", problem->text);
+    worker_process_kill(keeper);
+}
+
+void keeper_stop(struct keeper *keeper, int64_t grace_ms)
+{
+    if (keeper->phase >= KEEPER_PARTING)
+        return;
+    if (keeper->phase != KEEPER_DRAINING && !keeper->run) {
+        notify_stopping();
+        keeper_record(keeper, "lifecycle", "gateway_stopping", NULL);
+    }
+    keeper->phase = KEEPER_DRAINING;
+    control_stop_listening(keeper);
+    worker_process_drain(keeper, grace_ms);
+}
+
+static void begin_serving(struct keeper *keeper)
+{
+    keeper->phase = KEEPER_SERVING;
+    struct problem problem;
+    if (keeper->run) {
+        /* Without a file there is nothing to read again. A second run with this id keeps going. */
+        if (keeper->source->path && !control_listen(keeper, &problem))
+            say("`yett reload %s` will not reach this run: %s", keeper->run->id, problem.text);
+        hear_launcher(keeper);
+    } else {
+        revoked_watch_follow(keeper);
+        keeper_record(keeper, "lifecycle", "gateway_started", NULL);
+        notify_ready();
+    }
+    if (keeper->reload.wanted)
+        reload_request(keeper);
+}
+
+void keeper_on_worker_ready(struct keeper *keeper)
+{
+    if (keeper->phase == KEEPER_STARTING)
+        begin_serving(keeper);
+}
+
+static void on_first_secrets(void *owner, const struct problem *failure)
+{
+    struct keeper *keeper = owner;
+    if (keeper->phase != KEEPER_STARTING)
+        return;
+    if (failure) {
+        keeper_fail(keeper, GATEWAY_BAD_INPUT, failure);
+        return;
+    }
+    secret_store_commit(keeper->store);
+    /* A run's worker waits for traffic, unless it has keys to check before the command starts. */
+    if (keeper->run && !keeper->current->policy->gateway.upstream.client_certificate_count) {
+        begin_serving(keeper);
+        return;
+    }
+    struct problem problem;
+    if ((!keeper->run &&
+         (!control_listen(keeper, &problem) || !listeners_open(keeper, &problem))) ||
+        !worker_process_start(keeper, &problem))
+        keeper_fail(keeper, GATEWAY_FAILED, &problem);
+}
+
+static void on_signal(evutil_socket_t number, UNUSED short what, void *owner)
+{
+    struct keeper *keeper = owner;
+    if (keeper->phase >= KEEPER_PARTING)
+        return;
+    if (number == SIGHUP)
+        reload_request(keeper);
+    else if (keeper->phase == KEEPER_DRAINING)
+        keeper_stop(keeper, 0);
+    else
+        keeper_stop(keeper, keeper->current->policy->gateway.timeouts.drain_ms);
+}
+
+static bool catch_signals(struct keeper *keeper, struct problem *problem)
+{
+    static const int caught[KEEPER_SIGNALS] = {SIGHUP, SIGINT, SIGTERM};
+    for (size_t i = 0; i < KEEPER_SIGNALS; i++) {
+        struct event *event = &keeper->signals[i];
+        evsignal_assign(event, loop_base(keeper->loop), caught[i], on_signal, keeper);
+        if (event_add(event, NULL) != 0)
+            return problem_errno(problem, "cannot catch signals");
+    }
+    return true;
+}
+
+static bool open_audit(struct keeper *keeper, const struct policy *policy, struct problem *problem)
+{
+    const char *path = policy->gateway.audit.path;
+    struct audit_observer observer = {0};
+    if (keeper->run) {
+        path = keeper->run->audit ? keeper->run->audit : path;
+        path = keeper->run_audit_path =
+            path ? must_have(strdup(path)) : audit_run_create(keeper->run->id, problem);
+        if (!path)
+            return false;
+        keeper->monitor = audit_monitor_new(keeper->run->verbose);
+        observer = audit_monitor_observer(keeper->monitor);
+    }
+    keeper->sink = audit_sink_open(path, observer, problem);
+    if (keeper->sink)
+        keeper->log = must_have(audit_log_open(keeper->loop, audit_sink_port(keeper->sink)));
+    return keeper->sink != NULL;
+}
+
+void keeper_open(struct keeper *keeper, const struct policy *policy)
+{
+    struct problem problem;
+    keeper->loop = must_have(loop_new());
+    keeper->endpoints = must_have(json_array());
+    timer_init(&keeper->deadline, keeper->loop, on_deadline, keeper);
+    if (!catch_signals(keeper, &problem)) {
+        policy_release(policy);
+        keeper_fail(keeper, GATEWAY_FAILED, &problem);
+        return;
+    }
+    keeper->current = loaded_config_read(keeper->source, policy,
+                                         keeper->run ? LOAD_FOR_RUN : LOAD_FOR_SERVE, &problem);
+    if (!keeper->current || !open_audit(keeper, policy, &problem)) {
+        keeper_fail(keeper, GATEWAY_BAD_INPUT, &problem);
+        return;
+    }
+    keeper->authority = keeper->current->authority;
+    keeper->current->authority = NULL;
+    keeper->store = must_have(secret_store_new(keeper->loop, keeper->log));
+    secret_store_prepare(keeper->store, policy, on_first_secrets, keeper);
+}
+
+static void close_audit(struct keeper *keeper)
+{
+    audit_log_close(keeper->log);
+    if (!audit_sink_close(keeper->sink) && !keeper->status)
+        keeper->status = GATEWAY_FAILED;
+    if (keeper->sink && keeper->run && !keeper->run->quiet)
+        audit_monitor_summarize(keeper->monitor, keeper->run_audit_path);
+    audit_monitor_free(keeper->monitor);
+    free(keeper->run_audit_path);
+}
+
+int keeper_close(struct keeper *keeper)
+{
+    revoked_watch_stop(keeper);
+    secret_store_free(keeper->store);
+    close_audit(keeper);
+    control_close_all(keeper);
+    if (!reload_cancel(keeper))
+        _exit(keeper->status);
+
+    /* Deleting the events brings back the default actions, and the exit status is settled. */
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    for (size_t i = 0; i < KEEPER_SIGNALS; i++)
+        if (event_initialized(&keeper->signals[i]))
+            event_del(&keeper->signals[i]);
+    timer_stop(&keeper->deadline);
+    loop_free(keeper->loop);
+    json_decref(keeper->endpoints);
+    authority_free(keeper->authority);
+    loaded_config_free(keeper->current);
+    return keeper->status;
+}

@@ -1,0 +1,208 @@
+#include "gateway/worker/tenant_manager.h"
+
+#include "base/clock.h"
+#include "gateway/worker/listener.h"
+#include "gateway/worker/settings.h"
+#include "proxy/conn/pipeline.h"
+#include "tenant/identity.h"
+#include "upstream/upstream.h"
+
+struct tenant_manager {
+    struct threads *threads;
+    struct channel *keeper;
+    struct audit_log *log;
+    struct table attached; /* By serial. */
+    struct link endings;   /* Not yet passed to the threads. */
+    struct task dismiss;
+    struct timer sweep;
+};
+
+struct attached {
+    struct table_entry entry;
+    struct tenant *tenant;
+};
+
+struct ending {
+    struct link link;
+    struct tenant_manager *manager;
+    struct tenant *tenant;
+    const char *cause;
+};
+
+/* Tenants that end together cost each thread one pass over its connections. */
+struct batch {
+    struct tenant_manager *manager;
+    struct link endings;
+};
+
+static struct slice serial_key(const uint64_t *serial)
+{
+    return (struct slice){(const char *)serial, sizeof *serial};
+}
+
+static struct attached *find_attached(struct tenant_manager *manager, uint64_t serial)
+{
+    struct table_entry *entry = table_find(&manager->attached, serial_key(&serial));
+    return entry ? CONTAINER_OF(entry, struct attached, entry) : NULL;
+}
+
+static void drop_attached(struct tenant_manager *manager, struct attached *attached)
+{
+    table_remove(&manager->attached, &attached->entry);
+    tenant_release(attached->tenant);
+    free(attached);
+}
+
+static void tell_keeper(struct tenant_manager *manager, uint64_t serial, const char *cause)
+{
+    channel_send(manager->keeper,
+                 (struct message){json_pack("{ss sI ss}", "type", "ended", "serial",
+                                            (json_int_t)serial, "cause", cause)});
+}
+
+static void report_batch(void *owner)
+{
+    struct batch *batch = owner;
+    struct tenant_manager *manager = batch->manager;
+    for (struct link *link; (link = list_pop(&batch->endings));) {
+        struct ending *ending = CONTAINER_OF(link, struct ending, link);
+        struct attached *attached = find_attached(manager, ending->tenant->serial);
+        if (attached) {
+            /* Its launcher writes the record of its end. */
+            drop_attached(manager, attached);
+        } else {
+            audit_begin(manager->log, "lifecycle", ending->tenant->id);
+            audit_string(manager->log, "event", "end");
+            audit_string(manager->log, "reason", ending->cause);
+            audit_end(manager->log);
+        }
+        tell_keeper(manager, ending->tenant->serial, ending->cause);
+        tenant_release(ending->tenant);
+        free(ending);
+    }
+    free(batch);
+}
+
+static void flush_events(struct traffic_thread *thread, UNUSED void *owner)
+{
+    audit_log_flush(thread->worker.audit);
+}
+
+/* Connections close in tasks of their own, so their last events exist only in a later round. */
+static void flush_batch(void *owner)
+{
+    struct batch *batch = owner;
+    threads_each(batch->manager->threads, flush_events, report_batch, batch);
+}
+
+static void let_go(struct traffic_thread *thread, void *owner)
+{
+    struct batch *batch = owner;
+    worker_listeners_close_ended(thread);
+    pipeline_rejudge(thread->worker.pipeline);
+    LIST_EACH (link, &batch->endings)
+        upstream_forget(thread->worker.upstream,
+                        CONTAINER_OF(link, struct ending, link)->tenant->serial);
+}
+
+static void dismiss_ended(void *owner)
+{
+    struct tenant_manager *manager = owner;
+    struct batch *batch = must_calloc(1, sizeof *batch);
+    batch->manager = manager;
+    for (struct link *link; (link = list_pop(&manager->endings));)
+        list_append(&batch->endings, link);
+    threads_each(manager->threads, let_go, flush_batch, batch);
+}
+
+static void queue_ending(void *owner)
+{
+    struct ending *ending = owner;
+    struct tenant_manager *manager = ending->manager;
+    list_append(&manager->endings, &ending->link);
+    task_schedule(manager->threads->control, &manager->dismiss, dismiss_ended, manager);
+}
+
+/* On any thread. */
+static void on_tenant_end(void *owner, struct tenant *tenant, const char *cause)
+{
+    struct tenant_manager *manager = owner;
+    struct ending *ending = must_calloc(1, sizeof *ending);
+    *ending = (struct ending){.manager = manager, .tenant = tenant_hold(tenant), .cause = cause};
+    worker_post(manager->threads->control, queue_ending, ending);
+}
+
+static void sweep(void *owner)
+{
+    struct tenant_manager *manager = owner;
+    tenants_expire(manager->threads->tenants, clock_ms(), clock_wall_ms());
+    timer_start(&manager->sweep, TENANT_SWEEP_MS);
+}
+
+struct tenant_manager *tenant_manager_new(struct threads *threads, struct channel *keeper,
+                                          struct audit_log *log)
+{
+    struct tenant_manager *manager = must_calloc(1, sizeof *manager);
+    *manager = (struct tenant_manager){threads, keeper, log};
+    threads->tenants = tenants_new(on_tenant_end, manager);
+    timer_init(&manager->sweep, threads->control, sweep, manager);
+    timer_start(&manager->sweep, TENANT_SWEEP_MS);
+    return manager;
+}
+
+void tenant_manager_free(struct tenant_manager *manager)
+{
+    timer_stop(&manager->sweep);
+    for (struct table_entry *entry = table_next(&manager->attached, NULL), *next; entry;
+         entry = next) {
+        next = table_next(&manager->attached, entry);
+        drop_attached(manager, CONTAINER_OF(entry, struct attached, entry));
+    }
+    table_free(&manager->attached);
+    tenants_free(manager->threads->tenants);
+    free(manager);
+}
+
+static const char *unknown_to(void *settings, const struct tenant *tenant)
+{
+    return identity_still_valid(&((const struct worker_settings *)settings)->identity, tenant)
+               ? NULL
+               : "policy_removed";
+}
+
+void tenant_manager_attach(struct tenant_manager *manager, const struct worker_settings *settings,
+                           const struct message *attach)
+{
+    struct tenant_terms terms = {
+        .kind = TENANT_ATTACHED,
+        .id = slice_of(message_text(attach, "id")),
+        .ruleset = message_text(attach, "policy"),
+        .serial = (uint64_t)message_number(attach, "serial"),
+        .bandwidth = (uint64_t)message_number(attach, "bandwidth"),
+    };
+    struct tenant *tenant = tenants_obtain(manager->threads->tenants, &terms);
+    if (!tenant) {
+        tell_keeper(manager, terms.serial, fault_name(FAULT_NO_RESOURCES));
+        return;
+    }
+    struct attached *attached = must_calloc(1, sizeof *attached);
+    attached->tenant = tenant;
+    if (!table_add(&manager->attached, &attached->entry, serial_key(&tenant->serial)))
+        worker_fail("out of memory");
+    /* The keeper checked it against a policy that a reload may just have replaced. */
+    const char *cause = unknown_to((void *)settings, tenant);
+    if (cause)
+        tenants_end(manager->threads->tenants, tenant, cause);
+}
+
+struct tenant *tenant_manager_attached(struct tenant_manager *manager, uint64_t serial)
+{
+    struct attached *attached = find_attached(manager, serial);
+    return attached && !attached->tenant->ended ? attached->tenant : NULL;
+}
+
+void tenant_manager_revalidate(struct tenant_manager *manager,
+                               const struct worker_settings *settings)
+{
+    tenants_end_if(manager->threads->tenants, unknown_to, (void *)settings);
+}

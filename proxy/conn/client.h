@@ -1,0 +1,84 @@
+/* A connection from a client: who it is, where it was headed, and what it has turned out to be. */
+#pragma once
+
+#include "ca/leaf_cache.h"
+#include "http/connection.h"
+#include "proxy/exchange/state.h"
+#include "tenant/tenant.h"
+
+/* Connections of one thread that have not shown whose they are. Past it the oldest is closed. */
+enum { UNIDENTIFIED_MAX = 1024 };
+
+enum client_phase {
+    /* Up to CLIENT_HTTP the client has its transport, and intake.c reads it. */
+    CLIENT_LISTENER_TLS, /* Shaking hands with a proxy listener that speaks TLS. */
+    CLIENT_PROXY_START,  /* No destination. Its first bytes will tell HTTP from SOCKS. */
+    CLIENT_SOCKS_LOGIN,
+    CLIENT_SOCKS_CONNECT,
+    CLIENT_START,     /* Has a destination. Its first bytes will tell TLS from HTTP. */
+    CLIENT_LEAF,      /* Has sent a ClientHello, and waits for a certificate. */
+    CLIENT_HANDSHAKE, /* With that certificate. */
+    CLIENT_HTTP,      /* `http` has the transport, and requests.c gets its requests. */
+    CLIENT_TUNNEL,    /* A transit has the transport, and will close the client. */
+    CLIENT_CLOSED,    /* No pipeline, no transport. Only waiting to be freed. */
+};
+
+/* The answer that a client is waiting for before it goes on. */
+enum connect_reply { CONNECT_REPLY_NONE, CONNECT_REPLY_CONNECT, CONNECT_REPLY_SOCKS };
+
+/* What binds the requests of a connection to one name. */
+struct destination {
+    struct host host;
+    uint16_t port;   /* 0: the client is talking to the proxy, and each request says where to. */
+    bool named;      /* If not, `host` is just the address dialled, and SNI or Host may name it. */
+    bool port_known; /* If not, the client dialled the listener itself, and Host gives the port. */
+    bool tls;
+    bool sni_differs; /* From a name that it had given before. Every request is refused. */
+};
+
+struct client {
+    struct pipeline *pipeline; /* NULL once it has been aborted. */
+    struct loop *loop;
+    struct link link;
+    enum client_phase phase;
+    enum connect_reply pending_reply;
+    struct listener_info listener;
+    struct address peer;
+    X509 *certificate;     /* Borrowed from the listener's TLS; or NULL. */
+    struct tenant *tenant; /* NULL for a stranger. */
+    bool tenant_by_token;  /* Then a request to the proxy must show the token again. */
+    bool over_limit;       /* It is one connection too many for its sandbox. */
+    bool hurried;          /* `deadline` is the short one for its first byte. */
+    bool cleartext_http2;
+    bool on_record; /* An event tells of this connection, or will. */
+    struct destination destination;
+    struct stream *transport;
+    struct http_connection *http;
+    struct leaf_wait leaf;
+    struct timer deadline;
+    struct task task;
+};
+
+/* Which sandbox sent this, as a reference for the caller. It becomes the connection's own, which
+ * is counted against its limit. `*tenant` may be set even with a fault. */
+MUST_USE enum fault client_identify(struct client *c, struct slice authorization,
+                                    struct tenant **tenant, const char **why);
+const struct ruleset *client_ruleset(const struct client *c); /* NULL if it has none now. */
+
+/* Sets the destination. A synthetic address becomes the name that it stands for. */
+void client_aim(struct client *c, const struct host *host, uint16_t port);
+void client_send_pending_reply(
+    struct client *c,
+    struct stream *transport); /* Sends the CONNECT reply, if it is still pending. */
+struct stream *client_hand_over(struct client *c); /* Enters CLIENT_TUNNEL. */
+
+/* Records the refusal, tells the client if it is owed an answer, and closes. */
+void client_refuse(struct client *c, enum fault fault, const char *reason, const char *hint);
+void client_refuse_server_name(struct client *c);
+/* The same for a destination that the rules refuse, or that was given two names. False, with
+ * nothing done, for any other. */
+bool client_refuse_if_denied(struct client *c);
+
+void client_drain(struct client *c);
+void client_abort(struct client *c, enum fault fault);
+void client_close(struct client *c); /* Once `http` is gone, or was never there. */

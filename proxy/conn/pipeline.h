@@ -1,0 +1,19 @@
+/* Everything that one traffic thread does with its clients' connections. */
+#pragma once
+
+#include "base/address.h"
+#include "proxy/worker.h"
+
+struct pipeline *pipeline_new(struct worker *worker); /* NULL without memory. */
+/* Cuts what is still open, and records it. Run the loop's tasks afterwards. */
+void pipeline_free(struct pipeline *pipeline);
+
+/* Takes the descriptor. */
+void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_info *listener,
+                     const struct endpoint *peer);
+/* After the policy has changed or a tenant has ended: closes what is no longer allowed. */
+void pipeline_rejudge(struct pipeline *pipeline);
+
+/* From now on, connections close as soon as they have no request. */
+void pipeline_drain(struct pipeline *pipeline);
+bool pipeline_busy(const struct pipeline *pipeline); /* A connection is open, or still sending. */

@@ -1,0 +1,110 @@
+#include "proxy/exchange/reply.h"
+
+#include "base/encoding.h"
+
+struct slice reply_reason(const struct reply *reply)
+{
+    if (reply->reason.len)
+        return reply->reason;
+    return reply->fault == FAULT_NO_RESOURCES ? SLICE("the gateway is out of memory or descriptors")
+                                              : slice_of(fault_name(reply->fault));
+}
+
+static const char *usual_hint(enum fault fault)
+{
+    if (fault == FAULT_CLIENT_GONE)
+        return "nothing was refused: the client hung up";
+    if (fault == FAULT_NAME_MISMATCH)
+        return "name one host: in the connection, the TLS server name, the URL and Host";
+    switch (fault_status(fault)) {
+    case 403:
+        return "change the policy if this should be allowed";
+    case 407:
+        return "send a valid token as the proxy password, or connect from a known source";
+    case 408:
+        return "send the request without long pauses";
+    case 413:
+    case 414:
+    case 431:
+        return "send a smaller request";
+    case 429:
+    case 503:
+        return "try again later";
+    case 502:
+    case 504:
+        return "the policy allows this, but the origin failed; try again";
+    default:
+        return "send a well-formed request";
+    }
+}
+
+struct slice reply_hint(const struct reply *reply)
+{
+    return reply->hint.len ? reply->hint : slice_of(usual_hint(reply->fault));
+}
+
+static void write_body(const struct reply *reply, struct buf *body)
+{
+    if (reply->content_type.len) {
+        buf_add(body, reply->body);
+        return;
+    }
+    buf_printf(body, "{\"error\": \"%s\", \"reason\": ", fault_name(reply->fault));
+    json_quote(body, reply_reason(reply));
+    buf_add_text(body, ", \"hint\": ");
+    json_quote(body, reply_hint(reply));
+    buf_add_text(body, "}\n");
+}
+
+static void add_field(struct exchange *x, struct http_head *head, const char *name,
+                      struct slice value)
+{
+    http_field_add(&head->fields, &x->arena, slice_of(name), value);
+}
+
+static struct http_head compose(struct exchange *x, struct buf *body)
+{
+    const struct reply *reply = &x->reply;
+    write_body(reply, body);
+    x->status = reply->status ? reply->status : fault_status(reply->fault);
+    x->complete = true;
+    struct http_head head = {.status = x->status,
+                             .reason = http_usual_reason(x->status),
+                             .body = BODY_SIZED,
+                             .length = body->len,
+                             .fields = reply->fields};
+    add_field(x, &head, "Content-Type",
+              reply->content_type.len ? reply->content_type : SLICE("application/json"));
+    add_field(x, &head, "Cache-Control", SLICE("no-store"));
+    if (reply->fault != FAULT_NONE)
+        add_field(x, &head, "Proxy-Status",
+                  arena_printf(&x->arena, "yett; error=%s", fault_proxy_status(reply->fault)));
+    if (reply->retry_after_s)
+        add_field(x, &head, "Retry-After",
+                  arena_printf(&x->arena, "%llu", (unsigned long long)reply->retry_after_s));
+    if (x->status == 407)
+        add_field(x, &head, "Proxy-Authenticate", SLICE("Basic realm=\"yett\""));
+    return head;
+}
+
+void reply_send(struct exchange *x, struct http_stream *client)
+{
+    AUTO_BUF struct buf body = {0};
+    struct http_head head = compose(x, &body);
+    http_stream_send_head(client, &head);
+    http_stream_send_data(client, buf_slice(&body));
+    http_stream_send_end(client, NULL);
+}
+
+void reply_send_raw(struct exchange *x, struct stream *client)
+{
+    AUTO_BUF struct buf body = {0};
+    struct http_head head = compose(x, &body);
+    struct buf *out = stream_output(client);
+    buf_printf(out, "HTTP/1.1 %u %.*s\r\n", head.status, SLICE_ARG(head.reason));
+    for (size_t i = 0; i < head.fields.count; i++)
+        buf_printf(out, "%.*s: %.*s\r\n", SLICE_ARG(head.fields.at[i].name),
+                   SLICE_ARG(head.fields.at[i].value));
+    buf_printf(out, "Content-Length: %zu\r\nConnection: close\r\n\r\n", body.len);
+    buf_add(out, buf_slice(&body));
+}

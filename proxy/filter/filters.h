@@ -1,0 +1,11 @@
+/* The filters that hold an allowed request to its rule's restrictions and its sandbox's budget. */
+#pragma once
+
+#include "proxy/filter/filter.h"
+
+/* First, so that a request which holds a secret is never recorded under some other refusal. */
+extern const struct filter block_filter;
+extern const struct filter limits_filter; /* `rate` and `budget`. */
+extern const struct filter llm_filter;    /* `meter` and `models`. */
+extern const struct filter git_filter;
+extern const struct filter mcp_filter;

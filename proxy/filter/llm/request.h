@@ -1,0 +1,55 @@
+/* What a request to a model's API asks for. */
+#pragma once
+
+#include "policy/spec/govern.h"
+#include "proxy/filter/exchange.h"
+#include "proxy/filter/llm/token_usage.h"
+
+enum llm_route {
+    ROUTE_FREE,       /* Runs no model: files, counting tokens, reading back. */
+    ROUTE_READ,       /* Has no body and is not known. Charged only if its reply has counts. */
+    ROUTE_CHAT,       /* A call whose stream has counts only if it asks for them. */
+    ROUTE_CALL,       /* Any other that generates text. */
+    ROUTE_INPUT_ONLY, /* Embeddings. */
+    ROUTE_UNKNOWN,    /* Has a body and is not known, so it is taken for a call. */
+    ROUTE_UNSEEN,     /* Spends where no reply shows it: batches, tuning, WebSockets. */
+};
+
+enum llm_route llm_route(const struct http_head *request, const struct url *url, struct arena *);
+
+static inline bool llm_route_spends(enum llm_route route)
+{
+    return route != ROUTE_FREE && route != ROUTE_READ;
+}
+
+/* Whether it has a Google field mask, which can take some of the counts out of the reply. */
+bool llm_masks_reply(const struct http_head *request, const struct url *url);
+
+/* The model that the path names, as Gemini's, Azure's and Bedrock's do; else empty. */
+struct slice llm_path_model(struct slice path, struct arena *arena);
+
+struct span {
+    size_t start, end; /* `end` is 0 if it is absent. */
+};
+
+struct llm_request {
+    const struct name_list *permitted; /* The caller sets it; NULL permits any model. */
+    struct model_name model;
+    struct model_name unlisted; /* The first fallback or tool's model that is not permitted. */
+    bool model_is_odd;          /* Present, but no string or too long. */
+    bool is_object, streams, asks_for_usage, in_background;
+    uint64_t max_output_tokens, answers; /* Each fits 32 bits, and is 0 if it is not stated. */
+    size_t members_start;                /* Just past the opening brace. */
+    struct span stream_options;
+};
+
+/* Terms for a strict scan that fills in the zeroed members of a request. */
+struct json_scan_terms llm_request_terms(struct llm_request *request);
+
+/* Writes the body with `stream_options.include_usage` set and all else as it was. False if
+ * `stream_options` is not a small object without a repeated key. */
+MUST_USE bool llm_request_ask_for_usage(const struct llm_request *request, struct slice body,
+                                        struct buf *out);
+
+/* Appends the end of the text that the body sends to the model, a line for each piece. */
+void llm_request_prompt(struct slice body, size_t max_bytes, struct buf *out);

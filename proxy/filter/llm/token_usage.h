@@ -1,0 +1,69 @@
+/* Finds the token counts in a model's reply as it passes, whether that is JSON or an event stream.
+ * It knows the forms of all the providers, since each also serves another's API. */
+#pragma once
+
+#include "proxy/filter/event_stream.h"
+#include "proxy/filter/json_scan.h"
+
+enum { MODEL_NAME_BYTES = 256, USAGE_FIELDS = 13 };
+
+struct token_usage {
+    uint64_t input;       /* With the two below. */
+    uint64_t cached;      /* Read from the provider's cache. */
+    uint64_t cache_write; /* Written to it. */
+    uint64_t output;      /* With reasoning. */
+};
+
+enum usage_certainty {
+    USAGE_UNKNOWN,
+    USAGE_RUNNING,    /* Counts so far, which may change either way. */
+    USAGE_INPUT_ONLY, /* The input is final, and the output has only begun. */
+    USAGE_FINAL,
+};
+
+enum reply_form { REPLY_UNSEEN, REPLY_JSON, REPLY_EVENTS };
+
+struct usage_fields {
+    uint64_t counts[USAGE_FIELDS];
+    unsigned present; /* A bit for each. */
+};
+
+struct model_name {
+    size_t len;
+    char text[MODEL_NAME_BYTES];
+};
+
+struct usage_reader {
+    /* The results so far. */
+    struct token_usage usage;
+    enum usage_certainty certainty;
+    struct model_name model; /* Named beside the counts; may be empty. */
+    enum reply_form form;
+    uint64_t bytes, events;
+    bool event_is_only_usage; /* The latest had counts and an empty `choices`. */
+    struct buf completion;
+
+    size_t max_completion_bytes;
+    struct event_stream stream;
+    struct json_scan scan;
+    struct usage_fields fields;
+    struct buf postponed; /* An event of running counts that is not parsed yet. */
+    bool in_event;
+    struct {
+        struct usage_fields fields;
+        struct model_name model;
+        bool in_message, finished, has_choices, has_choice;
+    } document;
+};
+
+/* Keeps that much of the completion's text; with 0, events that hold no counts are not parsed. The
+ * reader must not be moved afterwards. */
+void usage_reader_init(struct usage_reader *reader, size_t max_completion_bytes);
+void usage_reader_free(struct usage_reader *reader);
+
+/* Takes input up to the end of an event and returns true, or takes it all. */
+bool usage_reader_take(struct usage_reader *reader, struct slice *rest);
+void usage_reader_feed(struct usage_reader *reader, struct slice bytes);
+/* Running counts may lag behind the input until this is called, as for a reply that is cut. */
+void usage_reader_catch_up(struct usage_reader *reader);
+void usage_reader_finish(struct usage_reader *reader); /* Only for a reply that is whole. */

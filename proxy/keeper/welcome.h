@@ -1,7 +1,0 @@
-/* The `attached` message of sandbox/attach.h: what a launcher needs to build a sandbox. */
-#pragma once
-
-#include "proxy/keeper/state.h"
-
-/* NULL without memory, or if a path or a name is not UTF-8. */
-json_t *welcome_message(const struct keeper *keeper, const struct ruleset *ruleset);

@@ -1,7 +1,0 @@
-/* A transit's audit events and metrics. */
-#pragma once
-
-#include "proxy/pipeline/transit.h"
-
-void record_open(struct transit *t); /* For one that has lasted, in case the gateway dies. */
-void record_end(struct transit *t);

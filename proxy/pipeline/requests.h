@@ -1,7 +1,0 @@
-/* Serves HTTP on a client's connection: each request becomes a transit, and a CONNECT becomes the
- * connection's destination. */
-#pragma once
-
-#include "proxy/pipeline/client.h"
-
-void requests_serve(struct client *c, enum http_version version);

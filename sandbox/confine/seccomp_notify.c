@@ -1,0 +1,166 @@
+#include "sandbox/confine/seccomp_notify.h"
+
+#include "base/address.h"
+#include "sandbox/confine/calls.h"
+#include "sandbox/confine/filter.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+enum { TEXT_BYTES = 4096, MOST_ARGUMENTS = 64 };
+
+/* As much as is mapped. */
+static size_t peek(const struct seccomp_notif *request, uint64_t address, void *out, size_t len)
+{
+    if (!(request->data.arch & __AUDIT_ARCH_64BIT))
+        address = (uint32_t)address;
+    struct iovec local = {out, len}, remote = {(void *)(uintptr_t)address, len};
+    ssize_t got = process_vm_readv((pid_t)request->pid, &local, 1, &remote, 1, 0);
+    return got > 0 ? (size_t)got : 0;
+}
+
+static struct slice peek_text(const struct seccomp_notif *request, uint64_t address,
+                              char room[TEXT_BYTES])
+{
+    struct slice text = {room, peek(request, address, room, TEXT_BYTES)};
+    return slice_first(text, slice_find_byte(text, '\0'));
+}
+
+static struct slice peek_destination(const struct seccomp_notif *request, char room[TEXT_BYTES])
+{
+    union {
+        struct sockaddr_storage any;
+        struct sockaddr_un local;
+    } name = {0};
+    peek(request, request->data.args[1], &name,
+         LESSER(sizeof name - 1, (uint32_t)request->data.args[2]));
+    struct endpoint endpoint;
+    if (endpoint_from_sockaddr((struct sockaddr *)&name.any, &endpoint))
+        return slice_of(endpoint_format(&endpoint, room));
+    if (name.any.ss_family != AF_UNIX)
+        return SLICE("");
+    bool abstract = !name.local.sun_path[0];
+    snprintf(room, TEXT_BYTES, "unix:%s%.*s", abstract ? "@" : "",
+             (int)sizeof name.local.sun_path - 1, name.local.sun_path + abstract);
+    return slice_of(room);
+}
+
+static void record_arguments(struct audit_log *log, const struct seccomp_notif *request,
+                             uint64_t list)
+{
+    size_t width = request->data.arch & __AUDIT_ARCH_64BIT ? sizeof(uint64_t) : sizeof(uint32_t);
+    audit_list_begin(log, "argv");
+    for (size_t i = 0; i < MOST_ARGUMENTS; i++) {
+        char room[TEXT_BYTES];
+        uint64_t pointer = 0;
+        if (peek(request, list + i * width, &pointer, width) != width || !pointer)
+            break;
+        audit_list_item(log, peek_text(request, pointer, room));
+    }
+    audit_list_end(log);
+}
+
+static void record_caller(struct audit_log *log, const struct seccomp_notif *request,
+                          const struct call *call, enum verdict verdict)
+{
+    audit_verdict(log, verdict);
+    audit_string(log, "name", call->name);
+    audit_number(log, "pid", request->pid);
+}
+
+static void record_traced(struct seccomp_notify *notify, const struct seccomp_notif *request,
+                          const struct call *call)
+{
+    struct audit_log *log = notify->log;
+    const __u64 *arguments = request->data.args + call->argument;
+    char room[TEXT_BYTES];
+    bool connects = call->rule == CALL_CONNECT;
+    struct slice subject =
+        connects ? peek_destination(request, room) : peek_text(request, arguments[0], room);
+    uint64_t *count = connects                  ? &notify->connections
+                      : call->rule == CALL_EXEC ? &notify->programs
+                                                : &notify->files;
+    if (++*count <= NOTIFY_TRACED_IN_FULL)
+        audit_begin(log, "syscall", notify->sandbox);
+    else if (!audit_begin_folding(log, "syscall", notify->sandbox, VERDICT_ALLOW, subject))
+        return;
+    record_caller(log, request, call, VERDICT_ALLOW);
+    audit_text(log, connects ? "destination" : "path", subject);
+    if (call->rule == CALL_EXEC)
+        record_arguments(log, request, arguments[1]);
+    if (call->rule == CALL_OPEN)
+        audit_bool(log, "write", (arguments[1] & O_ACCMODE) != O_RDONLY);
+    audit_end(log);
+}
+
+static const char *reason_for(const struct call *call)
+{
+    if (call->rule == CALL_MODE || call->rule == CALL_OPEN)
+        return "a sandbox cannot make setuid or setgid files";
+    return call->rule == CALL_AFFINITY ? "with no cgroup, --cpus keeps the sandbox on its CPUs"
+                                       : "no sandbox may make this call";
+}
+
+static void record_refused(const struct seccomp_notify *notify, const struct seccomp_notif *request,
+                           const struct call *call)
+{
+    if (!audit_begin_folding(notify->log, "syscall", notify->sandbox, VERDICT_DENY,
+                             slice_of(call->name)))
+        return;
+    record_caller(notify->log, request, call, VERDICT_DENY);
+    audit_string(notify->log, "reason", reason_for(call));
+    audit_end(notify->log);
+}
+
+static bool is_only_traced(const struct seccomp_notif *request, const struct call *call)
+{
+    const __u64 *arguments = request->data.args + call->argument;
+    return call->rule == CALL_EXEC || call->rule == CALL_CONNECT ||
+           (call->rule == CALL_OPEN && !filter_refuses_open(arguments[1], arguments[2]));
+}
+
+static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
+                                        const struct seccomp_notif *request)
+{
+    struct seccomp_notif_resp proceed = {request->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+    const struct call *call = call_find(request->data.arch, request->data.nr);
+    if (call && is_only_traced(request, call)) {
+        record_traced(notify, request, call);
+        return proceed;
+    }
+    if (call && call->rule == CALL_KILL) {
+        /* One that has left the launcher's group has no name for it, and so cannot come back. */
+        pid_t group = getpgid((pid_t)request->pid);
+        if (group > 0 && group != getpgrp())
+            return proceed;
+        uint32_t signal = (uint32_t)request->data.args[1];
+        if (signal < NSIG)
+            notify->signal_group(notify->owner, (int)signal);
+        return (struct seccomp_notif_resp){request->id, .error = signal < NSIG ? 0 : -EINVAL};
+    }
+    if (call)
+        record_refused(notify, request, call);
+    return (struct seccomp_notif_resp){request->id, .error = -EPERM};
+}
+
+bool seccomp_notify_serve(struct seccomp_notify *notify)
+{
+    /* Receiving would block if nothing waits, whatever the descriptor's flags. */
+    struct pollfd state = {.fd = notify->listener, .events = POLLIN};
+    if (poll(&state, 1, 0) <= 0 || !(state.revents & POLLIN))
+        return !(state.revents & POLLHUP);
+    struct seccomp_notif request = {0};
+    if (ioctl(notify->listener, SECCOMP_IOCTL_NOTIF_RECV, &request) == 0) {
+        struct seccomp_notif_resp response = decide(notify, &request);
+        ioctl(notify->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+    }
+    return true;
+}

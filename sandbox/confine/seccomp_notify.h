@@ -1,0 +1,22 @@
+/* The launcher's end of the seccomp filter: records each call that the filter hands over, and
+ * answers it. Answers depend only on registers; what is read from the caller's memory, which it
+ * could change meanwhile, goes only into the record. */
+#pragma once
+
+#include "audit/write/log.h"
+
+/* Of programs, of files and of connections, each. Later ones are folded like any other flood. */
+enum { NOTIFY_TRACED_IN_FULL = 20000 };
+
+struct seccomp_notify {
+    int listener;
+    struct audit_log *log;
+    const char *sandbox;
+    /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
+    void (*signal_group)(void *owner, int signal);
+    void *owner;
+    uint64_t programs, files, connections; /* Traced so far. */
+};
+
+/* Answers one call, if one waits. False once no process is left that could call. */
+bool seccomp_notify_serve(struct seccomp_notify *);

@@ -1,0 +1,15 @@
+/* Rates and budgets in the store, for one traffic thread: its ledger_store (govern/ledger.h). */
+#pragma once
+
+#include "tenant/store/connection.h"
+
+struct store_counters;
+
+/* Call both on the thread itself. `*slot` starts as NULL, and is NULL while `access->spec` is.
+ * Of several threads, one should be the `reporter`, which says when the store goes and returns.
+ * False without memory. */
+MUST_USE bool store_counters_configure(struct store_counters **slot,
+                                       const struct store_access *access, bool reporter);
+/* After the pipeline has been freed, and before the resolver is. It runs the loop, for at most
+ * STORE_TIMEOUT_MS, until the last charges have been answered. Ignores NULL. */
+void store_counters_close(struct store_counters *counters);

@@ -1,0 +1,71 @@
+#include "unit.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "tenant/revoked_file.h"
+#include "tenant/revoked_tokens.h"
+#include "tenant/token.h"
+
+#include <unistd.h>
+
+#define NOW INT64_C(1800000000000)
+
+static void test_a_revocation_voids_what_was_issued_until_then(UNUSED void **state)
+{
+    struct revoked_tokens *set = revoked_tokens_new();
+    assert_true(revoked_tokens_add(set, SLICE("job"), NOW));
+    assert_false(revoked_tokens_add(set, SLICE("job"), NOW));
+    assert_false(revoked_tokens_add(set, SLICE("job"), NOW - 5));
+    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
+    assert_false(revoked_tokens_void(set, SLICE("job"), NOW + 1));
+    assert_false(revoked_tokens_void(set, SLICE("job2"), NOW));
+
+    /* The wall clock may have jumped, and may come back. */
+    revoked_tokens_forget_old(set, clock_ms(), NOW + 2 * TOKEN_REMEMBER_MS);
+    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
+
+    int64_t later_ms = clock_ms() + TOKEN_REMEMBER_MS + 1;
+    revoked_tokens_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS);
+    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
+    revoked_tokens_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS + 1);
+    assert_false(revoked_tokens_void(set, SLICE("job"), NOW));
+    revoked_tokens_free(set);
+}
+
+static void test_the_file_keeps_the_latest_of_each_id_while_it_matters(UNUSED void **state)
+{
+    char folder[] = "/tmp/yett-revocations-XXXXXX";
+    struct problem problem;
+    assert_non_null(mkdtemp(folder));
+    assert_true(revoked_file_add(folder, SLICE("old"), NOW - TOKEN_REMEMBER_MS - 1, &problem));
+    assert_true(revoked_file_add(folder, SLICE("twice"), NOW - 1, &problem));
+    assert_true(revoked_file_add(folder, SLICE("twice"), NOW, &problem));
+    AUTO_BUF struct buf lines = {0};
+    assert_int_equal(revoked_file_read(folder, &lines, &problem), REVOCATIONS_READ);
+    assert_slice(buf_slice(&lines), "2027-01-15T08:00:00.000Z twice\n");
+
+    /* A clock that has gone back must not shorten a revocation. */
+    assert_true(revoked_file_add(folder, SLICE("twice"), NOW - 9, &problem));
+    buf_free(&lines);
+    assert_int_equal(revoked_file_read(folder, &lines, &problem), REVOCATIONS_READ);
+    struct revoked_tokens *set = revoked_tokens_new();
+    assert_true(revoked_tokens_add_lines(set, buf_slice(&lines)));
+    assert_true(revoked_tokens_void(set, SLICE("twice"), NOW));
+    revoked_tokens_free(set);
+
+    AUTO_FREE char *path = path_join(folder, REVOCATION_FILE);
+    assert_true(file_write(path, SLICE("\njob\n"), 0600, FILE_REPLACE, &problem));
+    assert_false(revoked_file_add(folder, SLICE("other"), NOW, &problem));
+    assert_non_null(strstr(problem.text, REVOCATION_FILE ":2:"));
+    assert_int_equal(unlink(path), 0);
+    assert_int_equal(rmdir(folder), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_revocation_voids_what_was_issued_until_then),
+        cmocka_unit_test(test_the_file_keeps_the_latest_of_each_id_while_it_matters),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
