@@ -10,7 +10,7 @@
 
 enum { EXIT_DENIED = 1 };
 
-struct inquiry {
+struct explanation {
     struct arena arena;
     struct url url;
     struct policy_query query;
@@ -68,39 +68,39 @@ static int permit(const struct decision *decision)
     return EXIT_SUCCESS;
 }
 
-static bool guard_permits(struct inquiry *inquiry, const struct address *address,
-                          struct buf *reason, struct buf *hint)
+static bool guard_permits(struct explanation *ex, const struct address *address, struct buf *reason,
+                          struct buf *hint)
 {
-    const struct gateway_spec *gateway = &inquiry->ruleset->policy->gateway;
+    const struct gateway_spec *gateway = &ex->ruleset->policy->gateway;
     const struct listen_specs kinds[] = {gateway->listen.proxy, gateway->listen.transparent,
                                          gateway->listen.dns, gateway->listen.admin};
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         count += kinds[i].count;
-    struct endpoint *listeners = must_have(ARENA_NEW(&inquiry->arena, struct endpoint, count + 1));
-    struct guard guard = {.permit = &inquiry->decision.permit, .listeners = listeners};
+    struct endpoint *listeners = must_have(ARENA_NEW(&ex->arena, struct endpoint, count + 1));
+    struct guard guard = {.permit = &ex->decision.permit, .listeners = listeners};
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         for (size_t j = 0; j < kinds[i].count; j++)
             listeners[guard.listener_count++] = kinds[i].items[j].endpoint;
-    struct endpoint to = {*address, inquiry->url.port};
+    struct endpoint to = {*address, ex->url.port};
     struct guard_verdict verdict = guard_judge(&guard, &to);
     if (!verdict.permitted)
-        guard_explain(&inquiry->url.host, &to, verdict.kind, reason, hint);
+        guard_explain(&ex->url.host, &to, verdict.kind, reason, hint);
     return verdict.permitted;
 }
 
 /* The verdict is on the rules alone unless an address is given, but this one is worth a word. */
-static void note_static_host(struct inquiry *inquiry)
+static void note_static_host(struct explanation *ex)
 {
-    const struct upstream_spec *upstream = &inquiry->ruleset->policy->gateway.upstream;
+    const struct upstream_spec *upstream = &ex->ruleset->policy->gateway.upstream;
     for (size_t i = 0; i < upstream->host_count; i++) {
         const struct static_host *host = &upstream->hosts[i];
-        if (!slice_equal(host_slice(&host->name), host_slice(&inquiry->url.host)))
+        if (!slice_equal(host_slice(&host->name), host_slice(&ex->url.host)))
             continue;
         for (size_t j = 0; j < host->address_count; j++) {
             AUTO_BUF struct buf reason = {0};
             AUTO_BUF struct buf hint = {0};
-            if (guard_permits(inquiry, &host->addresses[j], &reason, &hint))
+            if (guard_permits(ex, &host->addresses[j], &reason, &hint))
                 continue;
             buf_printf(&reason, "; %s", buf_text(&hint));
             print_line("warning", buf_slice(&reason));
@@ -108,10 +108,10 @@ static void note_static_host(struct inquiry *inquiry)
     }
 }
 
-static int answer(struct inquiry *inquiry)
+static int answer(struct explanation *ex)
 {
-    struct url *url = &inquiry->url;
-    struct decision *decision = &inquiry->decision;
+    struct url *url = &ex->url;
+    struct decision *decision = &ex->decision;
     AUTO_BUF struct buf routed = {0};
     AUTO_BUF struct buf reason = {0};
     AUTO_BUF struct buf hint = {0};
@@ -120,39 +120,39 @@ static int answer(struct inquiry *inquiry)
         print_line("reason", SLICE("this is the gateway's own page"));
         return EXIT_SUCCESS;
     }
-    if (route_rewrite(inquiry->ruleset, url, &inquiry->arena))
+    if (route_rewrite(ex->ruleset, url, &ex->arena))
         url_write(url, &routed);
-    judge(inquiry->ruleset, &inquiry->query, decision);
+    judge(ex->ruleset, &ex->query, decision);
     /* For these two, where the host leads is known without asking. */
-    if (slice_equal(host_slice(&url->host), SLICE(LOOPBACK_HOST)) && !inquiry->has_address)
-        inquiry->has_address = address_parse(SLICE("127.0.0.1"), &inquiry->address);
+    if (slice_equal(host_slice(&url->host), SLICE(LOOPBACK_HOST)) && !ex->has_address)
+        ex->has_address = address_parse(SLICE("127.0.0.1"), &ex->address);
     if (url->host.is_address)
-        inquiry->has_address = address_parse(host_slice(&url->host), &inquiry->address);
+        ex->has_address = address_parse(host_slice(&url->host), &ex->address);
 
     int status;
     if (decision->verdict == VERDICT_DENY) {
-        decision_write_reason(decision, &inquiry->query, &reason);
-        decision_write_hint(decision, &inquiry->query, &hint);
+        decision_write_reason(decision, &ex->query, &reason);
+        decision_write_hint(decision, &ex->query, &hint);
         status = refuse(decision->rule, decision->fault, buf_slice(&reason), buf_slice(&hint));
-    } else if (decision->inject && (slice_equal(inquiry->query.method, SLICE("TRACE")) ||
-                                    slice_equal(inquiry->query.method, SLICE("TRACK")))) {
+    } else if (decision->inject && (slice_equal(ex->query.method, SLICE("TRACE")) ||
+                                    slice_equal(ex->query.method, SLICE("TRACK")))) {
         status = refuse(decision->inject, FAULT_METHOD_REFUSED,
                         SLICE("this method would echo the injected credentials"),
                         SLICE("use another method; no rule with 'inject' permits this one"));
-    } else if (inquiry->has_address && !guard_permits(inquiry, &inquiry->address, &reason, &hint)) {
+    } else if (ex->has_address && !guard_permits(ex, &ex->address, &reason, &hint)) {
         status =
             refuse(decision->rule, FAULT_ADDRESS_REFUSED, buf_slice(&reason), buf_slice(&hint));
     } else {
         status = permit(decision);
-        if (!inquiry->has_address)
-            note_static_host(inquiry);
+        if (!ex->has_address)
+            note_static_host(ex);
     }
     if (routed.len)
         print_line("route", buf_slice(&routed));
     return status;
 }
 
-static bool read_request(const struct arguments *arguments, struct inquiry *inquiry,
+static bool read_request(const struct arguments *arguments, struct explanation *ex,
                          struct problem *problem)
 {
     if (arguments->word_count < 1 || arguments->word_count > 2)
@@ -161,28 +161,28 @@ static bool read_request(const struct arguments *arguments, struct inquiry *inqu
     bool has_scheme = slice_find(text, SLICE("://")) < slice_find_byte(text, '/');
     /* A client keeps the fragment to itself. */
     text = slice_take_item(&text, '#');
-    if (!has_scheme || !url_parse(text, &inquiry->url))
+    if (!has_scheme || !url_parse(text, &ex->url))
         return problem_set(problem, "expected a URL with a scheme and no login, such as "
                                     "https://example.com/path or tcp://example.com:22");
     const char *method = arguments->word_count == 2 ? arguments->words[0] : "GET";
-    char *upper = must_have(arena_alloc(&inquiry->arena, strlen(method) + 1));
+    char *upper = must_have(arena_alloc(&ex->arena, strlen(method) + 1));
     for (size_t i = 0; method[i]; i++)
         upper[i] = (char)toupper((unsigned char)method[i]);
-    inquiry->query = (struct policy_query){.url = &inquiry->url, .method = slice_of(upper)};
-    if (!field_name_valid(inquiry->query.method))
+    ex->query = (struct policy_query){.url = &ex->url, .method = slice_of(upper)};
+    if (!field_name_valid(ex->query.method))
         return problem_set(problem, "expected a method, such as GET, before the URL");
     const char *address = argument(arguments, "address");
-    inquiry->has_address = address != NULL;
-    return !address || address_parse(slice_of(address), &inquiry->address) ||
+    ex->has_address = address != NULL;
+    return !address || address_parse(slice_of(address), &ex->address) ||
            problem_set(problem, "--address takes an IP address, such as 10.0.0.7");
 }
 
-static bool read_flags(const struct arguments *arguments, struct inquiry *inquiry,
+static bool read_flags(const struct arguments *arguments, struct explanation *ex,
                        struct policy_source *source, struct problem *problem)
 {
     struct field *fields =
-        must_have(ARENA_NEW(&inquiry->arena, struct field, arguments->flag_count + 1));
-    inquiry->query.fields = fields;
+        must_have(ARENA_NEW(&ex->arena, struct field, arguments->flag_count + 1));
+    ex->query.fields = fields;
     for (size_t i = 0; i < arguments->flag_count; i++) {
         const char *name = arguments->flags[i].flag->name, *value = arguments->flags[i].value;
         if (strcmp(name, "allow") == 0) {
@@ -192,7 +192,7 @@ static bool read_flags(const struct arguments *arguments, struct inquiry *inquir
         } else if (strcmp(name, "secret") == 0) {
             policy_source_add(source, SOURCE_SECRET, value);
         } else if (strcmp(name, "header") == 0) {
-            struct field *field = &fields[inquiry->query.field_count++];
+            struct field *field = &fields[ex->query.field_count++];
             struct slice rest = slice_of(value);
             if (!slice_take_until(&rest, ':', &field->name) || !field_name_valid(field->name))
                 return problem_set(problem, "--header takes 'Name: value'");
@@ -204,12 +204,11 @@ static bool read_flags(const struct arguments *arguments, struct inquiry *inquir
            problem_set(problem, "give --policy FILE, or rules with --allow and --deny");
 }
 
-static int inquire(const struct arguments *arguments, struct inquiry *inquiry)
+static int explain(const struct arguments *arguments, struct explanation *ex)
 {
     struct problem problem;
     AUTO_POLICY_SOURCE struct policy_source source = {0};
-    if (!read_request(arguments, inquiry, &problem) ||
-        !read_flags(arguments, inquiry, &source, &problem))
+    if (!read_request(arguments, ex, &problem) || !read_flags(arguments, ex, &source, &problem))
         return usage_error(arguments->command, "%s", problem.text);
     const char *path = argument(arguments, "policy"), *name = argument(arguments, "as");
     AUTO_POLICY const struct policy *policy = NULL;
@@ -219,17 +218,17 @@ static int inquire(const struct arguments *arguments, struct inquiry *inquiry)
         print_policy_lines(slice_of(problem.text));
         return EXIT_BAD_INPUT;
     }
-    inquiry->ruleset = policy_ruleset(policy, slice_of(name));
-    if (!inquiry->ruleset)
+    ex->ruleset = policy_ruleset(policy, slice_of(name));
+    if (!ex->ruleset)
         return usage_error(arguments->command, "there is no '%s' under policies:", name);
-    return answer(inquiry);
+    return answer(ex);
 }
 
 static int run(const struct arguments *arguments)
 {
-    struct inquiry inquiry = {0};
-    int status = inquire(arguments, &inquiry);
-    arena_free(&inquiry.arena);
+    struct explanation ex = {0};
+    int status = explain(arguments, &ex);
+    arena_free(&ex.arena);
     return status;
 }
 

@@ -3,13 +3,13 @@
 #include "policy/verdict.h"
 
 /* One query, from when it is read until it is answered or has to wait. */
-struct inquiry {
+struct query_context {
     struct dns_answerer *answerer;
     struct dns_client client;
     struct dns_query query;
     struct host name;        /* Set if the query is allowed. */
     const struct rule *rule; /* Behind the verdict, or NULL. */
-    bool sent_on;            /* Its name left the machine, so no fold may hide it. */
+    bool forwarded;          /* Its name left the machine, so it gets an event of its own. */
 };
 
 /* A query of the `real` mode. It holds no policy: the client is identified again afterwards. */
@@ -17,7 +17,7 @@ struct waiting_query {
     struct link link;
     struct lookup lookup;
     struct dns_answerer *answerer;
-    struct dns_carrier *carrier;
+    struct dns_transport *transport;
     struct endpoint peer;
     struct dns_query query;
     char question[DNS_NAME_BYTES + 4];
@@ -62,96 +62,96 @@ static void record_allow_hint(struct audit_log *log, struct slice name)
     audit_text(log, "hint", buf_slice(&hint));
 }
 
-static void record_refusal(const struct inquiry *inquiry, const struct refusal *refusal)
+static void record_refusal(const struct query_context *context, const struct refusal *refusal)
 {
-    struct audit_log *log = inquiry->answerer->log;
+    struct audit_log *log = context->answerer->log;
     audit_string(log, "error", fault_name(refusal->fault));
     audit_string(log, "reason", refusal->reason);
     if (refusal == &not_allowed)
-        record_allow_hint(log, dns_query_name(&inquiry->query));
+        record_allow_hint(log, dns_query_name(&context->query));
     else if (refusal->hint)
         audit_string(log, "hint", refusal->hint);
 }
 
 /* `refusal` is NULL for a query that is allowed. */
-static void record(const struct inquiry *inquiry, const struct refusal *refusal)
+static void record(const struct query_context *context, const struct refusal *refusal)
 {
-    struct audit_log *log = inquiry->answerer->log;
-    const struct dns_query *query = &inquiry->query;
+    struct audit_log *log = context->answerer->log;
+    const struct dns_query *query = &context->query;
     enum verdict verdict = refusal ? VERDICT_DENY : VERDICT_ALLOW;
-    if (inquiry->sent_on)
-        audit_begin(log, "dns", inquiry->client.sandbox);
-    else if (!audit_begin_folding(log, "dns", inquiry->client.sandbox, verdict, query->question))
+    if (context->forwarded)
+        audit_begin(log, "dns", context->client.sandbox);
+    else if (!audit_begin_folding(log, "dns", context->client.sandbox, verdict, query->question))
         return;
     char spare[DNS_TYPE_TEXT_BYTES];
     audit_verdict(log, verdict);
     audit_text(log, "name", dns_query_name(query));
     audit_text(log, "qtype", dns_type_name(query->type, spare));
-    if (inquiry->rule)
-        audit_text(log, "rule", inquiry->rule->text);
+    if (context->rule)
+        audit_text(log, "rule", context->rule->text);
     if (refusal)
-        record_refusal(inquiry, refusal);
+        record_refusal(context, refusal);
     audit_end(log);
 }
 
-static void conclude(const struct inquiry *inquiry, const struct refusal *refusal)
+static void count_and_record(const struct query_context *context, const struct refusal *refusal)
 {
-    const struct dns_answerer *answerer = inquiry->answerer;
+    const struct dns_answerer *answerer = context->answerer;
     if (answerer->hooks->judged)
         answerer->hooks->judged(answerer->owner, refusal ? VERDICT_DENY : VERDICT_ALLOW);
-    record(inquiry, refusal);
+    record(context, refusal);
 }
 
-static void refuse(const struct inquiry *inquiry, const struct refusal *refusal,
+static void refuse(const struct query_context *context, const struct refusal *refusal,
                    struct dns_message *reply)
 {
-    conclude(inquiry, refusal);
-    dns_reply_empty(reply, &inquiry->query, refusal->code);
+    count_and_record(context, refusal);
+    dns_reply_empty(reply, &context->query, refusal->code);
 }
 
 /* The gateway's own names and a route's `from` exist nowhere else, so they are never resolved. */
-static bool exists_only_here(const struct inquiry *inquiry)
+static bool exists_only_here(const struct query_context *context)
 {
-    return !inquiry->rule || slice_equal(host_slice(&inquiry->name), SLICE(SELF_HOST)) ||
-           slice_equal(host_slice(&inquiry->name), SLICE(LOOPBACK_HOST));
+    return !context->rule || slice_equal(host_slice(&context->name), SLICE(SELF_HOST)) ||
+           slice_equal(host_slice(&context->name), SLICE(LOOPBACK_HOST));
 }
 
-static const struct refusal *judge_query(struct inquiry *inquiry)
+static const struct refusal *judge_query(struct query_context *context)
 {
-    if (!host_parse(dns_query_name(&inquiry->query), &inquiry->name) || inquiry->name.is_address)
+    if (!host_parse(dns_query_name(&context->query), &context->name) || context->name.is_address)
         return &no_host;
-    if (judge_name(inquiry->client.ruleset, &inquiry->name, &inquiry->rule))
+    if (judge_name(context->client.ruleset, &context->name, &context->rule))
         return NULL;
-    return inquiry->rule ? &denied : &not_allowed;
+    return context->rule ? &denied : &not_allowed;
 }
 
-static bool identify(struct inquiry *inquiry, const struct endpoint *peer)
+static bool identify(struct query_context *context, const struct endpoint *peer)
 {
-    const struct dns_answerer *answerer = inquiry->answerer;
-    inquiry->rule = NULL;
-    inquiry->sent_on = false;
-    if (answerer->hooks->identify(answerer->owner, peer, &inquiry->client))
+    const struct dns_answerer *answerer = context->answerer;
+    context->rule = NULL;
+    context->forwarded = false;
+    if (answerer->hooks->identify(answerer->owner, peer, &context->client))
         return true;
-    inquiry->client.sandbox = "";
+    context->client.sandbox = "";
     return false;
 }
 
-static void reply_real(const struct inquiry *inquiry, struct lookup *lookup,
+static void reply_real(const struct query_context *context, struct lookup *lookup,
                        struct dns_message *reply)
 {
-    const struct dns_answerer *answerer = inquiry->answerer;
+    const struct dns_answerer *answerer = context->answerer;
     if (lookup->fault) {
-        dns_reply_empty(reply, &inquiry->query, lookup->absent ? DNS_NXDOMAIN : DNS_SERVFAIL);
+        dns_reply_empty(reply, &context->query, lookup->absent ? DNS_NXDOMAIN : DNS_SERVFAIL);
         return;
     }
     size_t kept = 0;
     for (size_t i = 0; i < lookup->count; i++)
-        if (answerer->hooks->permits(answerer->owner, &inquiry->client, &inquiry->name,
+        if (answerer->hooks->permits(answerer->owner, &context->client, &context->name,
                                      &lookup->addresses[i]))
             lookup->addresses[kept++] = lookup->addresses[i];
     if (!kept)
-        record(inquiry, &guarded);
-    dns_reply_addresses(reply, &inquiry->query, lookup->addresses, kept);
+        record(context, &guarded);
+    dns_reply_addresses(reply, &context->query, lookup->addresses, kept);
 }
 
 static void stop_waiting(struct waiting_query *waiting)
@@ -166,126 +166,126 @@ static void on_resolved(void *owner)
     AUTO_FREE struct waiting_query *waiting = owner;
     stop_waiting(waiting);
 
-    struct inquiry inquiry = {.answerer = waiting->answerer, .query = waiting->query};
+    struct query_context context = {.answerer = waiting->answerer, .query = waiting->query};
     const struct refusal *refusal =
-        identify(&inquiry, &waiting->peer) ? judge_query(&inquiry) : &unidentified;
+        identify(&context, &waiting->peer) ? judge_query(&context) : &unidentified;
     struct dns_message reply;
     if (refusal) {
-        record(&inquiry, refusal);
-        dns_reply_empty(&reply, &inquiry.query, refusal->code);
+        record(&context, refusal);
+        dns_reply_empty(&reply, &context.query, refusal->code);
     } else {
-        reply_real(&inquiry, &waiting->lookup, &reply);
+        reply_real(&context, &waiting->lookup, &reply);
     }
-    waiting->carrier->send_late(waiting->carrier, waiting->route, dns_message_slice(&reply));
+    waiting->transport->send_late(waiting->transport, waiting->route, dns_message_slice(&reply));
 }
 
-static struct waiting_query *waiting_new(const struct inquiry *inquiry,
-                                         const struct dns_asker *asker)
+static struct waiting_query *waiting_new(const struct query_context *context,
+                                         const struct dns_sender *sender)
 {
-    struct dns_answerer *answerer = inquiry->answerer;
+    struct dns_answerer *answerer = context->answerer;
     struct waiting_query *waiting = answerer->waiting_count < DNS_WAITING_QUERIES
-                                        ? calloc(1, sizeof *waiting + asker->route.len)
+                                        ? calloc(1, sizeof *waiting + sender->route.len)
                                         : NULL;
     if (!waiting)
         return NULL;
     waiting->answerer = answerer;
-    waiting->carrier = asker->carrier;
-    waiting->peer = asker->peer;
-    waiting->query = inquiry->query;
-    memcpy(waiting->question, inquiry->query.question.at, inquiry->query.question.len);
+    waiting->transport = sender->transport;
+    waiting->peer = sender->peer;
+    waiting->query = context->query;
+    memcpy(waiting->question, context->query.question.at, context->query.question.len);
     waiting->query.question.at = waiting->question;
-    if (asker->route.len)
-        memcpy(waiting->route, asker->route.at, asker->route.len);
-    list_append(&asker->carrier->waiting, &waiting->link);
+    if (sender->route.len)
+        memcpy(waiting->route, sender->route.at, sender->route.len);
+    list_append(&sender->transport->waiting, &waiting->link);
     answerer->waiting_count++;
     return waiting;
 }
 
-static bool answer_real(struct inquiry *inquiry, const struct dns_asker *asker,
+static bool answer_real(struct query_context *context, const struct dns_sender *sender,
                         struct dns_message *reply)
 {
-    struct dns_answerer *answerer = inquiry->answerer;
-    /* This query would leave the machine, which nothing may do off the record. */
+    struct dns_answerer *answerer = context->answerer;
+    /* This query would leave the machine, so it must be recorded. */
     if (!audit_healthy(answerer->log) &&
-        inquiry->client.policy->gateway.audit.on_error == ON_ERROR_DENY) {
-        refuse(inquiry, &unrecorded, reply);
+        context->client.policy->gateway.audit.on_error == ON_ERROR_DENY) {
+        refuse(context, &unrecorded, reply);
         return true;
     }
-    struct waiting_query *waiting = waiting_new(inquiry, asker);
+    struct waiting_query *waiting = waiting_new(context, sender);
     if (!waiting) {
-        refuse(inquiry, &too_many, reply);
+        refuse(context, &too_many, reply);
         return true;
     }
-    inquiry->sent_on = !resolver_lookup(answerer->hooks->resolver(answerer->owner),
-                                        &waiting->lookup, &inquiry->name, on_resolved, waiting);
-    conclude(inquiry, NULL);
-    if (inquiry->sent_on)
+    context->forwarded = !resolver_lookup(answerer->hooks->resolver(answerer->owner),
+                                          &waiting->lookup, &context->name, on_resolved, waiting);
+    count_and_record(context, NULL);
+    if (context->forwarded)
         return false;
-    reply_real(inquiry, &waiting->lookup, reply);
+    reply_real(context, &waiting->lookup, reply);
     stop_waiting(waiting);
     free(waiting);
     return true;
 }
 
-static bool answer_allowed(struct inquiry *inquiry, const struct dns_asker *asker,
+static bool answer_allowed(struct query_context *context, const struct dns_sender *sender,
                            struct dns_message *reply)
 {
-    const struct dns_query *query = &inquiry->query;
-    const struct dns_spec *spec = &inquiry->client.policy->gateway.dns;
-    if (spec->mode == DNS_REAL && !exists_only_here(inquiry) &&
+    const struct dns_query *query = &context->query;
+    const struct dns_spec *spec = &context->client.policy->gateway.dns;
+    if (spec->mode == DNS_REAL && !exists_only_here(context) &&
         (query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA))
-        return answer_real(inquiry, asker, reply);
+        return answer_real(context, sender, reply);
 
-    conclude(inquiry, NULL);
+    count_and_record(context, NULL);
     struct address address;
     if (spec->mode == DNS_FIXED)
         dns_reply_addresses(reply, query, spec->addresses, spec->address_count);
     else if (query->type != DNS_TYPE_A)
         dns_reply_empty(reply, query, DNS_NOERROR); /* On NXDOMAIN, musl drops the A answer too. */
-    else if (name_map_address(inquiry->client.names, &spec->range, &inquiry->name, &address))
+    else if (name_map_address(context->client.names, &spec->range, &context->name, &address))
         dns_reply_addresses(reply, query, &address, 1);
     else
         dns_reply_empty(reply, query, DNS_SERVFAIL);
     return true;
 }
 
-static bool answer_reverse(struct inquiry *inquiry, struct dns_message *reply)
+static bool answer_reverse(struct query_context *context, struct dns_message *reply)
 {
     struct address address;
-    if (!dns_query_reversed(&inquiry->query, &address) ||
-        !name_map_name(inquiry->client.names, &address, &inquiry->name))
+    if (!dns_query_reversed(&context->query, &address) ||
+        !name_map_name(context->client.names, &address, &context->name))
         return false;
-    conclude(inquiry, NULL);
-    dns_reply_name(reply, &inquiry->query, &inquiry->name);
+    count_and_record(context, NULL);
+    dns_reply_name(reply, &context->query, &context->name);
     return true;
 }
 
-bool dns_answer(struct dns_answerer *answerer, const struct dns_asker *asker, struct slice message,
-                struct dns_message *reply)
+bool dns_answer(struct dns_answerer *answerer, const struct dns_sender *sender,
+                struct slice message, struct dns_message *reply)
 {
-    struct inquiry inquiry; /* Not zeroed: it is large, and this is the hot path. */
-    inquiry.answerer = answerer;
-    if (!dns_query_parse(message, &inquiry.query))
+    struct query_context context; /* Not zeroed: it is large, and this is the hot path. */
+    context.answerer = answerer;
+    if (!dns_query_parse(message, &context.query))
         return false;
 
-    if (!identify(&inquiry, &asker->peer)) {
-        refuse(&inquiry, &unidentified, reply);
-    } else if (inquiry.query.flaw) {
-        struct refusal flawed = {FAULT_BAD_REQUEST, inquiry.query.flaw,
+    if (!identify(&context, &sender->peer)) {
+        refuse(&context, &unidentified, reply);
+    } else if (context.query.flaw) {
+        struct refusal flawed = {FAULT_BAD_REQUEST, context.query.flaw,
                                  "it is not a plain query for one name of class IN"};
-        refuse(&inquiry, &flawed, reply);
-    } else if (!answer_reverse(&inquiry, reply)) {
-        const struct refusal *refusal = judge_query(&inquiry);
+        refuse(&context, &flawed, reply);
+    } else if (!answer_reverse(&context, reply)) {
+        const struct refusal *refusal = judge_query(&context);
         if (!refusal)
-            return answer_allowed(&inquiry, asker, reply);
-        refuse(&inquiry, refusal, reply);
+            return answer_allowed(&context, sender, reply);
+        refuse(&context, refusal, reply);
     }
     return true;
 }
 
-void dns_carrier_cancel(struct dns_carrier *carrier)
+void dns_transport_cancel(struct dns_transport *transport)
 {
-    LIST_EACH (link, &carrier->waiting) {
+    LIST_EACH (link, &transport->waiting) {
         struct waiting_query *waiting = CONTAINER_OF(link, struct waiting_query, link);
         stop_waiting(waiting);
         free(waiting);

@@ -12,18 +12,18 @@ struct dns_answerer {
 };
 
 /* A socket or a connection, as far as queries that wait for the resolver need to know it. */
-struct dns_carrier {
-    void (*send_late)(struct dns_carrier *carrier, const void *route, struct slice reply);
+struct dns_transport {
+    void (*send_late)(struct dns_transport *transport, const void *route, struct slice reply);
     struct link waiting;
 };
 
-struct dns_asker {
+struct dns_sender {
     struct endpoint peer;
-    struct dns_carrier *carrier;
-    struct slice route; /* What the carrier needs to reply. Copied if the query waits. */
+    struct dns_transport *transport;
+    struct slice route; /* What the transport needs to reply. Copied if the query waits. */
 };
 
 /* True if `reply` is to be sent now. Otherwise none is due, or it will go to send_late. */
-MUST_USE bool dns_answer(struct dns_answerer *answerer, const struct dns_asker *asker,
+MUST_USE bool dns_answer(struct dns_answerer *answerer, const struct dns_sender *sender,
                          struct slice message, struct dns_message *reply);
-void dns_carrier_cancel(struct dns_carrier *carrier); /* Forgets the queries that wait. */
+void dns_transport_cancel(struct dns_transport *transport); /* Forgets the queries that wait. */

@@ -26,7 +26,7 @@ struct watched_socket {
 };
 
 /* c-ares cannot cancel one query, so it holds this, which may outlive the address_query. */
-struct ticket {
+struct query_handle {
     struct address_query *query; /* NULL once nobody waits. */
     bool v6;
 };
@@ -56,7 +56,7 @@ static void on_socket_ready(void *owner, short ready)
     schedule_retry(channel);
 }
 
-/* A socket that cannot be watched goes unheard, and its queries time out. */
+/* If a socket cannot be watched, its queries time out. */
 static void on_socket_state(void *owner, ares_socket_t fd, int readable, int writable)
 {
     struct querier_channel *channel = owner;
@@ -192,17 +192,17 @@ static void note_failure(struct address_query *query, int status)
 static void on_response(void *owner, int status, UNUSED int timeouts, unsigned char *response,
                         int len)
 {
-    AUTO_FREE struct ticket *ticket = owner;
-    struct address_query *query = ticket->query;
+    AUTO_FREE struct query_handle *handle = owner;
+    struct address_query *query = handle->query;
     if (!query)
         return;
-    query->tickets[ticket->v6] = NULL;
+    query->handles[handle->v6] = NULL;
     if (status == ARES_SUCCESS)
-        status = read_response(query, ticket->v6, response, len);
+        status = read_response(query, handle->v6, response, len);
     if (status != ARES_SUCCESS && status != ARES_ENODATA)
         note_failure(query, status);
 
-    if (!query->tickets[!ticket->v6])
+    if (!query->handles[!handle->v6])
         timer_start(&query->timer, 0);
     else if (query->result.count)
         timer_start(&query->timer, SECOND_FAMILY_MS);
@@ -212,7 +212,7 @@ static void on_finished(void *owner)
 {
     struct address_query *query = owner;
     struct lookup *result = &query->result;
-    if (query->tickets[0] || query->tickets[1])
+    if (query->handles[0] || query->handles[1])
         note_failure(query, ARES_ETIMEOUT);
     address_query_cancel(query);
 
@@ -235,25 +235,26 @@ void querier_ask(struct querier *querier, struct address_query *query, const str
     timer_init(&query->timer, querier->loop, on_finished, query);
     if (!querier->channel)
         querier->channel = channel_new(querier);
-    struct ticket *tickets[] = {malloc(sizeof(struct ticket)), malloc(sizeof(struct ticket))};
-    if (!querier->channel || !tickets[0] || !tickets[1]) {
-        free(tickets[0]);
-        free(tickets[1]);
+    struct query_handle *handles[] = {malloc(sizeof(struct query_handle)),
+                                      malloc(sizeof(struct query_handle))};
+    if (!querier->channel || !handles[0] || !handles[1]) {
+        free(handles[0]);
+        free(handles[1]);
         note_failure(query, ARES_ENOMEM);
         timer_start(&query->timer, 0);
         return;
     }
-    memcpy(query->tickets, tickets, sizeof tickets);
+    memcpy(query->handles, handles, sizeof handles);
     timer_start(&query->timer, querier->timeout_ms);
 
-    uint16_t ids[COUNT_OF(tickets)];
+    uint16_t ids[COUNT_OF(handles)];
     random_fill(ids, sizeof ids);
-    for (size_t i = 0; i < COUNT_OF(tickets); i++) {
-        *tickets[i] = (struct ticket){query, .v6 = i == 1};
+    for (size_t i = 0; i < COUNT_OF(handles); i++) {
+        *handles[i] = (struct query_handle){query, .v6 = i == 1};
         struct dns_message message;
-        dns_query_write(&message, ids[i], name, tickets[i]->v6 ? DNS_TYPE_AAAA : DNS_TYPE_A);
+        dns_query_write(&message, ids[i], name, handles[i]->v6 ? DNS_TYPE_AAAA : DNS_TYPE_A);
         ares_send(querier->channel->ares, (unsigned char *)message.bytes, (int)message.len,
-                  on_response, tickets[i]);
+                  on_response, handles[i]);
     }
     schedule_retry(querier->channel);
 }
@@ -261,10 +262,10 @@ void querier_ask(struct querier *querier, struct address_query *query, const str
 void address_query_cancel(struct address_query *query)
 {
     timer_stop(&query->timer);
-    for (size_t i = 0; i < COUNT_OF(query->tickets); i++) {
-        if (query->tickets[i])
-            query->tickets[i]->query = NULL;
-        query->tickets[i] = NULL;
+    for (size_t i = 0; i < COUNT_OF(query->handles); i++) {
+        if (query->handles[i])
+            query->handles[i]->query = NULL;
+        query->handles[i] = NULL;
     }
 }
 

@@ -19,7 +19,7 @@ struct address_query {
     struct lookup result; /* Final when `done` is called, like `ttl_ms`. */
     int64_t ttl_ms;       /* For how long it may be used again. */
 
-    struct ticket *tickets[2];
+    struct query_handle *handles[2];
     struct timer timer;
     loop_callback *done;
     void *owner;

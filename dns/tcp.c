@@ -19,7 +19,7 @@ struct dns_tcp {
 
 struct connection {
     struct link link;
-    struct dns_carrier carrier;
+    struct dns_transport transport;
     struct dns_tcp *tcp;
     struct stream *stream;
     struct endpoint peer;
@@ -28,7 +28,7 @@ struct connection {
 
 static void connection_close(struct connection *connection, enum stream_close how)
 {
-    dns_carrier_cancel(&connection->carrier);
+    dns_transport_cancel(&connection->transport);
     timer_stop(&connection->idle);
     stream_close(connection->stream, how);
     list_remove(&connection->link);
@@ -56,9 +56,9 @@ static void send_reply(struct connection *connection, struct slice reply)
     buf_add(output, reply);
 }
 
-static void send_late(struct dns_carrier *carrier, UNUSED const void *route, struct slice reply)
+static void send_late(struct dns_transport *transport, UNUSED const void *route, struct slice reply)
 {
-    struct connection *connection = CONTAINER_OF(carrier, struct connection, carrier);
+    struct connection *connection = CONTAINER_OF(transport, struct connection, transport);
     send_reply(connection, reply);
     stream_poke(connection->stream);
 }
@@ -69,9 +69,9 @@ static bool answer_next(struct connection *connection)
     uint16_t len;
     if (!slice_take_u16(&input, &len) || !slice_take(&input, len, &query))
         return false;
-    struct dns_asker asker = {.peer = connection->peer, .carrier = &connection->carrier};
+    struct dns_sender sender = {.peer = connection->peer, .transport = &connection->transport};
     struct dns_message reply;
-    if (dns_answer(connection->tcp->answerer, &asker, query, &reply))
+    if (dns_answer(connection->tcp->answerer, &sender, query, &reply))
         send_reply(connection, dns_message_slice(&reply));
     stream_consume(connection->stream, sizeof len + len);
     mark_active(connection);
@@ -86,8 +86,8 @@ static void on_changed(void *owner)
         continue;
     if (stream_write_failed(stream) || stream_input_state(stream) == INPUT_BROKEN)
         connection_close(connection, CLOSE_NOW);
-    else if (stream_input_state(stream) != INPUT_OPEN && list_empty(&connection->carrier.waiting) &&
-             stream_flushed(stream))
+    else if (stream_input_state(stream) != INPUT_OPEN &&
+             list_empty(&connection->transport.waiting) && stream_flushed(stream))
         connection_close(connection, CLOSE_CLEAN);
 }
 
@@ -103,7 +103,7 @@ static void connection_open(struct dns_tcp *tcp, int fd, const struct endpoint *
         stream_close(stream, CLOSE_NOW);
         return;
     }
-    connection->carrier.send_late = send_late;
+    connection->transport.send_late = send_late;
     connection->tcp = tcp;
     connection->stream = stream;
     connection->peer = *peer;

@@ -1,8 +1,8 @@
 /* Datagrams are read and answered in batches, whose memory is on the stack: a sandbox that asks
  * nothing costs nothing.
  *
- * Most of a query's cost is the reply's trip through the kernel. So neighbouring replies of one
- * size for one client make the trip as a single train, which the kernel cuts up (UDP_SEGMENT). */
+ * Most of a query's cost is the reply's trip through the kernel. So consecutive replies of one
+ * size for one client are sent as one group, which the kernel splits (GSO, with UDP_SEGMENT). */
 #include "dns/udp.h"
 
 #include "base/net.h"
@@ -14,11 +14,11 @@
 enum { BATCH = 32, BATCHES_A_TURN = 4 };
 
 struct dns_udp {
-    struct dns_carrier carrier;
+    struct dns_transport transport;
     struct dns_answerer *answerer;
     struct watch watch;
     int fd;
-    bool makes_trains;
+    bool uses_gso;
 };
 
 /* Who asked and, on a socket that is bound to every address, at which of them. */
@@ -49,17 +49,17 @@ static struct msghdr header_for(struct route *route, struct iovec *vector)
 }
 
 /* Turns "arrived at" into "send from". The interface is left to the routing table. */
-static void turn_route_round(struct route *route, struct msghdr *received)
+static void make_reply_route(struct route *route, struct msghdr *received)
 {
     route->peer_len = received->msg_namelen;
     route->control_len = 0;
-    struct cmsghdr *note = CMSG_FIRSTHDR(received);
-    if (note && note->cmsg_level == IPPROTO_IP && note->cmsg_type == IP_PKTINFO) {
-        struct in_pktinfo *info = (struct in_pktinfo *)CMSG_DATA(note);
+    struct cmsghdr *cmsg = CMSG_FIRSTHDR(received);
+    if (cmsg && cmsg->cmsg_level == IPPROTO_IP && cmsg->cmsg_type == IP_PKTINFO) {
+        struct in_pktinfo *info = (struct in_pktinfo *)CMSG_DATA(cmsg);
         *info = (struct in_pktinfo){.ipi_spec_dst = info->ipi_addr};
         route->control_len = CMSG_SPACE(sizeof *info);
-    } else if (note && note->cmsg_level == IPPROTO_IPV6 && note->cmsg_type == IPV6_PKTINFO) {
-        struct in6_pktinfo *info = (struct in6_pktinfo *)CMSG_DATA(note);
+    } else if (cmsg && cmsg->cmsg_level == IPPROTO_IPV6 && cmsg->cmsg_type == IPV6_PKTINFO) {
+        struct in6_pktinfo *info = (struct in6_pktinfo *)CMSG_DATA(cmsg);
         info->ipi6_ifindex = 0;
         route->control_len = CMSG_SPACE(sizeof *info);
     }
@@ -78,58 +78,58 @@ static unsigned receive_batch(int fd, struct batch *batch)
     return GREATER(count, 0);
 }
 
-/* A train's replies are all of one size, but for a last one that may be shorter. */
-static bool may_join(const struct msghdr *train, const struct route *route, size_t len)
+/* A group's replies are all of one size, but for a last one that may be shorter. */
+static bool may_join(const struct msghdr *group, const struct route *route, size_t len)
 {
-    const struct route *first = CONTAINER_OF(train->msg_name, const struct route, peer);
-    size_t size = train->msg_iov[0].iov_len;
-    return len <= size && train->msg_iov[train->msg_iovlen - 1].iov_len == size &&
+    const struct route *first = CONTAINER_OF(group->msg_name, const struct route, peer);
+    size_t size = group->msg_iov[0].iov_len;
+    return len <= size && group->msg_iov[group->msg_iovlen - 1].iov_len == size &&
            first->peer_len == route->peer_len && first->control_len == route->control_len &&
            memcmp(&first->peer, &route->peer, route->peer_len) == 0 &&
            (!route->control_len || memcmp(first->control, route->control,
                                           ((const struct cmsghdr *)route->control)->cmsg_len) == 0);
 }
 
-/* The train's next vector has been filled in. */
-static void lengthen(struct msghdr *train)
+/* The group's next vector has been filled in. */
+static void add_segment(struct msghdr *group)
 {
-    if (train->msg_iovlen++ > 1)
+    if (group->msg_iovlen++ > 1)
         return;
-    struct route *route = CONTAINER_OF(train->msg_name, struct route, peer);
-    uint16_t size = (uint16_t)train->msg_iov[0].iov_len;
-    struct cmsghdr *note = (struct cmsghdr *)&route->control[route->control_len];
-    memset(note, 0, CMSG_SPACE(sizeof size));
-    *note =
+    struct route *route = CONTAINER_OF(group->msg_name, struct route, peer);
+    uint16_t size = (uint16_t)group->msg_iov[0].iov_len;
+    struct cmsghdr *cmsg = (struct cmsghdr *)&route->control[route->control_len];
+    memset(cmsg, 0, CMSG_SPACE(sizeof size));
+    *cmsg =
         (struct cmsghdr){CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-    memcpy(CMSG_DATA(note), &size, sizeof size);
-    train->msg_control = route->control;
-    train->msg_controllen = route->control_len + CMSG_SPACE(sizeof size);
+    memcpy(CMSG_DATA(cmsg), &size, sizeof size);
+    group->msg_control = route->control;
+    group->msg_controllen = route->control_len + CMSG_SPACE(sizeof size);
 }
 
 /* The headers of what is to be sent take the places of the queries'. Returns how many there are. */
 static unsigned answer_batch(struct dns_udp *udp, struct batch *batch, unsigned count)
 {
-    unsigned replies = 0, trains = 0;
+    unsigned replies = 0, groups = 0;
     for (unsigned i = 0; i < count; i++) {
         struct route *route = &batch->routes[i];
-        turn_route_round(route, &batch->headers[i].msg_hdr);
-        struct dns_asker asker = {.carrier = &udp->carrier,
-                                  .route = {(const char *)route, sizeof *route}};
+        make_reply_route(route, &batch->headers[i].msg_hdr);
+        struct dns_sender sender = {.transport = &udp->transport,
+                                    .route = {(const char *)route, sizeof *route}};
         struct slice query = {batch->queries[i], batch->headers[i].msg_len};
         struct dns_message *reply = &batch->replies[replies];
-        if (!endpoint_from_sockaddr((struct sockaddr *)&route->peer, &asker.peer) ||
-            !dns_answer(udp->answerer, &asker, query, reply))
+        if (!endpoint_from_sockaddr((struct sockaddr *)&route->peer, &sender.peer) ||
+            !dns_answer(udp->answerer, &sender, query, reply))
             continue;
 
         struct iovec *vector = &batch->vectors[replies++];
         *vector = (struct iovec){reply->bytes, reply->len};
-        struct msghdr *last = trains ? &batch->headers[trains - 1].msg_hdr : NULL;
-        if (last && udp->makes_trains && may_join(last, route, reply->len))
-            lengthen(last);
+        struct msghdr *last = groups ? &batch->headers[groups - 1].msg_hdr : NULL;
+        if (last && udp->uses_gso && may_join(last, route, reply->len))
+            add_segment(last);
         else
-            batch->headers[trains++].msg_hdr = header_for(route, vector);
+            batch->headers[groups++].msg_hdr = header_for(route, vector);
     }
-    return trains;
+    return groups;
 }
 
 static void send_one(int fd, struct route *route, struct iovec *vector)
@@ -137,12 +137,12 @@ static void send_one(int fd, struct route *route, struct iovec *vector)
     sendmmsg(fd, &(struct mmsghdr){.msg_hdr = header_for(route, vector)}, 1, MSG_DONTWAIT);
 }
 
-/* Some paths take no trains, such as a device that computes no checksums. */
-static void send_singly(struct dns_udp *udp, const struct msghdr *train)
+/* GSO fails on some paths, such as a device that computes no checksums. */
+static void send_singly(struct dns_udp *udp, const struct msghdr *group)
 {
-    udp->makes_trains = false;
-    for (size_t i = 0; i < train->msg_iovlen; i++)
-        send_one(udp->fd, CONTAINER_OF(train->msg_name, struct route, peer), &train->msg_iov[i]);
+    udp->uses_gso = false;
+    for (size_t i = 0; i < group->msg_iovlen; i++)
+        send_one(udp->fd, CONTAINER_OF(group->msg_name, struct route, peer), &group->msg_iov[i]);
 }
 
 /* What cannot be sent is dropped, and its client asks again. */
@@ -169,9 +169,9 @@ static void on_readable(void *owner, UNUSED short ready)
     }
 }
 
-static void send_late(struct dns_carrier *carrier, const void *saved_route, struct slice reply)
+static void send_late(struct dns_transport *transport, const void *saved_route, struct slice reply)
 {
-    struct dns_udp *udp = CONTAINER_OF(carrier, struct dns_udp, carrier);
+    struct dns_udp *udp = CONTAINER_OF(transport, struct dns_udp, transport);
     struct route route = *(const struct route *)saved_route;
     send_one(udp->fd, &route, &(struct iovec){(void *)reply.at, reply.len});
 }
@@ -197,12 +197,11 @@ struct dns_udp *dns_udp_open(struct loop *loop, int fd, struct dns_answerer *ans
     struct dns_udp *udp = learn_destinations(fd) ? calloc(1, sizeof *udp) : NULL;
     if (!udp)
         return NULL;
-    udp->carrier.send_late = send_late;
+    udp->transport.send_late = send_late;
     udp->answerer = answerer;
     udp->fd = fd;
-    /* A kernel that does not know the option would send a train as one datagram. */
-    udp->makes_trains =
-        getsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, &(socklen_t){sizeof(int)}) == 0;
+    /* A kernel that does not know the option would send a group as one datagram. */
+    udp->uses_gso = getsockopt(fd, SOL_UDP, UDP_SEGMENT, &(int){0}, &(socklen_t){sizeof(int)}) == 0;
     watch_init(&udp->watch, loop, fd, on_readable, udp);
     if (watch_want(&udp->watch, EV_READ))
         return udp;
@@ -214,7 +213,7 @@ void dns_udp_close(struct dns_udp *udp)
 {
     if (!udp)
         return;
-    dns_carrier_cancel(&udp->carrier);
+    dns_transport_cancel(&udp->transport);
     watch_want(&udp->watch, 0);
     free(udp);
 }

@@ -208,7 +208,7 @@ const struct policy *policy_compile(struct policy_source *source, struct problem
     owned->reader = reader;
     owned->reader.arena = &owned->arena;
     bool compiled = compile(owned, source);
-    /* An arena hands out empty text when it runs dry, which must not pass for the policy. */
+    /* An arena returns empty text when memory runs out, so the policy may be incomplete. */
     if (owned->arena.failed || source->arena.failed)
         compiled = reader_out_of_memory(&reader);
     owned->reader.problem = NULL;

@@ -18,7 +18,7 @@ struct cover_search {
     struct review *review;
     const struct compiled_rule *subject;
     bool (*wanted)(const struct rule *cover, const struct rule *subject); /* May be NULL. */
-    enum rigour rigour;
+    enum match_mode mode;
     const struct compiled_rule *found;
 };
 
@@ -32,7 +32,7 @@ static void try_cover(const void *value, void *context)
     if (search->wanted && (rule->order >= search->subject->order ||
                            !search->wanted(&rule->rule, &search->subject->rule)))
         return;
-    if (rule_covers(rule, search->subject, search->rigour))
+    if (rule_covers(rule, search->subject, search->mode))
         search->found = rule;
 }
 
@@ -47,7 +47,7 @@ static void try_site(const struct rule_index *index, const struct site *site, vo
 
 static const struct rule *covering_deny(struct review *review, const struct compiled_rule *rule)
 {
-    struct cover_search search = {review, .subject = rule, .rigour = GENEROUSLY};
+    struct cover_search search = {review, .subject = rule, .mode = MATCH_LOOSE};
     struct host_query host = host_query_of_scope(&rule->scope);
     matcher_visit_denies(review->matcher, &host, try_site, &search);
     return search.found ? &search.found->rule : NULL;
@@ -56,9 +56,9 @@ static const struct rule *covering_deny(struct review *review, const struct comp
 static const struct rule *earlier_allow(struct review *review, const struct compiled_rule *rule,
                                         bool (*wanted)(const struct rule *, const struct rule *))
 {
-    struct cover_search search = {review, .subject = rule, .wanted = wanted, .rigour = STRICTLY};
+    struct cover_search search = {review, .subject = rule, .wanted = wanted, .mode = MATCH_STRICT};
     struct host_query host = host_query_of_scope(&rule->scope);
-    rule_index_visit(&review->matcher->allows, &host, STRICTLY, try_site, &search);
+    rule_index_visit(&review->matcher->allows, &host, MATCH_STRICT, try_site, &search);
     return search.found ? &search.found->rule : NULL;
 }
 
@@ -132,7 +132,7 @@ static bool covers_shared_hosting(const struct compiled_rule *rule)
         if (rule->scope.host_kind == HOST_NAME && name.len != rule->host.len)
             continue;
         struct host_query host = {.name = host_symbols(name, room)};
-        if (scope_has_host(&rule->scope, &host, STRICTLY))
+        if (scope_has_host(&rule->scope, &host, MATCH_STRICT))
             return true;
     }
     return false;
@@ -147,7 +147,7 @@ static bool covers_top_level_domain(const struct scope *scope)
     return scope->host_kind == HOST_WILDCARD && names < 2;
 }
 
-static bool lifts_the_guard(struct address_list list)
+static bool permits_all_private(struct address_list list)
 {
     for (size_t i = 0; i < list.count; i++)
         if (list.ranges[i].bits < (address_is_v4(&list.ranges[i].first) ? 96 + 8 : 7))
@@ -165,7 +165,7 @@ static const char *danger_of(const struct compiled_rule *compiled)
 {
     const struct rule *rule = &compiled->rule;
     const struct scope *scope = &compiled->scope;
-    if (lifts_the_guard(compiled->addresses))
+    if (permits_all_private(compiled->addresses))
         return "may resolve to any private address; narrow its 'addresses'";
     if (scope->host_kind == HOST_EVERY) /* The policy's own warnings have it. */
         return NULL;

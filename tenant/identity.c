@@ -52,7 +52,7 @@ static enum fault check_not_revoked(const struct identity_context *context,
                                     const struct token *token, const char **why)
 {
     const struct store_spec *store = context->settings->store;
-    if (revoked_tokens_void(context->revocations, slice_of(token->id), token->issued_wall_ms))
+    if (revoked_tokens_cover(context->revocations, slice_of(token->id), token->issued_wall_ms))
         return refuse(FAULT_REVOKED, why, "the token has been revoked");
     if (store && store->on_error == ON_ERROR_DENY && revoked_tokens_unread(context->revocations))
         return refuse(FAULT_STORE, why, "the gateway has yet to read the store's revocations");
@@ -147,8 +147,8 @@ static enum fault by_source(const struct identity_context *context, const struct
     return obtain(context, &terms, tenant, why);
 }
 
-/* The first kind of proof that the policy takes and the client shows decides. If it is bad, the
- * client is refused, and never taken for some other sandbox. */
+/* Tries the control socket, a token, a certificate, then the address, and uses the first that is
+ * both configured and presented. If that one is invalid, the client is refused. */
 enum fault identity_resolve(const struct identity_context *context,
                             const struct identity_claim *claim, struct tenant **tenant,
                             const char **why)

@@ -16,7 +16,7 @@ struct revoked_tokens {
 
 struct revocation {
     struct table_entry entry;
-    int64_t wall_ms, heard_ms;
+    int64_t wall_ms, added_ms;
     char id[];
 };
 
@@ -53,34 +53,34 @@ bool revoked_tokens_add(struct revoked_tokens *set, struct slice id, int64_t rev
         if (!table_add(&set->by_id, &revocation->entry, (struct slice){revocation->id, id.len}))
             must_have(NULL);
     }
-    bool news = revoked_wall_ms > revocation->wall_ms;
-    if (news) {
+    bool changed = revoked_wall_ms > revocation->wall_ms;
+    if (changed) {
         revocation->wall_ms = revoked_wall_ms;
-        revocation->heard_ms = clock_ms();
+        revocation->added_ms = clock_ms();
     }
     pthread_mutex_unlock(&set->lock);
-    return news;
+    return changed;
 }
 
 bool revoked_tokens_add_lines(struct revoked_tokens *set, struct slice lines)
 {
-    bool news = false;
+    bool changed = false;
     while (lines.len) {
         struct slice id;
         int64_t wall_ms;
         if (revocation_line_parse(slice_take_item(&lines, '\n'), &id, &wall_ms))
-            news |= revoked_tokens_add(set, id, wall_ms);
+            changed |= revoked_tokens_add(set, id, wall_ms);
     }
-    return news;
+    return changed;
 }
 
-bool revoked_tokens_void(struct revoked_tokens *set, struct slice id, int64_t issued_wall_ms)
+bool revoked_tokens_cover(struct revoked_tokens *set, struct slice id, int64_t issued_wall_ms)
 {
     pthread_mutex_lock(&set->lock);
     const struct revocation *revocation = find(set, id);
-    bool voided = revocation && issued_wall_ms <= revocation->wall_ms;
+    bool covered = revocation && issued_wall_ms <= revocation->wall_ms;
     pthread_mutex_unlock(&set->lock);
-    return voided;
+    return covered;
 }
 
 void revoked_tokens_forget_old(struct revoked_tokens *set, int64_t now_ms, int64_t wall_ms)
@@ -90,7 +90,7 @@ void revoked_tokens_forget_old(struct revoked_tokens *set, int64_t now_ms, int64
         next = table_next(&set->by_id, entry);
         struct revocation *revocation = CONTAINER_OF(entry, struct revocation, entry);
         if (wall_ms == INT64_MAX || (revocation->wall_ms < wall_ms - TOKEN_REMEMBER_MS &&
-                                     revocation->heard_ms < now_ms - TOKEN_REMEMBER_MS)) {
+                                     revocation->added_ms < now_ms - TOKEN_REMEMBER_MS)) {
             table_remove(&set->by_id, entry);
             free(revocation);
         }

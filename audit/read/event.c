@@ -73,7 +73,7 @@ void audit_event_release(struct audit_event *event)
     *event = (struct audit_event){0};
 }
 
-bool event_in_passing(const struct audit_event *event)
+bool event_is_optional_lookup(const struct audit_event *event)
 {
     struct slice name = event_text(event, "name"), qtype = event_text(event, "qtype");
     if (slice_equal(qtype, SLICE("PTR")))

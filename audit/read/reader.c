@@ -18,7 +18,7 @@ struct reader {
     bool overlong;      /* That line's beginning has been dropped. */
     size_t line_number, event_count, skipped_count, torn_count;
     uint64_t unknown_types[READER_WARNINGS]; /* Hashes of those that have been named. */
-    size_t unknown_count, misfit_count;
+    size_t unknown_count, bad_field_count;
 };
 
 /* With a NULL `what`, the line's own flaw is named. */
@@ -30,24 +30,24 @@ static void skip_line(struct reader *reader, struct slice line, const char *what
             what ? "" : audit_event_flaw(line));
 }
 
-static void warn_of_misfit(struct reader *reader, const char *field, const char *expected)
+static void warn_of_bad_field(struct reader *reader, const char *field, const char *expected)
 {
-    if (reader->misfit_count++ < READER_WARNINGS)
+    if (reader->bad_field_count++ < READER_WARNINGS)
         say("warning: %s:%zu: `%s` is not %s, so it counts for nothing", reader->path,
             reader->line_number, field, expected);
 }
 
-/* Totals and drafts pass over a value of the wrong kind, and must not do so in silence. */
+/* Totals and drafts ignore a value of the wrong type, so warn of it. */
 static void check_fields(struct reader *reader, const struct audit_event *event)
 {
     static const char *const amounts[] = {"count",        "bytes_up",      "bytes_down",
                                           "input_tokens", "output_tokens", "usd"};
     if (!event->allowed && !event->denied && json_object_get(event->json, "verdict"))
-        warn_of_misfit(reader, "verdict", "\"allow\" or \"deny\"");
+        warn_of_bad_field(reader, "verdict", "\"allow\" or \"deny\"");
     for (size_t i = 0; i < COUNT_OF(amounts); i++) {
         const json_t *value = json_object_get(event->json, amounts[i]);
         if (value && !json_is_number(value) && !json_is_null(value))
-            warn_of_misfit(reader, amounts[i], "a number");
+            warn_of_bad_field(reader, amounts[i], "a number");
     }
 }
 

@@ -22,7 +22,7 @@ static bool describe(struct buf *out, const struct audit_event *event)
     } else if (event->type == EVENT_PACKET) {
         view_ascii(out, event_text(event, "protocol"));
         add_pair(out, SLICE(" to"), event_text(event, "destination"));
-    } else if (event->type == EVENT_DNS && !event_in_passing(event)) {
+    } else if (event->type == EVENT_DNS && !event_is_optional_lookup(event)) {
         add_pair(out, SLICE("lookup of"), event_text(event, "name"));
     }
     return out->len > 0;

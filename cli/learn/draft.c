@@ -135,7 +135,7 @@ void draft_add(struct draft *draft, const struct audit_event *event)
     refusals_add(&draft->refusals, event);
     bool is_request = event->type == EVENT_HTTP || event->type == EVENT_HTTP_OPEN;
     bool is_tunnel = event->type == EVENT_TCP || event->type == EVENT_TCP_OPEN;
-    bool is_lookup = event->type == EVENT_DNS && event->allowed && !event_in_passing(event);
+    bool is_lookup = event->type == EVENT_DNS && event->allowed && !event_is_optional_lookup(event);
 
     struct host host;
     if ((is_request || is_tunnel || is_lookup) && event_host(event, &host))

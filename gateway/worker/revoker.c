@@ -24,9 +24,9 @@ struct revoker {
 
 static const char *if_revoked(void *set, const struct tenant *tenant)
 {
-    bool voided = tenant->kind == TENANT_TOKEN &&
-                  revoked_tokens_void(set, slice_of(tenant->id), tenant->first_issued_wall_ms);
-    return voided ? "revoked" : NULL;
+    bool covered = tenant->kind == TENANT_TOKEN &&
+                   revoked_tokens_cover(set, slice_of(tenant->id), tenant->first_issued_wall_ms);
+    return covered ? "revoked" : NULL;
 }
 
 static void enforce(void *owner)

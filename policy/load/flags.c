@@ -109,7 +109,7 @@ static const struct node *define_secret(struct reader *reader, const struct node
 
 static bool flag_covers(const struct secret_flag *a, const struct secret_flag *b)
 {
-    return !a->is_preset && !b->is_preset && rule_covers(&a->target, &b->target, STRICTLY);
+    return !a->is_preset && !b->is_preset && rule_covers(&a->target, &b->target, MATCH_STRICT);
 }
 
 /* One rule supplies all of a request's credentials, so it swaps those of the broader flags too. */

@@ -35,7 +35,7 @@ bool rule_list_add(struct rule_list *list, const struct compiled_rule *draft)
         return false;
     *rule = *draft;
     rule->order = loader->rule_count++;
-    if (!settings_settle(reader, list->role, rule))
+    if (!settings_validate(reader, list->role, rule))
         return false;
     const struct rule *listed = &rule->rule;
     buf_add(&list->rules, (struct slice){(const char *)&listed, sizeof listed});

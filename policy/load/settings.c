@@ -116,10 +116,10 @@ static bool leads_into_repository(struct symbols path)
             return true;
     struct git_request request;
     size_t cursor = 0;
-    return git_path_next(path, SLICE(""), STRICTLY, &cursor, &request);
+    return git_path_next(path, SLICE(""), MATCH_STRICT, &cursor, &request);
 }
 
-static bool settle_repository(struct reader *reader, struct compiled_rule *compiled)
+static bool normalize_repository(struct reader *reader, struct compiled_rule *compiled)
 {
     compiled->may_push = git_spec_writes(compiled->rule.git);
     compiled->whole_host = false;
@@ -132,10 +132,10 @@ static bool settle_repository(struct reader *reader, struct compiled_rule *compi
     if (leads_into_repository(path))
         return node_error(reader, compiled->rule.node,
                           "with 'git', the URL is that of the repository; end it at its name");
-    return target_set_path(reader, git_path_without_suffix(path, GENEROUSLY), compiled);
+    return target_set_path(reader, git_path_without_suffix(path, MATCH_LOOSE), compiled);
 }
 
-bool settings_settle(struct reader *reader, enum rule_role role, struct compiled_rule *compiled)
+bool settings_validate(struct reader *reader, enum rule_role role, struct compiled_rule *compiled)
 {
     const struct rule *rule = &compiled->rule;
     if ((compiled->scope.schemes & TUNNEL_SCHEMES) &&
@@ -149,5 +149,5 @@ bool settings_settle(struct reader *reader, enum rule_role role, struct compiled
     if (role == ROLE_ALLOW && compiled->scope.host_kind == HOST_EVERY)
         node_warning(reader, rule->node,
                      "'%s' allows every public host, so data can be sent anywhere", rule->text.at);
-    return !rule->git || settle_repository(reader, compiled);
+    return !rule->git || normalize_repository(reader, compiled);
 }

@@ -11,4 +11,4 @@
 /* Reads the keys that are there, and leaves the rest of the rule alone. */
 MUST_USE bool settings_read(struct loader *, const struct node *map, struct compiled_rule *);
 /* Whether they make sense on the rule's target. Also fits the path to `git`. */
-MUST_USE bool settings_settle(struct reader *, enum rule_role, struct compiled_rule *);
+MUST_USE bool settings_validate(struct reader *, enum rule_role, struct compiled_rule *);

@@ -130,8 +130,8 @@ static bool is_digits(struct slice text)
 }
 
 /* Checks a pattern's labels, and writes a name of the same shape with letters for the stars. */
-static bool disguise_pattern(struct reader *reader, const struct node *at, struct slice text,
-                             char *name)
+static bool pattern_sample_name(struct reader *reader, const struct node *at, struct slice text,
+                                char *name)
 {
     bool has_word = false, has_number = false;
     for (struct slice rest = text; rest.len;) {
@@ -168,12 +168,12 @@ bool host_pattern_read(struct reader *reader, const struct node *at, struct slic
                           "a host does not begin with a dot; for all names beneath it, "
                           "write \"**%.*s\"",
                           SLICE_ARG(text));
-    char disguised[HOST_MAX_BYTES + 1];
-    bool wild = slice_has_byte(text, '*') && text.len <= sizeof disguised;
-    if (wild && !disguise_pattern(reader, at, text, disguised))
+    char sample[HOST_MAX_BYTES + 1];
+    bool wild = slice_has_byte(text, '*') && text.len <= sizeof sample;
+    if (wild && !pattern_sample_name(reader, at, text, sample))
         return false;
     struct host host;
-    if (!host_parse(wild ? (struct slice){disguised, text.len} : text, &host))
+    if (!host_parse(wild ? (struct slice){sample, text.len} : text, &host))
         return node_error(
             reader, at, "'%.*s' is not a host; write a name such as example.com, or an IP address",
             SLICE_ARG(slice_first(text, HOST_MAX_BYTES)));
@@ -222,7 +222,7 @@ static bool take_scheme(struct reader *reader, const struct node *at, struct sli
     return true;
 }
 
-/* A rule that names an address, or the host's loopback, lifts the guard for it. */
+/* The guard permits an address, or the host's loopback, that a rule names. */
 static bool permit_named_host(struct reader *reader, struct slice host, struct compiled_rule *rule)
 {
     struct slice named = host;
@@ -274,11 +274,11 @@ static bool read_authority(struct reader *reader, const struct node *at, struct 
 bool target_set_path(struct reader *reader, struct symbols path, struct compiled_rule *rule)
 {
     enum {
-        LOOSELY = SPLIT_AT_ESCAPED_SLASH | SPLIT_AT_BACKSLASH | SPLIT_AT_ESCAPED_BACKSLASH |
-                  DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX
+        LOOSE_QUIRKS = SPLIT_AT_ESCAPED_SLASH | SPLIT_AT_BACKSLASH | SPLIT_AT_ESCAPED_BACKSLASH |
+                       DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX
     };
     uint16_t room[RULE_MAX_BYTES];
-    struct symbols loose = path_reading(path, LOOSELY, room);
+    struct symbols loose = path_reading(path, LOOSE_QUIRKS, room);
     rule->path = rule->loose_path = path;
     return symbols_equal(path, loose) || keep_symbols(reader, loose, &rule->loose_path);
 }

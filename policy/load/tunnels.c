@@ -21,12 +21,12 @@ static bool is_one_host(const struct site *site)
     return site->scope.host_kind == HOST_NAME || site->scope.host_kind == HOST_ADDRESS;
 }
 
-static const struct compiled_rule *rule_at_stake(const struct search *search,
-                                                 const struct site *site)
+static const struct compiled_rule *bypassable_rule(const struct search *search,
+                                                   const struct site *site)
 {
     if (search->index == &search->matcher->allows)
         return site->with_inject;
-    /* A deny of everything shuts the tunnel instead. */
+    /* A deny of the whole host refuses the tunnel, so it cannot be bypassed. */
     return search->index == &search->matcher->restrictions ? site->first : site->partial;
 }
 
@@ -36,7 +36,7 @@ static void compare(struct search *search, const struct site *tunnel, const stru
     if (search->rule || !is_tunnel(tunnel) || !scope_has_port(&other->scope, tunnel->scope.port))
         return;
     search->tunnel = tunnel;
-    search->rule = rule_at_stake(search, other);
+    search->rule = bypassable_rule(search, other);
 }
 
 static void found_other(UNUSED const struct rule_index *index, const struct site *site,
@@ -58,8 +58,8 @@ static void look_up(struct search *search, const struct site *subject,
 {
     struct host_query host = host_query_of_scope(&subject->scope);
     search->subject = subject;
-    rule_index_visit(index, &host, index == &search->matcher->allows ? STRICTLY : GENEROUSLY, visit,
-                     search);
+    rule_index_visit(index, &host, index == &search->matcher->allows ? MATCH_STRICT : MATCH_LOOSE,
+                     visit, search);
 }
 
 static void search_index(struct search *search, const struct trie_item *tunnels)
@@ -73,7 +73,7 @@ static void search_index(struct search *search, const struct trie_item *tunnels)
     }
     for (const struct site *site = search->index->sites; has_wildcards && site && !search->rule;
          site = site->next) {
-        if (!rule_at_stake(search, site))
+        if (!bypassable_rule(search, site))
             continue;
         if (is_one_host(site)) {
             look_up(search, site, &search->matcher->allows, found_tunnel);

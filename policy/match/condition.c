@@ -50,12 +50,12 @@ void methods_of(const struct policy_query *query, struct methods *methods)
 }
 
 unsigned methods_among(const struct methods *methods, const struct slice *wanted,
-                       size_t wanted_count, enum rigour rigour)
+                       size_t wanted_count, enum match_mode mode)
 {
     unsigned found = wanted_count ? 0 : (1U << methods->count) - 1;
     for (size_t i = 0; i < methods->count; i++) {
         /* A method is case-sensitive (RFC 9110 section 9.1); frameworks fold an override. */
-        bool exactly = rigour == STRICTLY && i == 0;
+        bool exactly = mode == MATCH_STRICT && i == 0;
         for (size_t j = 0; j < wanted_count; j++)
             if (exactly ? slice_equal(methods->names[i], wanted[j])
                         : slice_equal_nocase(methods->names[i], wanted[j]))
@@ -117,9 +117,9 @@ struct tally {
     bool exact, loose, contrary;
 };
 
-static bool tally_meets(struct tally tally, enum rigour rigour)
+static bool tally_meets(struct tally tally, enum match_mode mode)
 {
-    return rigour == STRICTLY ? tally.exact && !tally.contrary : tally.loose;
+    return mode == MATCH_STRICT ? tally.exact && !tally.contrary : tally.loose;
 }
 
 /* Returns whether it is the very parameter, with a wanted value. */
@@ -155,10 +155,10 @@ static struct tally tally_query(struct slice query, const struct condition *cond
     return tally;
 }
 
-bool query_meets(struct slice query, struct conditions conditions, enum rigour rigour)
+bool query_meets(struct slice query, struct conditions conditions, enum match_mode mode)
 {
     for (size_t i = 0; i < conditions.count; i++)
-        if (!tally_meets(tally_query(query, &conditions.at[i]), rigour))
+        if (!tally_meets(tally_query(query, &conditions.at[i]), mode))
             return false;
     return true;
 }
@@ -182,10 +182,11 @@ static struct tally tally_fields(const struct policy_query *query,
     return tally;
 }
 
-bool fields_meet(const struct policy_query *query, struct conditions conditions, enum rigour rigour)
+bool fields_meet(const struct policy_query *query, struct conditions conditions,
+                 enum match_mode mode)
 {
     for (size_t i = 0; i < conditions.count; i++)
-        if (!tally_meets(tally_fields(query, &conditions.at[i]), rigour))
+        if (!tally_meets(tally_fields(query, &conditions.at[i]), mode))
             return false;
     return true;
 }

@@ -16,7 +16,7 @@ struct methods {
 void methods_of(const struct policy_query *, struct methods *);
 /* Bit n is set if the request's nth method is among `wanted`; an empty list wants all. */
 unsigned methods_among(const struct methods *, const struct slice *wanted, size_t wanted_count,
-                       enum rigour);
+                       enum match_mode);
 
 /* In a value, '*' is any run of bytes and "\*" a star. */
 struct condition {
@@ -31,5 +31,5 @@ struct conditions {
 };
 
 /* Strictly, the name is present and each time has one of the values. Generously, once will do. */
-bool query_meets(struct slice query, struct conditions, enum rigour);
-bool fields_meet(const struct policy_query *, struct conditions, enum rigour);
+bool query_meets(struct slice query, struct conditions, enum match_mode);
+bool fields_meet(const struct policy_query *, struct conditions, enum match_mode);

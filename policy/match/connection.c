@@ -2,21 +2,21 @@
 #include "policy/match/decision.h"
 
 /* What the rules on one host say of one port. */
-struct survey {
+struct port_rules {
     uint16_t port;
     const struct compiled_rule *deny, *tcp, *tls, *web;
     unsigned denied_schemes;
     struct address_permit *permit; /* Gains the tunnels' addresses. May be NULL. */
 };
 
-static void survey_deny(UNUSED const struct rule_index *index, const struct site *site,
-                        void *context)
+static void collect_deny(UNUSED const struct rule_index *index, const struct site *site,
+                         void *context)
 {
-    struct survey *survey = context;
-    if (!site->total || !scope_has_port(&site->scope, survey->port))
+    struct port_rules *rules = context;
+    if (!site->total || !scope_has_port(&site->scope, rules->port))
         return;
-    survey->deny = rule_earlier(survey->deny, site->total);
-    survey->denied_schemes |= site->scope.schemes;
+    rules->deny = rule_earlier(rules->deny, site->total);
+    rules->denied_schemes |= site->scope.schemes;
 }
 
 static void add_addresses(struct address_permit *permit, const struct site *site)
@@ -26,43 +26,43 @@ static void add_addresses(struct address_permit *permit, const struct site *site
         address_permit_add(permit, &((const struct compiled_rule *)item->value)->addresses);
 }
 
-static void survey_allow(UNUSED const struct rule_index *index, const struct site *site,
-                         void *context)
+static void collect_allow(UNUSED const struct rule_index *index, const struct site *site,
+                          void *context)
 {
-    struct survey *survey = context;
+    struct port_rules *rules = context;
     unsigned schemes = site->scope.schemes;
-    if (site->scope.port != survey->port)
+    if (site->scope.port != rules->port)
         return;
     if (!(schemes & TUNNEL_SCHEMES)) {
-        if (schemes & ~survey->denied_schemes)
-            survey->web = rule_earlier(survey->web, site->first);
+        if (schemes & ~rules->denied_schemes)
+            rules->web = rule_earlier(rules->web, site->first);
         return;
     }
-    if (survey->deny) /* A tunnel could carry what is denied, whatever its scheme. */
+    if (rules->deny) /* A tunnel could carry what is denied, whatever its scheme. */
         return;
     const struct compiled_rule **first =
-        schemes & SCHEME_BIT(SCHEME_TCP) ? &survey->tcp : &survey->tls;
+        schemes & SCHEME_BIT(SCHEME_TCP) ? &rules->tcp : &rules->tls;
     *first = rule_earlier(*first, site->first);
-    if (survey->permit)
-        add_addresses(survey->permit, site);
+    if (rules->permit)
+        add_addresses(rules->permit, site);
 }
 
-static struct survey survey_port(const struct matcher *matcher, const struct host_query *host,
-                                 uint16_t port, struct address_permit *permit)
+static struct port_rules rules_on_port(const struct matcher *matcher, const struct host_query *host,
+                                       uint16_t port, struct address_permit *permit)
 {
-    struct survey survey = {.port = port, .permit = permit};
-    matcher_visit_denies(matcher, host, survey_deny, &survey);
-    rule_index_visit(&matcher->allows, host, STRICTLY, survey_allow, &survey);
-    return survey;
+    struct port_rules rules = {.port = port, .permit = permit};
+    matcher_visit_denies(matcher, host, collect_deny, &rules);
+    rule_index_visit(&matcher->allows, host, MATCH_STRICT, collect_allow, &rules);
+    return rules;
 }
 
-static void settle(struct decision *decision, const struct survey *survey,
+static void decide(struct decision *decision, const struct port_rules *rules,
                    const struct compiled_rule *allow)
 {
     if (allow)
-        decision_settle(decision, FAULT_NONE, allow);
+        decision_set(decision, FAULT_NONE, allow);
     else
-        decision_settle(decision, survey->deny ? FAULT_DENIED : FAULT_NOT_ALLOWED, survey->deny);
+        decision_set(decision, rules->deny ? FAULT_DENIED : FAULT_NOT_ALLOWED, rules->deny);
 }
 
 void judge_tunnel(const struct ruleset *ruleset, const struct url *url, struct decision *decision)
@@ -73,8 +73,8 @@ void judge_tunnel(const struct ruleset *ruleset, const struct url *url, struct d
     }
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query host = host_query_of(&url->host, room);
-    struct survey survey = survey_port(ruleset->matcher, &host, url->port, &decision->permit);
-    settle(decision, &survey, survey.tcp || url->scheme == SCHEME_TCP ? survey.tcp : survey.tls);
+    struct port_rules rules = rules_on_port(ruleset->matcher, &host, url->port, &decision->permit);
+    decide(decision, &rules, rules.tcp || url->scheme == SCHEME_TCP ? rules.tcp : rules.tls);
 }
 
 /* The gateway answers for these itself, whatever the rules say. */
@@ -98,20 +98,20 @@ enum conn_mode judge_connection(const struct ruleset *ruleset, const struct host
         return CONN_MODE_TCP;
     }
     if (is_served(ruleset->matcher, host, port)) {
-        decision_settle(decision, FAULT_NONE, NULL);
+        decision_set(decision, FAULT_NONE, NULL);
         return CONN_MODE_HTTP;
     }
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query query = host_query_of(host, room);
-    struct survey survey = survey_port(ruleset->matcher, &query, port, &decision->permit);
-    if (survey.tcp || survey.tls) {
-        settle(decision, &survey, survey.tcp ? survey.tcp : survey.tls);
-        return survey.tcp ? CONN_MODE_TCP : CONN_MODE_TLS;
+    struct port_rules rules = rules_on_port(ruleset->matcher, &query, port, &decision->permit);
+    if (rules.tcp || rules.tls) {
+        decide(decision, &rules, rules.tcp ? rules.tcp : rules.tls);
+        return rules.tcp ? CONN_MODE_TCP : CONN_MODE_TLS;
     }
-    if (!survey.web && ruleset_learns(ruleset, &query) && !survey.deny)
+    if (!rules.web && ruleset_learns(ruleset, &query) && !rules.deny)
         decision_allow_to_learn(decision);
     else
-        settle(decision, &survey, survey.web);
+        decide(decision, &rules, rules.web);
     return decision->verdict == VERDICT_ALLOW ? CONN_MODE_HTTP : CONN_MODE_NONE;
 }
 
@@ -126,12 +126,12 @@ static void try_site(UNUSED const struct rule_index *index, const struct site *s
     struct name_search *search = context;
     if (rule_earlier(search->allow, site->first) == search->allow)
         return;
-    struct survey survey = {.port = site->scope.port};
-    matcher_visit_denies(search->matcher, search->host, survey_deny, &survey);
-    survey_allow(index, site, &survey);
-    if (survey.web || survey.tcp || survey.tls)
+    struct port_rules rules = {.port = site->scope.port};
+    matcher_visit_denies(search->matcher, search->host, collect_deny, &rules);
+    collect_allow(index, site, &rules);
+    if (rules.web || rules.tcp || rules.tls)
         search->allow = site->first;
-    search->deny = rule_earlier(search->deny, survey.deny);
+    search->deny = rule_earlier(search->deny, rules.deny);
 }
 
 bool judge_name(const struct ruleset *ruleset, const struct host *host, const struct rule **rule)
@@ -139,21 +139,20 @@ bool judge_name(const struct ruleset *ruleset, const struct host *host, const st
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query query = host_query_of(host, room);
     struct name_search search = {.matcher = ruleset->matcher, .host = &query};
-    rule_index_visit(&ruleset->matcher->allows, &query, STRICTLY, try_site, &search);
+    rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, try_site, &search);
 
     struct decision decision;
     decision_begin(&decision, ruleset->matcher);
     if (search.allow || is_served(ruleset->matcher, host, ANY_PORT)) {
-        decision_settle(&decision, FAULT_NONE, search.allow);
+        decision_set(&decision, FAULT_NONE, search.allow);
     } else {
         /* Only a deny that names no port has this one. */
-        struct survey everywhere = {.port = ANY_PORT};
-        matcher_visit_denies(ruleset->matcher, &query, survey_deny, &everywhere);
+        struct port_rules everywhere = {.port = ANY_PORT};
+        matcher_visit_denies(ruleset->matcher, &query, collect_deny, &everywhere);
         if (ruleset_learns(ruleset, &query) && !everywhere.deny)
             decision_allow_to_learn(&decision);
         else
-            decision_settle(&decision, FAULT_NOT_ALLOWED,
-                            rule_earlier(search.deny, everywhere.deny));
+            decision_set(&decision, FAULT_NOT_ALLOWED, rule_earlier(search.deny, everywhere.deny));
     }
     if (rule)
         *rule = decision.rule;
@@ -173,5 +172,5 @@ void name_permit(const struct ruleset *ruleset, const struct host *host,
     struct host_query query = host_query_of(host, room);
     permit->count = 0;
     address_permit_add(permit, &ruleset->matcher->addresses);
-    rule_index_visit(&ruleset->matcher->allows, &query, STRICTLY, collect_addresses, permit);
+    rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, collect_addresses, permit);
 }

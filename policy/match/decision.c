@@ -20,7 +20,7 @@ void decision_begin(struct decision *decision, const struct matcher *matcher)
     address_permit_add(&decision->permit, &matcher->addresses);
 }
 
-void decision_settle(struct decision *decision, enum fault fault, const struct compiled_rule *rule)
+void decision_set(struct decision *decision, enum fault fault, const struct compiled_rule *rule)
 {
     if (fault != FAULT_NONE) {
         memset(decision, 0, offsetof(struct decision, rates));
@@ -33,13 +33,13 @@ void decision_settle(struct decision *decision, enum fault fault, const struct c
 
 void decision_allow_to_learn(struct decision *decision)
 {
-    decision_settle(decision, FAULT_NONE, &LEARN_RULE);
+    decision_set(decision, FAULT_NONE, &LEARN_RULE);
     decision->learned = true;
 }
 
 void decision_allow_to_forward(struct decision *decision)
 {
-    decision_settle(decision, FAULT_NONE, &FORWARD_RULE);
+    decision_set(decision, FAULT_NONE, &FORWARD_RULE);
 }
 
 void address_permit_add(struct address_permit *permit, const struct address_list *list)

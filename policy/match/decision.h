@@ -6,7 +6,7 @@
 /* Empties the decision, which then refuses with FAULT_NOT_ALLOWED. */
 void decision_begin(struct decision *, const struct matcher *);
 /* FAULT_NONE allows. `rule` may be NULL. */
-void decision_settle(struct decision *, enum fault, const struct compiled_rule *rule);
+void decision_set(struct decision *, enum fault, const struct compiled_rule *rule);
 void decision_allow_to_learn(struct decision *);
 void decision_allow_to_forward(struct decision *);
 

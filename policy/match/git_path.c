@@ -33,7 +33,7 @@ static const struct {
     {SLICE_INIT("/info/lfs/verify"), POST, WRITES},
 };
 
-static bool drop_tail(struct symbols *path, struct slice tail, enum rigour rigour)
+static bool drop_tail(struct symbols *path, struct slice tail, enum match_mode mode)
 {
     size_t len = path->len;
     for (size_t i = tail.len; i--;) {
@@ -46,17 +46,17 @@ static bool drop_tail(struct symbols *path, struct slice tail, enum rigour rigou
         }
         uint16_t wanted = tail.at[i] == '/' ? SYMBOL_SEPARATOR : (uint8_t)tail.at[i];
         uint16_t found = path->at[--len];
-        if (rigour == STRICTLY ? found != wanted : symbol_fold(found) != symbol_fold(wanted))
+        if (mode == MATCH_STRICT ? found != wanted : symbol_fold(found) != symbol_fold(wanted))
             return false;
     }
     path->len = len;
     return true;
 }
 
-struct symbols git_path_without_suffix(struct symbols repository, enum rigour rigour)
+struct symbols git_path_without_suffix(struct symbols repository, enum match_mode mode)
 {
-    drop_tail(&repository, SLICE(".git"), rigour);
-    drop_tail(&repository, SLICE("/"), rigour); /* A work tree's is served as NAME/.git. */
+    drop_tail(&repository, SLICE(".git"), mode);
+    drop_tail(&repository, SLICE("/"), mode); /* A work tree's is served as NAME/.git. */
     return repository;
 }
 
@@ -64,18 +64,18 @@ static bool asks_to_push(struct slice query)
 {
     static const struct slice values[] = {SLICE_INIT("*receive-pack*")};
     static const struct condition service = {SLICE_INIT("service"), values, COUNT_OF(values)};
-    return query_meets(query, (struct conditions){&service, 1}, GENEROUSLY);
+    return query_meets(query, (struct conditions){&service, 1}, MATCH_LOOSE);
 }
 
-bool git_path_next(struct symbols path, struct slice query, enum rigour rigour, size_t *cursor,
+bool git_path_next(struct symbols path, struct slice query, enum match_mode mode, size_t *cursor,
                    struct git_request *request)
 {
     while (*cursor < COUNT_OF(ENDPOINTS)) {
         size_t i = (*cursor)++;
-        if (!drop_tail(&path, ENDPOINTS[i].tail, rigour))
+        if (!drop_tail(&path, ENDPOINTS[i].tail, mode))
             continue;
         *request = (struct git_request){
-            .repository = git_path_without_suffix(path, rigour),
+            .repository = git_path_without_suffix(path, mode),
             .methods = ENDPOINTS[i].methods,
             .method_count = ENDPOINTS[i].methods == GET ? COUNT_OF(GET) : 1,
             .writes = ENDPOINTS[i].access == WRITES ||

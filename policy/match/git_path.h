@@ -12,7 +12,7 @@ struct git_request {
 
 /* Finds the next way to read the path as a repository and one of those URLs. `cursor` starts at 0.
  */
-bool git_path_next(struct symbols path, struct slice query, enum rigour, size_t *cursor,
+bool git_path_next(struct symbols path, struct slice query, enum match_mode, size_t *cursor,
                    struct git_request *);
 
-struct symbols git_path_without_suffix(struct symbols repository, enum rigour);
+struct symbols git_path_without_suffix(struct symbols repository, enum match_mode);

@@ -7,22 +7,22 @@ bool symbols_equal(struct symbols a, struct symbols b)
     return a.len == b.len && (a.len == 0 || memcmp(a.at, b.at, a.len * sizeof *a.at) == 0);
 }
 
-static bool same_symbol(uint16_t a, uint16_t b, enum rigour rigour)
+static bool same_symbol(uint16_t a, uint16_t b, enum match_mode mode)
 {
-    return a == b || (rigour == GENEROUSLY && symbol_fold(a) == symbol_fold(b));
+    return a == b || (mode == MATCH_LOOSE && symbol_fold(a) == symbol_fold(b));
 }
 
-static bool segment_matches(struct symbols pattern, struct symbols text, enum rigour rigour)
+static bool segment_matches(struct symbols pattern, struct symbols text, enum match_mode mode)
 {
     /* Origins drop an empty segment, which would shift the rest of the path under the pattern. */
-    if (segment_is_any_depth(text) || (rigour == STRICTLY && pattern.len && !text.len))
+    if (segment_is_any_depth(text) || (mode == MATCH_STRICT && pattern.len && !text.len))
         return false;
     size_t p = 0, t = 0, after_star = 0, star_end = 0;
     while (t < text.len) {
         if (p < pattern.len && pattern.at[p] == SYMBOL_STAR) {
             after_star = ++p;
             star_end = t;
-        } else if (p < pattern.len && same_symbol(pattern.at[p], text.at[t], rigour)) {
+        } else if (p < pattern.len && same_symbol(pattern.at[p], text.at[t], mode)) {
             p++;
             t++;
         } else if (after_star) {
@@ -37,7 +37,7 @@ static bool segment_matches(struct symbols pattern, struct symbols text, enum ri
     return p == pattern.len;
 }
 
-bool glob_matches(struct symbols pattern, struct symbols text, enum rigour rigour)
+bool glob_matches(struct symbols pattern, struct symbols text, enum match_mode mode)
 {
     struct symbols retry_pattern = {0}, retry_text = {0};
     for (;;) {
@@ -52,7 +52,7 @@ bool glob_matches(struct symbols pattern, struct symbols text, enum rigour rigou
         }
         if (!symbols_take_segment(&text, &found))
             return !wants;
-        if (wants && segment_matches(wanted, found, rigour))
+        if (wants && segment_matches(wanted, found, mode))
             continue;
         if (!symbols_take_segment(&retry_text, &found))
             return false;

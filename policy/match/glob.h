@@ -16,9 +16,9 @@ struct symbols {
     size_t len;
 };
 
-enum rigour {
-    STRICTLY,   /* Symbol for symbol, and a wildcard needs a segment that is not empty. */
-    GENEROUSLY, /* Letter case and escaping make no difference. */
+enum match_mode {
+    MATCH_STRICT, /* Symbol for symbol, and a wildcard needs a segment that is not empty. */
+    MATCH_LOOSE,  /* Letter case and escaping make no difference. */
 };
 
 static inline uint16_t symbol_fold(uint16_t symbol)
@@ -46,4 +46,4 @@ static inline bool segment_is_any_depth(struct symbols segment)
 bool symbols_equal(struct symbols a, struct symbols b);
 
 /* `text` may be a pattern too: a match then means that all it matches is matched. */
-bool glob_matches(struct symbols pattern, struct symbols text, enum rigour);
+bool glob_matches(struct symbols pattern, struct symbols text, enum match_mode);

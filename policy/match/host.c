@@ -45,5 +45,5 @@ bool host_pattern_matches(struct slice pattern, const struct host *host)
         return slice_equal(pattern, host_slice(host));
     uint16_t wanted[HOST_MAX_SYMBOLS], found[HOST_MAX_SYMBOLS];
     return glob_matches(host_symbols(pattern, wanted), host_symbols(host_slice(host), found),
-                        STRICTLY);
+                        MATCH_STRICT);
 }

@@ -15,7 +15,7 @@ bool rule_is_total(const struct compiled_rule *rule)
     return rule->whole_host && !rule->method_count && !rule->query.count && !rule->headers.count;
 }
 
-struct scope rule_generous_scope(const struct compiled_rule *rule)
+struct scope rule_loose_scope(const struct compiled_rule *rule)
 {
     struct scope scope = rule->scope;
     if (!rule->names_scheme) {
@@ -62,11 +62,11 @@ static bool add_path(struct rule_index *index, struct site *site, const struct c
     return list && trie_list_add(list, (void *)rule, arena);
 }
 
-static bool add_rule(struct rule_index *index, const struct compiled_rule *rule, enum rigour rigour,
-                     struct arena *arena)
+static bool add_rule(struct rule_index *index, const struct compiled_rule *rule,
+                     enum match_mode mode, struct arena *arena)
 {
     struct site *site =
-        site_for(index, rigour == STRICTLY ? rule->scope : rule_generous_scope(rule), arena);
+        site_for(index, mode == MATCH_STRICT ? rule->scope : rule_loose_scope(rule), arena);
     if (!site)
         return false;
     site->first = rule_earlier(site->first, rule);
@@ -80,7 +80,7 @@ static bool add_rule(struct rule_index *index, const struct compiled_rule *rule,
         site->with_inject = rule_earlier(site->with_inject, rule);
     if (rule->addresses.count && !trie_list_add(&site->with_addresses, (void *)rule, arena))
         return false;
-    if (rigour == GENEROUSLY && !symbols_equal(rule->path, rule->loose_path) &&
+    if (mode == MATCH_LOOSE && !symbols_equal(rule->path, rule->loose_path) &&
         !add_path(index, site, rule, rule->loose_path, arena))
         return false;
     return add_path(index, site, rule, rule->path, arena);
@@ -90,15 +90,15 @@ bool matcher_add_allow(struct matcher *matcher, const struct compiled_rule *rule
                        struct arena *arena)
 {
     matcher->injects |= rule->rule.inject != NULL;
-    return add_rule(&matcher->allows, rule, STRICTLY, arena) &&
+    return add_rule(&matcher->allows, rule, MATCH_STRICT, arena) &&
            (!rule_restricts(&rule->rule) ||
-            add_rule(&matcher->restrictions, rule, GENEROUSLY, arena));
+            add_rule(&matcher->restrictions, rule, MATCH_LOOSE, arena));
 }
 
 bool matcher_add_deny(struct matcher *matcher, const struct compiled_rule *rule,
                       struct arena *arena)
 {
-    return add_rule(&matcher->denies, rule, GENEROUSLY, arena);
+    return add_rule(&matcher->denies, rule, MATCH_LOOSE, arena);
 }
 
 bool matcher_has_too_many_ports(const struct matcher *matcher)
@@ -135,46 +135,46 @@ struct host_query host_query_of_scope(const struct scope *scope)
     };
 }
 
-bool scope_has_host(const struct scope *scope, const struct host_query *host, enum rigour rigour)
+bool scope_has_host(const struct scope *scope, const struct host_query *host, enum match_mode mode)
 {
     if (scope->host_kind == HOST_NAME || scope->host_kind == HOST_ADDRESS)
         return symbols_equal(scope->host, host->name);
-    /* No wildcard opens what the guard would otherwise keep shut. */
-    if (rigour == STRICTLY && (host->is_address || host->is_reserved))
+    /* An IP address or host.internal is allowed only by a rule that names it. */
+    if (mode == MATCH_STRICT && (host->is_address || host->is_reserved))
         return false;
     if (scope->host_kind == HOST_EVERY)
         return true;
-    return !host->is_address && glob_matches(scope->host, host->name, STRICTLY);
+    return !host->is_address && glob_matches(scope->host, host->name, MATCH_STRICT);
 }
 
 static bool methods_cover(const struct compiled_rule *a, const struct compiled_rule *b)
 {
     for (size_t i = 0; i < b->method_count; i++) {
         struct methods one = {.names = {b->methods[i]}, .count = 1};
-        if (!methods_among(&one, a->methods, a->method_count, STRICTLY))
+        if (!methods_among(&one, a->methods, a->method_count, MATCH_STRICT))
             return false;
     }
     return b->method_count || !a->method_count;
 }
 
-bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum rigour rigour)
+bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum match_mode mode)
 {
-    struct scope scope = rigour == STRICTLY ? a->scope : rule_generous_scope(a);
+    struct scope scope = mode == MATCH_STRICT ? a->scope : rule_loose_scope(a);
     struct host_query host = host_query_of_scope(&b->scope);
     if (!scope_has_port(&scope, b->scope.port) || (b->scope.schemes & ~scope.schemes) ||
-        !scope_has_host(&scope, &host, rigour) || a->query.count || a->headers.count ||
+        !scope_has_host(&scope, &host, mode) || a->query.count || a->headers.count ||
         !methods_cover(a, b))
         return false;
     /* A git rule's path is that of a repository, and its requests go beneath that. */
     bool same_kind =
-        !a->rule.git == !b->rule.git || (rigour == GENEROUSLY && b->rule.git && !a->method_count);
-    return a->whole_host || (same_kind && glob_matches(a->path, b->path, rigour));
+        !a->rule.git == !b->rule.git || (mode == MATCH_LOOSE && b->rule.git && !a->method_count);
+    return a->whole_host || (same_kind && glob_matches(a->path, b->path, mode));
 }
 
 struct site_search {
     const struct rule_index *index;
     const struct host_query *host;
-    enum rigour rigour;
+    enum match_mode mode;
     site_visitor *visit;
     void *context;
 };
@@ -183,16 +183,16 @@ static void check_site(const void *value, void *context)
 {
     const struct site *site = value;
     const struct site_search *search = context;
-    if (scope_has_host(&site->scope, search->host, search->rigour))
+    if (scope_has_host(&site->scope, search->host, search->mode))
         search->visit(search->index, site, search->context);
 }
 
 void rule_index_visit(const struct rule_index *index, const struct host_query *host,
-                      enum rigour rigour, site_visitor *visit, void *context)
+                      enum match_mode mode, site_visitor *visit, void *context)
 {
     if (!index->sites)
         return;
-    struct site_search search = {index, host, rigour, visit, context};
+    struct site_search search = {index, host, mode, visit, context};
     trie_visit(&index->edges, &index->hosts, host->name, check_site, &search);
 }
 
@@ -200,6 +200,6 @@ void matcher_visit_denies(const struct matcher *matcher, const struct host_query
                           site_visitor *visit, void *context)
 {
     if (matcher->inherited_denies)
-        rule_index_visit(matcher->inherited_denies, host, GENEROUSLY, visit, context);
-    rule_index_visit(&matcher->denies, host, GENEROUSLY, visit, context);
+        rule_index_visit(matcher->inherited_denies, host, MATCH_LOOSE, visit, context);
+    rule_index_visit(&matcher->denies, host, MATCH_LOOSE, visit, context);
 }

@@ -2,7 +2,7 @@
  *
  * Rules with the same host pattern, schemes and port share a site. One trie finds a host's sites,
  * and each site has a trie of its paths. A rule that allows and also restricts is in two indexes,
- * since it allows strictly and restricts generously. */
+ * since it allows strictly and restricts loosely. */
 #pragma once
 
 #include "policy/match/condition.h"
@@ -95,7 +95,7 @@ bool rule_reads_bodies(const struct rule *);
 bool rule_restricts(const struct rule *);
 bool rule_is_total(const struct compiled_rule *);
 /* Where it applies as a deny or a restriction: with no scheme, to all schemes and ports. */
-struct scope rule_generous_scope(const struct compiled_rule *);
+struct scope rule_loose_scope(const struct compiled_rule *);
 
 static inline bool scope_has_port(const struct scope *scope, uint16_t port)
 {
@@ -118,14 +118,14 @@ struct host_query {
 
 struct host_query host_query_of(const struct host *, uint16_t room[HOST_MAX_SYMBOLS]);
 struct host_query host_query_of_scope(const struct scope *);
-bool scope_has_host(const struct scope *, const struct host_query *, enum rigour);
+bool scope_has_host(const struct scope *, const struct host_query *, enum match_mode);
 
-/* Whether `a`, matched with that rigour, is sure to match every request that `b` allows. */
-bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum rigour);
+/* Whether `a`, matched in that mode, is sure to match every request that `b` allows. */
+bool rule_covers(const struct compiled_rule *a, const struct compiled_rule *b, enum match_mode);
 
 typedef void site_visitor(const struct rule_index *, const struct site *, void *context);
 /* Visits each site that has the host, on any port. */
-void rule_index_visit(const struct rule_index *, const struct host_query *, enum rigour,
+void rule_index_visit(const struct rule_index *, const struct host_query *, enum match_mode,
                       site_visitor *, void *context);
 void matcher_visit_denies(const struct matcher *, const struct host_query *, site_visitor *,
                           void *context);

@@ -71,7 +71,7 @@ static uint16_t next_symbol(struct symbols path, size_t *index, bool decode_agai
     return (uint16_t)(decoded | SYMBOL_ESCAPED);
 }
 
-static unsigned symbol_liberties(uint16_t symbol)
+static unsigned symbol_quirks(uint16_t symbol)
 {
     switch (symbol) {
     case SYMBOL_ESCAPED | '/':
@@ -93,24 +93,24 @@ static unsigned symbol_liberties(uint16_t symbol)
     }
 }
 
-unsigned path_liberties(struct symbols path)
+unsigned path_quirks(struct symbols path)
 {
-    unsigned liberties = 0;
+    unsigned quirks = 0;
     enum { DOT_GIT = '.' << 24 | 'g' << 16 | 'i' << 8 | 't' };
     uint16_t previous = 0;
     uint32_t last_four = 0;
     for (size_t i = 0; i < path.len;) {
         size_t start = i;
         uint16_t symbol = next_symbol(path, &i, true);
-        liberties |= symbol_liberties(symbol) | (i - start > 1 ? DECODE_TWICE : 0);
+        quirks |= symbol_quirks(symbol) | (i - start > 1 ? DECODE_TWICE : 0);
         if (symbol == SYMBOL_SEPARATOR && (previous == symbol || i == path.len))
-            liberties |= DROP_EMPTY_SEGMENTS;
+            quirks |= DROP_EMPTY_SEGMENTS;
         last_four = last_four << 8 | (uint8_t)symbol_fold(symbol);
         if (last_four == DOT_GIT)
-            liberties |= DROP_GIT_SUFFIX;
+            quirks |= DROP_GIT_SUFFIX;
         previous = symbol;
     }
-    return liberties ? liberties | DROP_EMPTY_SEGMENTS : 0;
+    return quirks ? quirks | DROP_EMPTY_SEGMENTS : 0;
 }
 
 size_t path_git_suffix_length(struct symbols path)
@@ -126,29 +126,29 @@ size_t path_git_suffix_length(struct symbols path)
 
 /* The length of the reading so far, once its last segment is complete. A pattern's "*.git" stays,
  * since "*" alone would match everything. */
-static size_t end_segment(const uint16_t *reading, size_t len, unsigned liberties)
+static size_t end_segment(const uint16_t *reading, size_t len, unsigned quirks)
 {
     size_t suffix =
-        liberties & DROP_GIT_SUFFIX ? path_git_suffix_length((struct symbols){reading, len}) : 0;
+        quirks & DROP_GIT_SUFFIX ? path_git_suffix_length((struct symbols){reading, len}) : 0;
     return suffix && reading[len - suffix - 1] != SYMBOL_STAR ? len - suffix : len;
 }
 
-struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *out)
+struct symbols path_reading(struct symbols path, unsigned quirks, uint16_t *out)
 {
     enum { SPLITS = SPLIT_AT_ESCAPED_SLASH | SPLIT_AT_BACKSLASH | SPLIT_AT_ESCAPED_BACKSLASH };
-    bool drops_empty = liberties & DROP_EMPTY_SEGMENTS;
+    bool drops_empty = quirks & DROP_EMPTY_SEGMENTS;
     unsigned cutting = 0;
     size_t len = 0;
     for (size_t i = 0; i < path.len;) {
-        uint16_t symbol = next_symbol(path, &i, liberties & DECODE_TWICE);
-        unsigned taken = symbol_liberties(symbol) & liberties;
+        uint16_t symbol = next_symbol(path, &i, quirks & DECODE_TWICE);
+        unsigned taken = symbol_quirks(symbol) & quirks;
         if (symbol != SYMBOL_SEPARATOR && (cutting & CUT_PARAMETERS_FIRST))
             continue;
         if (taken & STOP_AT_ESCAPED_END)
             break;
         if (symbol == SYMBOL_SEPARATOR || (taken & SPLITS)) {
             cutting = 0;
-            len = end_segment(out, len, liberties);
+            len = end_segment(out, len, quirks);
             if (!drops_empty || !len || out[len - 1] != SYMBOL_SEPARATOR)
                 out[len++] = SYMBOL_SEPARATOR;
             continue;
@@ -157,7 +157,7 @@ struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *o
         if (!cutting)
             out[len++] = symbol;
     }
-    len = end_segment(out, len, liberties);
+    len = end_segment(out, len, quirks);
     if (drops_empty && len && out[len - 1] == SYMBOL_SEPARATOR)
         len--;
     return (struct symbols){out, len};
@@ -172,13 +172,13 @@ static bool has_dot_segment(struct symbols path)
     return false;
 }
 
-bool path_has_dot_segment(struct symbols path, unsigned liberties, uint16_t *scratch)
+bool path_has_dot_segment(struct symbols path, unsigned quirks, uint16_t *scratch)
 {
-    liberties &= ~(unsigned)(DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX);
-    unsigned reading = liberties;
+    quirks &= ~(unsigned)(DROP_EMPTY_SEGMENTS | DROP_GIT_SUFFIX);
+    unsigned reading = quirks;
     do {
         if (has_dot_segment(reading ? path_reading(path, reading, scratch) : path))
             return true;
-    } while (path_next_reading(liberties, &reading));
+    } while (path_next_reading(quirks, &reading));
     return false;
 }

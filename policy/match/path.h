@@ -4,7 +4,7 @@
 #include "policy/match/glob.h"
 
 /* Each is something that one origin does and another does not. A reading is a set of them. */
-enum path_liberty {
+enum path_quirk {
     SPLIT_AT_ESCAPED_SLASH = 1 << 0,
     SPLIT_AT_BACKSLASH = 1 << 1,
     SPLIT_AT_ESCAPED_BACKSLASH = 1 << 2,
@@ -27,18 +27,18 @@ MUST_USE bool path_pattern_symbols(struct slice path, uint16_t *out, struct symb
 /* Of the ".git" that follows a name at the end of the path; 0 if there is none. */
 size_t path_git_suffix_length(struct symbols path);
 
-/* The liberties that could change this path. */
-unsigned path_liberties(struct symbols path);
-struct symbols path_reading(struct symbols path, unsigned liberties, uint16_t *out);
+/* The quirks that could change this path. */
+unsigned path_quirks(struct symbols path);
+struct symbols path_reading(struct symbols path, unsigned quirks, uint16_t *out);
 
-/* Steps through every subset of `liberties`, from itself down to the empty one. */
-static inline bool path_next_reading(unsigned liberties, unsigned *reading)
+/* Steps through every subset of `quirks`, from itself down to the empty one. */
+static inline bool path_next_reading(unsigned quirks, unsigned *reading)
 {
     if (!*reading)
         return false;
-    *reading = (*reading - 1) & liberties;
+    *reading = (*reading - 1) & quirks;
     return true;
 }
 
 /* Whether any reading has a segment "." or "..". */
-bool path_has_dot_segment(struct symbols path, unsigned liberties, uint16_t *scratch);
+bool path_has_dot_segment(struct symbols path, unsigned quirks, uint16_t *scratch);

@@ -1,5 +1,5 @@
 -- Grants a claim on one sandbox's budget and rates, whole or not at all, by the store's clock. It
--- does what proxy/govern/ledger.c does in memory. A charge is a claim that needs nothing.
+-- does what tenant/ledger.c does in memory. A charge is a claim that needs nothing.
 --
 -- KEYS: the budget, then each rate.
 -- ARGV: the budget's period and the sandbox's remaining life, in ms (0 for none); for each item of

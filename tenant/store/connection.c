@@ -12,7 +12,7 @@
 enum { ERROR_CODE_BYTES = 24 };
 
 enum phase {
-    PHASE_RESTING,    /* No connection and no commands; `timer` starts the next attempt. */
+    PHASE_BACKOFF,    /* No connection and no commands; `timer` starts the next attempt. */
     PHASE_RESOLVING,  /* From here on commands are taken, and `timer` is a deadline. */
     PHASE_CONNECTING, /* `fd` and `connected` are in use. */
     PHASE_LOGGING_IN, /* `stream` and `reader` exist. Commands still wait in `unsent`. */
@@ -93,256 +93,256 @@ bool store_reply_is_error(const struct redisReply *reply, const char *code)
     return reply->type == REDIS_REPLY_ERROR && slice_equal(error_code(reply), slice_of(code));
 }
 
-static void disconnect(struct store_connection *link)
+static void disconnect(struct store_connection *conn)
 {
-    link->phase = PHASE_RESTING;
-    task_cancel(&link->start);
-    timer_stop(&link->timer);
-    lookup_cancel(&link->lookup);
-    watch_want(&link->connected, 0);
-    close_descriptor(&link->fd);
-    if (link->stream)
-        stream_close(link->stream, CLOSE_NOW);
-    link->stream = NULL;
-    if (link->reader)
-        redisReaderFree(link->reader);
-    link->reader = NULL;
-    buf_free(&link->unsent);
-    link->command_count = 0;
-    for (struct link *at; (at = list_pop(&link->commands));) {
+    conn->phase = PHASE_BACKOFF;
+    task_cancel(&conn->start);
+    timer_stop(&conn->timer);
+    lookup_cancel(&conn->lookup);
+    watch_want(&conn->connected, 0);
+    close_descriptor(&conn->fd);
+    if (conn->stream)
+        stream_close(conn->stream, CLOSE_NOW);
+    conn->stream = NULL;
+    if (conn->reader)
+        redisReaderFree(conn->reader);
+    conn->reader = NULL;
+    buf_free(&conn->unsent);
+    conn->command_count = 0;
+    for (struct link *at; (at = list_pop(&conn->commands));) {
         struct store_command *command = CONTAINER_OF(at, struct store_command, link);
         command->done(command, NULL);
     }
 }
 
-static void begin_attempt(struct store_connection *link);
+static void begin_attempt(struct store_connection *conn);
 
-static void fail(struct store_connection *link, const char *trouble)
+static void fail(struct store_connection *conn, const char *error)
 {
     /* A store may close a connection that is idle, which is no outage. */
-    bool was_idle = link->phase == PHASE_READY && !link->command_count &&
-                    clock_ms() - link->ready_since_ms >= STORE_LAST_RETRY_MS;
-    disconnect(link);
+    bool was_idle = conn->phase == PHASE_READY && !conn->command_count &&
+                    clock_ms() - conn->ready_since_ms >= STORE_LAST_RETRY_MS;
+    disconnect(conn);
     if (was_idle) {
-        begin_attempt(link);
+        begin_attempt(conn);
         return;
     }
-    link->failures++;
-    timer_start(&link->timer, link->retry_ms);
-    link->retry_ms = LESSER(2 * link->retry_ms, STORE_LAST_RETRY_MS);
-    link->handler(link->owner, trouble);
+    conn->failures++;
+    timer_start(&conn->timer, conn->retry_ms);
+    conn->retry_ms = LESSER(2 * conn->retry_ms, STORE_LAST_RETRY_MS);
+    conn->handler(conn->owner, error);
 }
 
-static void fail_with_error(struct store_connection *link, const redisReply *reply,
+static void fail_with_error(struct store_connection *conn, const redisReply *reply,
                             const char *advice)
 {
-    char trouble[160];
-    snprintf(trouble, sizeof trouble, "it answered %.*s; %s", SLICE_ARG(error_code(reply)), advice);
-    fail(link, trouble);
+    char error[160];
+    snprintf(error, sizeof error, "it answered %.*s; %s", SLICE_ARG(error_code(reply)), advice);
+    fail(conn, error);
 }
 
-static void become_ready(struct store_connection *link)
+static void become_ready(struct store_connection *conn)
 {
-    link->phase = PHASE_READY;
-    link->ready_since_ms = clock_ms();
-    if (!link->command_count)
-        timer_stop(&link->timer);
-    stream_write(link->stream, buf_slice(&link->unsent));
-    buf_free(&link->unsent);
-    link->handler(link->owner, NULL);
+    conn->phase = PHASE_READY;
+    conn->ready_since_ms = clock_ms();
+    if (!conn->command_count)
+        timer_stop(&conn->timer);
+    stream_write(conn->stream, buf_slice(&conn->unsent));
+    buf_free(&conn->unsent);
+    conn->handler(conn->owner, NULL);
 }
 
-static void take_reply(struct store_connection *link, const redisReply *reply)
+static void take_reply(struct store_connection *conn, const redisReply *reply)
 {
     bool is_error = reply->type == REDIS_REPLY_ERROR;
-    if (link->phase == PHASE_LOGGING_IN) {
+    if (conn->phase == PHASE_LOGGING_IN) {
         if (is_error)
-            fail_with_error(link, reply, "check the store's user, password and database");
-        else if (--link->logins_due == 0)
-            become_ready(link);
+            fail_with_error(conn, reply, "check the store's user, password and database");
+        else if (--conn->logins_due == 0)
+            become_ready(conn);
         return;
     }
-    if (!link->command_count) {
-        fail(link, "it sent what was not asked for");
+    if (!conn->command_count) {
+        fail(conn, "it sent what was not asked for");
     } else if (is_error && !store_reply_is_error(reply, "NOSCRIPT")) {
         /* After a failover, the name leads to the new primary only on a new connection. */
-        fail_with_error(link, reply,
+        fail_with_error(conn, reply,
                         "it must be a primary, with room, that lets this user write "
                         "and run scripts");
     } else {
         struct store_command *command =
-            CONTAINER_OF(list_pop(&link->commands), struct store_command, link);
-        link->retry_ms = STORE_FIRST_RETRY_MS;
-        if (--link->command_count)
-            timer_start(&link->timer, STORE_TIMEOUT_MS);
+            CONTAINER_OF(list_pop(&conn->commands), struct store_command, link);
+        conn->retry_ms = STORE_FIRST_RETRY_MS;
+        if (--conn->command_count)
+            timer_start(&conn->timer, STORE_TIMEOUT_MS);
         else
-            timer_stop(&link->timer);
+            timer_stop(&conn->timer);
         command->done(command, reply);
     }
 }
 
 static void on_stream(void *owner)
 {
-    struct store_connection *link = owner;
-    struct slice input = stream_input(link->stream);
-    bool sound = !input.len || redisReaderFeed(link->reader, input.at, input.len) == REDIS_OK;
-    stream_consume(link->stream, input.len);
+    struct store_connection *conn = owner;
+    struct slice input = stream_input(conn->stream);
+    bool parsed = !input.len || redisReaderFeed(conn->reader, input.at, input.len) == REDIS_OK;
+    stream_consume(conn->stream, input.len);
     void *reply;
-    while (sound && (sound = redisReaderGetReply(link->reader, &reply) == REDIS_OK) && reply) {
-        take_reply(link, reply);
+    while (parsed && (parsed = redisReaderGetReply(conn->reader, &reply) == REDIS_OK) && reply) {
+        take_reply(conn, reply);
         freeReplyObject(reply);
-        if (!link->stream)
+        if (!conn->stream)
             return;
     }
-    if (!sound)
-        fail(link, "it does not speak the Redis protocol");
-    else if (stream_input_state(link->stream) != INPUT_OPEN || stream_write_failed(link->stream))
-        fail(link, "the connection was lost");
+    if (!parsed)
+        fail(conn, "it does not speak the Redis protocol");
+    else if (stream_input_state(conn->stream) != INPUT_OPEN || stream_write_failed(conn->stream))
+        fail(conn, "the connection was lost");
 }
 
-static void send_login(struct store_connection *link, struct store_words *words)
+static void send_login(struct store_connection *conn, struct store_words *words)
 {
-    struct buf *output = stream_output(link->stream);
+    struct buf *output = stream_output(conn->stream);
     output->sensitive |= words->encoded.sensitive;
     write_command(output, words, NULL);
     store_words_free(words);
-    link->logins_due++;
+    conn->logins_due++;
 }
 
-static void log_in(struct store_connection *link)
+static void log_in(struct store_connection *conn)
 {
     struct store_words words = {.encoded.sensitive = true};
-    link->phase = PHASE_LOGGING_IN;
-    link->logins_due = 0;
-    if (link->user.len || link->password.len) {
+    conn->phase = PHASE_LOGGING_IN;
+    conn->logins_due = 0;
+    if (conn->user.len || conn->password.len) {
         store_words_add(&words, SLICE("AUTH"));
-        if (link->user.len)
-            store_words_add(&words, buf_slice(&link->user));
-        store_words_add(&words, buf_slice(&link->password));
-        send_login(link, &words);
+        if (conn->user.len)
+            store_words_add(&words, buf_slice(&conn->user));
+        store_words_add(&words, buf_slice(&conn->password));
+        send_login(conn, &words);
     }
-    if (link->database) {
+    if (conn->database) {
         store_words_add(&words, SLICE("SELECT"));
-        store_words_add_number(&words, link->database);
-        send_login(link, &words);
+        store_words_add_number(&words, conn->database);
+        send_login(conn, &words);
     }
     store_words_add(&words, SLICE("PING"));
-    send_login(link, &words);
+    send_login(conn, &words);
 }
 
 static void on_connected(void *owner, UNUSED short ready)
 {
-    struct store_connection *link = owner;
-    int error = net_error(link->fd);
+    struct store_connection *conn = owner;
+    int error = net_error(conn->fd);
     if (error) {
-        fail(link, strerror(error));
+        fail(conn, strerror(error));
         return;
     }
-    watch_want(&link->connected, 0);
-    link->stream = stream_open(link->loop, link->fd);
-    link->fd = -1;
-    link->reader = redisReaderCreate();
-    if (!link->stream || !link->reader) {
-        fail(link, strerror(ENOMEM));
+    watch_want(&conn->connected, 0);
+    conn->stream = stream_open(conn->loop, conn->fd);
+    conn->fd = -1;
+    conn->reader = redisReaderCreate();
+    if (!conn->stream || !conn->reader) {
+        fail(conn, strerror(ENOMEM));
         return;
     }
-    stream_set_owner(link->stream, on_stream, link);
-    log_in(link);
+    stream_set_owner(conn->stream, on_stream, conn);
+    log_in(conn);
 }
 
 static void on_resolved(void *owner)
 {
-    struct store_connection *link = owner;
-    if (link->lookup.fault != FAULT_NONE) {
-        fail(link, link->lookup.reason);
+    struct store_connection *conn = owner;
+    if (conn->lookup.fault != FAULT_NONE) {
+        fail(conn, conn->lookup.reason);
         return;
     }
-    link->phase = PHASE_CONNECTING;
-    link->fd = net_connect(&(struct endpoint){
-        link->lookup.addresses[link->failures % link->lookup.count], link->port});
-    if (link->fd >= 0)
-        watch_init(&link->connected, link->loop, link->fd, on_connected, link);
-    if (link->fd < 0 || !watch_want(&link->connected, EV_WRITE))
-        fail(link, strerror(errno));
+    conn->phase = PHASE_CONNECTING;
+    conn->fd = net_connect(&(struct endpoint){
+        conn->lookup.addresses[conn->failures % conn->lookup.count], conn->port});
+    if (conn->fd >= 0)
+        watch_init(&conn->connected, conn->loop, conn->fd, on_connected, conn);
+    if (conn->fd < 0 || !watch_want(&conn->connected, EV_WRITE))
+        fail(conn, strerror(errno));
 }
 
 static void resolve(void *owner)
 {
-    struct store_connection *link = owner;
-    timer_start(&link->timer, STORE_TIMEOUT_MS);
-    if (resolver_lookup(link->resolver, &link->lookup, &link->host, on_resolved, link))
-        on_resolved(link);
+    struct store_connection *conn = owner;
+    timer_start(&conn->timer, STORE_TIMEOUT_MS);
+    if (resolver_lookup(conn->resolver, &conn->lookup, &conn->host, on_resolved, conn))
+        on_resolved(conn);
 }
 
-static void begin_attempt(struct store_connection *link)
+static void begin_attempt(struct store_connection *conn)
 {
-    link->phase = PHASE_RESOLVING;
-    task_schedule(link->loop, &link->start, resolve, link);
+    conn->phase = PHASE_RESOLVING;
+    task_schedule(conn->loop, &conn->start, resolve, conn);
 }
 
 static void on_timer(void *owner)
 {
-    struct store_connection *link = owner;
-    if (link->phase == PHASE_RESTING)
-        begin_attempt(link);
+    struct store_connection *conn = owner;
+    if (conn->phase == PHASE_BACKOFF)
+        begin_attempt(conn);
     else
-        fail(link, "it did not answer in time");
+        fail(conn, "it did not answer in time");
 }
 
 struct store_connection *store_connection_new(const struct store_access *access,
                                               store_connection_handler *handler, void *owner)
 {
     const struct store_spec *spec = access->spec;
-    struct store_connection *link = calloc(1, sizeof *link);
-    if (!link)
+    struct store_connection *conn = calloc(1, sizeof *conn);
+    if (!conn)
         return NULL;
-    *link = (struct store_connection){access->loop,       access->resolver,
+    *conn = (struct store_connection){access->loop,       access->resolver,
                                       spec->host,         spec->port,
                                       spec->database,     .password.sensitive = true,
                                       .handler = handler, .owner = owner,
                                       .fd = -1,           .retry_ms = STORE_FIRST_RETRY_MS};
-    timer_init(&link->timer, link->loop, on_timer, link);
-    buf_add_text(&link->user, spec->user);
-    if (!store_connection_keep(link, access)) {
-        store_connection_free(link);
+    timer_init(&conn->timer, conn->loop, on_timer, conn);
+    buf_add_text(&conn->user, spec->user);
+    if (!store_connection_keep(conn, access)) {
+        store_connection_free(conn);
         return NULL;
     }
-    begin_attempt(link);
-    return link;
+    begin_attempt(conn);
+    return conn;
 }
 
-bool store_connection_keep(struct store_connection *link, const struct store_access *access)
+bool store_connection_keep(struct store_connection *conn, const struct store_access *access)
 {
     const struct store_spec *spec = access->spec;
-    if (!spec || !slice_equal(host_slice(&spec->host), host_slice(&link->host)) ||
-        spec->port != link->port || spec->database != link->database ||
-        !slice_equal(slice_of(spec->user), buf_slice(&link->user)))
+    if (!spec || !slice_equal(host_slice(&spec->host), host_slice(&conn->host)) ||
+        spec->port != conn->port || spec->database != conn->database ||
+        !slice_equal(slice_of(spec->user), buf_slice(&conn->user)))
         return false;
-    buf_free(&link->password);
-    buf_add(&link->password, access->password);
-    return !link->password.failed;
+    buf_free(&conn->password);
+    buf_add(&conn->password, access->password);
+    return !conn->password.failed;
 }
 
-void store_connection_free(struct store_connection *link)
+void store_connection_free(struct store_connection *conn)
 {
-    if (!link)
+    if (!conn)
         return;
-    disconnect(link);
-    buf_free(&link->user);
-    buf_free(&link->password);
-    free(link);
+    disconnect(conn);
+    buf_free(&conn->user);
+    buf_free(&conn->password);
+    free(conn);
 }
 
-bool store_connection_send(struct store_connection *link, struct store_command *command,
+bool store_connection_send(struct store_connection *conn, struct store_command *command,
                            const struct store_words *first, const struct store_words *rest)
 {
-    if (link->phase == PHASE_RESTING || link->command_count == STORE_MAX_COMMANDS ||
+    if (conn->phase == PHASE_BACKOFF || conn->command_count == STORE_MAX_COMMANDS ||
         first->encoded.failed || (rest && rest->encoded.failed))
         return false;
-    bool ready = link->phase == PHASE_READY;
-    write_command(ready ? stream_output(link->stream) : &link->unsent, first, rest);
-    list_append(&link->commands, &command->link);
-    if (link->command_count++ == 0 && ready)
-        timer_start(&link->timer, STORE_TIMEOUT_MS);
+    bool ready = conn->phase == PHASE_READY;
+    write_command(ready ? stream_output(conn->stream) : &conn->unsent, first, rest);
+    list_append(&conn->commands, &command->link);
+    if (conn->command_count++ == 0 && ready)
+        timer_start(&conn->timer, STORE_TIMEOUT_MS);
     return true;
 }

@@ -41,24 +41,25 @@ struct store_command {
     void (*done)(struct store_command *command, const struct redisReply *reply);
 };
 
-/* `trouble` is NULL when the link has come up. It never holds the password. */
-typedef void store_connection_handler(void *owner, const char *trouble);
+/* `error` is NULL when the connection has come up. It never holds the password. */
+typedef void store_connection_handler(void *owner, const char *error);
 
 struct store_connection;
 
-/* Starts to connect. Callbacks come from the loop, and must not free the link. NULL without memory.
+/* Starts to connect. Callbacks come from the loop, and must not free the connection. NULL without
+ * memory.
  */
 struct store_connection *store_connection_new(const struct store_access *access,
                                               store_connection_handler *handler, void *owner);
 /* If this is the same store and user, takes the password for later logins and returns true. */
-MUST_USE bool store_connection_keep(struct store_connection *link,
+MUST_USE bool store_connection_keep(struct store_connection *conn,
                                     const struct store_access *access);
 void store_connection_free(
-    struct store_connection *link); /* Fails what is unanswered. Ignores NULL. */
+    struct store_connection *conn); /* Fails what is unanswered. Ignores NULL. */
 
 /* Sends `first`, then `rest` unless that is NULL. It waits for a connection that is being made.
  * False, with no callback, between attempts to connect, or past the bound. */
-MUST_USE bool store_connection_send(struct store_connection *link, struct store_command *command,
+MUST_USE bool store_connection_send(struct store_connection *conn, struct store_command *command,
                                     const struct store_words *first,
                                     const struct store_words *rest);
 

@@ -26,13 +26,13 @@ enum { ANSWER_NUMBERS = ANSWER_SPENT + BUDGET_ITEMS };
 struct store_counters {
     struct ledger_store store;
     struct loop *loop;
-    struct store_connection *link;
+    struct store_connection *conn;
     struct buf prefix;
     enum on_error on_error;
-    bool reporter, in_trouble;
+    bool reporter, failing;
     struct store_words by_hash, by_text; /* The two ways to begin a call. */
     struct table accounts;
-    struct link unsent; /* Accounts that owe, and have no call out. */
+    struct link unsent; /* Accounts with charges to send, and no call in flight. */
     struct task flush;
 };
 
@@ -42,7 +42,7 @@ struct account {
     struct link unsent;
     struct tenant *tenant;
     struct budget_spec budget;
-    int64_t owed[BUDGET_ITEMS];
+    int64_t amounts[BUDGET_ITEMS];
     size_t calls;
 };
 
@@ -127,13 +127,13 @@ static void on_reply(struct store_command *command, const redisReply *reply);
 static struct call *send_call(struct call draft, const struct claim *terms)
 {
     struct store_counters *counters = draft.counters;
-    struct call *call = counters->link ? malloc(sizeof *call) : NULL;
+    struct call *call = counters->conn ? malloc(sizeof *call) : NULL;
     if (!call)
         return NULL;
     *call = draft;
     call->command.done = on_reply;
     write_arguments(call, terms);
-    if (store_connection_send(counters->link, &call->command, &counters->by_hash, &call->words))
+    if (store_connection_send(counters->conn, &call->command, &counters->by_hash, &call->words))
         return call;
     free_call(call);
     return NULL;
@@ -156,19 +156,19 @@ static void close_account(struct store_counters *counters, struct account *accou
     free(account);
 }
 
-static bool owes(const struct account *account)
+static bool has_unsent(const struct account *account)
 {
     static const int64_t nothing[BUDGET_ITEMS];
-    return memcmp(account->owed, nothing, sizeof nothing) != 0;
+    return memcmp(account->amounts, nothing, sizeof nothing) != 0;
 }
 
 static bool send_charges(struct store_counters *counters, struct account *account)
 {
     struct call draft = {.counters = counters, .account = account};
-    memcpy(draft.added, account->owed, sizeof draft.added);
+    memcpy(draft.added, account->amounts, sizeof draft.added);
     if (!send_call(draft, &(struct claim){account->tenant, .budget = &account->budget}))
         return false;
-    memset(account->owed, 0, sizeof account->owed);
+    memset(account->amounts, 0, sizeof account->amounts);
     list_remove(&account->unsent);
     account->calls++;
     return true;
@@ -186,7 +186,7 @@ static void review_account(struct store_counters *counters, struct account *acco
 {
     if (account->calls)
         return;
-    if (!owes(account))
+    if (!has_unsent(account))
         close_account(counters, account);
     else if (!list_linked(&account->unsent))
         list_append(&counters->unsent, &account->unsent);
@@ -194,10 +194,10 @@ static void review_account(struct store_counters *counters, struct account *acco
         task_schedule(counters->loop, &counters->flush, flush, counters);
 }
 
-static void owe(struct account *account, enum budget_item item, int64_t amount)
+static void add_unsent(struct account *account, enum budget_item item, int64_t amount)
 {
-    if (__builtin_add_overflow(account->owed[item], amount, &account->owed[item]))
-        account->owed[item] = INT64_MAX;
+    if (__builtin_add_overflow(account->amounts[item], amount, &account->amounts[item]))
+        account->amounts[item] = INT64_MAX;
 }
 
 static struct account *open_account(struct store_counters *counters, struct tenant *tenant)
@@ -224,7 +224,7 @@ static void charge(struct ledger_store *store, struct tenant *tenant,
         if (!account && !(account = open_account(counters, tenant)))
             return;
         account->budget = *budget;
-        owe(account, item, amounts[item]);
+        add_unsent(account, item, amounts[item]);
     }
     if (account)
         review_account(counters, account);
@@ -250,11 +250,11 @@ static void mirror(struct store_counters *counters, struct tenant *tenant, const
     struct balance balance = {.resets_in_ms = answer[ANSWER_RESETS]};
     for (enum budget_item item = 0; item < BUDGET_ITEMS; item++)
         balance.spent[item] = (uint64_t)answer[ANSWER_SPENT + item] +
-                              (account ? (uint64_t)GREATER(account->owed[item], 0) : 0);
+                              (account ? (uint64_t)GREATER(account->amounts[item], 0) : 0);
     ledger_mirror(tenant, &balance, clock_ms());
 }
 
-/* Under `on_error: allow`, this process goes on alone from the store's last word. */
+/* Under `on_error: allow`, this process counts locally, from the store's last answer. */
 static void answer_without_store(struct store_counters *counters, struct claim *claim)
 {
     claim->fault = FAULT_STORE;
@@ -284,14 +284,14 @@ static bool answer_claim(struct claim *claim, const int64_t *answer)
     return true;
 }
 
-static void report(struct store_counters *counters, const char *trouble)
+static void report(struct store_counters *counters, const char *error)
 {
-    if (counters->reporter && trouble && !counters->in_trouble)
+    if (counters->reporter && error && !counters->failing)
         say("the store cannot be used, so limited requests are %s: %s",
-            counters->on_error == ON_ERROR_DENY ? "refused" : "counted here alone", trouble);
-    else if (counters->reporter && !trouble && counters->in_trouble)
+            counters->on_error == ON_ERROR_DENY ? "refused" : "counted here alone", error);
+    else if (counters->reporter && !error && counters->failing)
         say("the store is in use again");
-    counters->in_trouble = trouble != NULL;
+    counters->failing = error != NULL;
 }
 
 static void on_reply(struct store_command *command, const redisReply *reply)
@@ -300,7 +300,7 @@ static void on_reply(struct store_command *command, const redisReply *reply)
     struct store_counters *counters = call->counters;
     if (reply && !call->sent_text && store_reply_is_error(reply, "NOSCRIPT")) {
         call->sent_text = true;
-        if (store_connection_send(counters->link, command, &counters->by_text, &call->words))
+        if (store_connection_send(counters->conn, command, &counters->by_text, &call->words))
             return;
     }
     int64_t answer[ANSWER_NUMBERS];
@@ -315,7 +315,7 @@ static void on_reply(struct store_command *command, const redisReply *reply)
         call->claim->answered(call->claim);
     } else if (call->account) {
         for (enum budget_item item = 0; !reply && item < BUDGET_ITEMS; item++)
-            owe(call->account, item, GREATER(call->added[item], 0));
+            add_unsent(call->account, item, GREATER(call->added[item], 0));
         if (answered)
             mirror(counters, call->account->tenant, answer);
         call->account->calls--;
@@ -342,7 +342,7 @@ static bool ask(struct ledger_store *store, struct claim *claim)
     struct call draft = {.counters = counters, .claim = claim};
     draft.added[BUDGET_REQUESTS] = limits(claim->budget, BUDGET_REQUESTS);
     /* The claim must find the charges already there. */
-    if ((!account || !owes(account) || send_charges(counters, account)) &&
+    if ((!account || !has_unsent(account) || send_charges(counters, account)) &&
         (claim->pending = send_call(draft, claim)))
         return false;
     answer_without_store(counters, claim);
@@ -356,10 +356,10 @@ static void cancel(UNUSED struct ledger_store *store, struct claim *claim)
 
 /* Lifetime */
 
-static void on_link(void *owner, const char *trouble)
+static void on_connection(void *owner, const char *error)
 {
-    if (trouble)
-        report(owner, trouble);
+    if (error)
+        report(owner, error);
     else
         flush(owner);
 }
@@ -380,17 +380,17 @@ static void prepare_script(struct store_counters *counters)
     store_words_add(&counters->by_text, script);
 }
 
-static void drop_link(struct store_counters *counters)
+static void drop_connection(struct store_counters *counters)
 {
-    struct store_connection *link = counters->link;
-    counters->link = NULL;
-    store_connection_free(link);
+    struct store_connection *conn = counters->conn;
+    counters->conn = NULL;
+    store_connection_free(conn);
 }
 
 static void free_counters(struct store_counters *counters)
 {
     ledger_use_store(NULL);
-    drop_link(counters);
+    drop_connection(counters);
     for (struct link *first; (first = list_first(&counters->unsent));)
         close_account(counters, CONTAINER_OF(first, struct account, unsent));
     task_cancel(&counters->flush);
@@ -422,11 +422,11 @@ bool store_counters_configure(struct store_counters **slot, const struct store_a
     counters->on_error = access->spec->on_error;
     buf_truncate(&counters->prefix, 0);
     buf_add_text(&counters->prefix, access->spec->prefix);
-    if (!counters->link || !store_connection_keep(counters->link, access)) {
-        drop_link(counters);
-        counters->link = store_connection_new(access, on_link, counters);
+    if (!counters->conn || !store_connection_keep(counters->conn, access)) {
+        drop_connection(counters);
+        counters->conn = store_connection_new(access, on_connection, counters);
     }
-    return counters->link && !counters->prefix.failed;
+    return counters->conn && !counters->prefix.failed;
 }
 
 void store_counters_close(struct store_counters *counters)

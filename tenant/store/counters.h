@@ -1,4 +1,4 @@
-/* Rates and budgets in the store, for one traffic thread: its ledger_store (govern/ledger.h). */
+/* Rates and budgets in the store, for one traffic thread: its ledger_store (tenant/ledger.h). */
 #pragma once
 
 #include "tenant/store/connection.h"

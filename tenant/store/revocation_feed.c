@@ -4,13 +4,14 @@
 
 #include <hiredis/hiredis.h>
 
-/* A read that waits must end within the link's timeout, which thus tells of a dead store too. */
+/* A read that waits must end within the connection's timeout, which thus tells of a dead store too.
+ */
 enum { READ_WAIT_MS = STORE_TIMEOUT_MS / 2, READ_ENTRIES = 1000, POSITION_BYTES = 48 };
 /* An entry is its position and the list "id", ID, "revoked", TIME. */
 enum { ENTRY_PARTS = 2, ENTRY_FIELDS = 4, FIELD_ID = 1, FIELD_REVOKED = 3 };
 
 struct revocation_feed {
-    struct store_connection *link;
+    struct store_connection *conn;
     struct store_command read;
     struct buf key;
     char position[POSITION_BYTES];
@@ -33,7 +34,7 @@ static void set_current(struct revocation_feed *feed, bool current)
         feed->on_change(feed->owner);
 }
 
-static void read_on(struct revocation_feed *feed)
+static void read_next(struct revocation_feed *feed)
 {
     AUTO_WORDS struct store_words words = {0};
     store_words_add(&words, SLICE("XREAD"));
@@ -46,7 +47,7 @@ static void read_on(struct revocation_feed *feed)
     store_words_add(&words, SLICE("STREAMS"));
     store_words_add(&words, buf_slice(&feed->key));
     store_words_add(&words, slice_of(feed->position));
-    if (!store_connection_send(feed->link, &feed->read, &words, NULL))
+    if (!store_connection_send(feed->conn, &feed->read, &words, NULL))
         set_current(feed, false);
 }
 
@@ -86,17 +87,17 @@ static void on_read(struct store_command *command, const redisReply *reply)
         take_entry(feed, entries->element[i]);
     if (count < READ_ENTRIES)
         set_current(feed, true);
-    read_on(feed);
+    read_next(feed);
 }
 
-static void on_feed_link(void *owner, const char *trouble)
+static void on_feed_connection(void *owner, const char *error)
 {
     struct revocation_feed *feed = owner;
     set_current(feed, false);
-    if (trouble)
+    if (error)
         return;
     memcpy(feed->position, "0", sizeof "0");
-    read_on(feed);
+    read_next(feed);
 }
 
 struct revocation_feed *revocation_feed_new(const struct store_access *access,
@@ -107,8 +108,8 @@ struct revocation_feed *revocation_feed_new(const struct store_access *access,
         return NULL;
     *feed = (struct revocation_feed){.read.done = on_read, .handler = handler, .owner = owner};
     write_key(access->spec, &feed->key);
-    feed->link = store_connection_new(access, on_feed_link, feed);
-    if (feed->link && !feed->key.failed)
+    feed->conn = store_connection_new(access, on_feed_connection, feed);
+    if (feed->conn && !feed->key.failed)
         return feed;
     revocation_feed_free(feed);
     return NULL;
@@ -116,7 +117,7 @@ struct revocation_feed *revocation_feed_new(const struct store_access *access,
 
 bool revocation_feed_keep(struct revocation_feed *feed, const struct store_access *access)
 {
-    if (!store_connection_keep(feed->link, access))
+    if (!store_connection_keep(feed->conn, access))
         return false;
     AUTO_BUF struct buf key = {0};
     write_key(access->spec, &key);
@@ -127,7 +128,7 @@ void revocation_feed_free(struct revocation_feed *feed)
 {
     if (!feed)
         return;
-    store_connection_free(feed->link);
+    store_connection_free(feed->conn);
     buf_free(&feed->key);
     free(feed);
 }
@@ -156,12 +157,12 @@ static void on_published(struct store_command *command, const redisReply *reply)
     publication->stored = text_of(reply).len > 0;
 }
 
-static void on_publication_link(void *owner, const char *trouble)
+static void on_publication_connection(void *owner, const char *error)
 {
     struct publication *publication = owner;
-    if (trouble)
+    if (error)
         problem_set(publication->problem, "the store at %s port %u: %s",
-                    publication->spec->host.text, publication->spec->port, trouble);
+                    publication->spec->host.text, publication->spec->port, error);
 }
 
 bool store_revoke(const struct store_access *access, struct slice id, int64_t revoked_wall_ms,
@@ -182,10 +183,11 @@ bool store_revoke(const struct store_access *access, struct slice id, int64_t re
 
     struct publication publication = {{.done = on_published}, access->spec, problem};
     problem_set(problem, "the store did not take the revocation");
-    struct store_connection *link = store_connection_new(access, on_publication_link, &publication);
-    if (link && !key.failed && store_connection_send(link, &publication.command, &words, NULL))
+    struct store_connection *conn =
+        store_connection_new(access, on_publication_connection, &publication);
+    if (conn && !key.failed && store_connection_send(conn, &publication.command, &words, NULL))
         while (!publication.over)
             loop_run_once(access->loop, STORE_TIMEOUT_MS);
-    store_connection_free(link);
+    store_connection_free(conn);
     return publication.stored;
 }

@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* A log of its own, so that no input is folded into an earlier one. */
     answerer.log = audit_log_open(NULL, (struct audit_port){audit_ends[1], -1});
     struct dns_message reply;
-    if (dns_answer(&answerer, &(struct dns_asker){0}, (struct slice){(const char *)data, size},
+    if (dns_answer(&answerer, &(struct dns_sender){0}, (struct slice){(const char *)data, size},
                    &reply)) {
         INVARIANT(reply.len >= 12 && memcmp(reply.bytes, data, 2) == 0);
         INVARIANT(!dns_query_parse(dns_message_slice(&reply), &(struct dns_query){0}));

@@ -16,19 +16,19 @@ static void test_a_revocation_voids_what_was_issued_until_then(UNUSED void **sta
     assert_true(revoked_tokens_add(set, SLICE("job"), NOW));
     assert_false(revoked_tokens_add(set, SLICE("job"), NOW));
     assert_false(revoked_tokens_add(set, SLICE("job"), NOW - 5));
-    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
-    assert_false(revoked_tokens_void(set, SLICE("job"), NOW + 1));
-    assert_false(revoked_tokens_void(set, SLICE("job2"), NOW));
+    assert_true(revoked_tokens_cover(set, SLICE("job"), NOW));
+    assert_false(revoked_tokens_cover(set, SLICE("job"), NOW + 1));
+    assert_false(revoked_tokens_cover(set, SLICE("job2"), NOW));
 
     /* The wall clock may have jumped, and may come back. */
     revoked_tokens_forget_old(set, clock_ms(), NOW + 2 * TOKEN_REMEMBER_MS);
-    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
+    assert_true(revoked_tokens_cover(set, SLICE("job"), NOW));
 
     int64_t later_ms = clock_ms() + TOKEN_REMEMBER_MS + 1;
     revoked_tokens_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS);
-    assert_true(revoked_tokens_void(set, SLICE("job"), NOW));
+    assert_true(revoked_tokens_cover(set, SLICE("job"), NOW));
     revoked_tokens_forget_old(set, later_ms, NOW + TOKEN_REMEMBER_MS + 1);
-    assert_false(revoked_tokens_void(set, SLICE("job"), NOW));
+    assert_false(revoked_tokens_cover(set, SLICE("job"), NOW));
     revoked_tokens_free(set);
 }
 
@@ -50,7 +50,7 @@ static void test_the_file_keeps_the_latest_of_each_id_while_it_matters(UNUSED vo
     assert_int_equal(revoked_file_read(folder, &lines, &problem), REVOCATIONS_READ);
     struct revoked_tokens *set = revoked_tokens_new();
     assert_true(revoked_tokens_add_lines(set, buf_slice(&lines)));
-    assert_true(revoked_tokens_void(set, SLICE("twice"), NOW));
+    assert_true(revoked_tokens_cover(set, SLICE("twice"), NOW));
     revoked_tokens_free(set);
 
     AUTO_FREE char *path = path_join(folder, REVOCATION_FILE);
