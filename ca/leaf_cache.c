@@ -1,11 +1,13 @@
 /* The messages:
  *     leaf_request {host}, with the public key as its bytes
- *     leaf_reply {host, minted, expiry}, with the leaf and its chain as DER; or {host, why}
+ *     leaf_reply {host, minted, expiry}, with the leaf and its chain as DER
+ *     leaf_refused {host, why}
  *     leaf_rotated
  * A channel keeps their order, so every reply after a leaf_rotated is from the new authority. */
 #include "ca/leaf_cache.h"
 
 #include "base/clock.h"
+#include "base/dispatch.h"
 #include "base/table.h"
 #include "ca/leaf.h"
 
@@ -130,8 +132,9 @@ void leaf_wait_cancel(struct leaf_wait *wait)
     list_remove(&wait->link);
 }
 
-static void take_reply(struct leaf_cache *cache, const struct message *reply)
+static void take_reply(void *owner, struct message *reply)
 {
+    struct leaf_cache *cache = owner;
     struct slice host = slice_of(message_text(reply, "host"));
     struct entry *entry = entry_of(table_find(&cache->entries, host));
     if (!entry || list_linked(&entry->by_use))
@@ -152,28 +155,37 @@ static void take_reply(struct leaf_cache *cache, const struct message *reply)
     list_append(&cache->by_use, &entry->by_use);
 }
 
-static void forget_leaves(struct leaf_cache *cache)
+static void forget_leaves(void *owner, UNUSED struct message *message)
 {
+    struct leaf_cache *cache = owner;
     for (struct table_entry *at = NULL; (at = table_next(&cache->entries, at));)
         entry_of(at)->expiry = 0;
 }
 
-bool leaf_cache_receive(struct leaf_cache *cache, const struct message *message)
+bool leaf_cache_receive(struct leaf_cache *cache, struct message *message)
 {
-    if (message_is(message, "leaf_reply"))
-        take_reply(cache, message);
-    else if (message_is(message, "leaf_rotated"))
-        forget_leaves(cache);
-    else
-        return false;
-    return true;
+    static const struct message_row rows[] = {
+        {"leaf_reply",
+         ANY_PHASE,
+         take_reply,
+         {{"host", MEMBER_TEXT}, {"minted", MEMBER_NUMBER}, {"expiry", MEMBER_NUMBER}}},
+        {"leaf_refused", ANY_PHASE, take_reply, {{"host", MEMBER_TEXT}, {"why", MEMBER_TEXT}}},
+        {"leaf_rotated", ANY_PHASE, forget_leaves},
+        {0},
+    };
+    struct problem problem;
+    return message_dispatch(rows, 0, cache, message, &problem) == DISPATCH_HANDLED;
 }
 
-bool leaf_serve(const struct authority *authority, struct channel *worker,
-                const struct message *message)
+struct signer {
+    const struct authority *authority;
+    struct channel *worker;
+};
+
+static void sign_leaf(void *owner, struct message *message)
 {
-    if (!message_is(message, "leaf_request"))
-        return false;
+    const struct signer *signer = owner;
+    const struct authority *authority = signer->authority;
     const char *name = message_text(message, "host");
     int64_t now = clock_wall_ms() / 1000, expiry;
     AUTO_BUF struct buf der = {0};
@@ -186,11 +198,21 @@ bool leaf_serve(const struct authority *authority, struct channel *worker,
         json = json_pack("{ss ss sI sI}", "type", "leaf_reply", "host", name, "minted",
                          (json_int_t)now, "expiry", (json_int_t)expiry);
     } else {
-        json = json_pack("{ss ss ss}", "type", "leaf_reply", "host", name, "why", problem.text);
+        json = json_pack("{ss ss ss}", "type", "leaf_refused", "host", name, "why", problem.text);
     }
     struct slice bytes = der.failed ? SLICE("") : buf_slice(&der);
-    channel_send(worker, (struct message){.json = json, .bytes = bytes});
-    return true;
+    channel_send(signer->worker, (struct message){.json = json, .bytes = bytes});
+}
+
+bool leaf_serve(const struct authority *authority, struct channel *worker, struct message *message)
+{
+    static const struct message_row rows[] = {
+        {"leaf_request", ANY_PHASE, sign_leaf, {{"host", MEMBER_TEXT}}},
+        {0},
+    };
+    struct problem problem;
+    return message_dispatch(rows, 0, &(struct signer){authority, worker}, message, &problem) ==
+           DISPATCH_HANDLED;
 }
 
 void leaf_announce_rotation(struct channel *worker)

@@ -35,14 +35,13 @@ MUST_USE bool leaf_cache_wait(struct leaf_cache *cache, const struct host *host,
                               struct leaf_wait *wait, leaf_callback *callback, void *owner);
 void leaf_wait_cancel(struct leaf_wait *wait); /* Harmless on an idle one. */
 
-/* Offer it each message from the keeper. False if the message is not for the cache. */
-bool leaf_cache_receive(struct leaf_cache *cache, const struct message *message);
+/* Offer it each message from the keeper. False unless it is a well-formed one for the cache. */
+bool leaf_cache_receive(struct leaf_cache *cache, struct message *message);
 
 /* Gives a connection the certificate, its chain and its key. OpenSSL takes its own references. */
 MUST_USE bool leaf_use(const struct leaf *leaf, SSL *ssl);
 
 /* The keeper's half. Offer it each message from a worker thread; false if it asks for no leaf. */
-bool leaf_serve(const struct authority *authority, struct channel *worker,
-                const struct message *message);
+bool leaf_serve(const struct authority *authority, struct channel *worker, struct message *message);
 /* Call for each worker thread once the authority has been replaced: its cache starts afresh. */
 void leaf_announce_rotation(struct channel *worker);

@@ -1,9 +1,27 @@
-#include "base/channel.h"
+#include "base/dispatch.h"
 #include "cli/command.h"
 #include "gateway/keeper/keeper.h"
 
 /* Reading the secrets afresh may wait for every backend in turn. */
 enum { RELOAD_WAIT_MS = 5 * 60 * 1000, EXIT_NOT_APPLIED = 1 };
+
+static void on_reloaded(void *status, struct message *answer)
+{
+    fprintf(stderr, "%.*s", SLICE_ARG(answer->bytes));
+    *(int *)status = 0;
+}
+
+static void on_refused(void *status, struct message *answer)
+{
+    say("the old policy stays: %s", message_text(answer, "why"));
+    *(int *)status = EXIT_BAD_INPUT;
+}
+
+static const struct message_row answers[] = {
+    {"reloaded", ANY_PHASE, on_reloaded},
+    {"refused", ANY_PHASE, on_refused, {{"why", MEMBER_TEXT}}},
+    {0},
+};
 
 static int run(const struct arguments *arguments)
 {
@@ -26,13 +44,11 @@ static int run(const struct arguments *arguments)
         say("the gateway did not answer; its audit file says whether it reloaded");
         return EXIT_NOT_APPLIED;
     }
-    bool applied = message_is(&answer, "reloaded");
-    if (applied)
-        fprintf(stderr, "%.*s", SLICE_ARG(answer.bytes));
-    else
-        say("the old policy stays: %s", message_text(&answer, "why"));
+    int status = EXIT_NOT_APPLIED;
+    if (message_dispatch(answers, 0, &status, &answer, &problem) != DISPATCH_HANDLED)
+        say("cannot read the gateway's answer: %s", problem.text);
     message_release(&answer);
-    return applied ? 0 : EXIT_BAD_INPUT;
+    return status;
 }
 
 const struct command command_reload = {

@@ -19,7 +19,7 @@
  *   ended      {serial, cause}: a sandbox is served no more, and its events have been sent. */
 #pragma once
 
-#include "base/channel.h"
+#include "base/dispatch.h"
 
 enum { WORKER_CONTROL_FD = 3, WORKER_MAX_THREADS = 256 };
 

@@ -282,18 +282,44 @@ static void slot_update(struct slot *slot, const struct message *message)
         slot_give_up(slot);
 }
 
-void secret_cache_receive(struct secret_cache *cache, const struct message *message)
+/* NULL for a secret that this thread never asked for. */
+static struct slot *slot_named_in(const struct secret_cache *cache, const struct message *message)
 {
     struct secret_name name;
-    struct slot *slot = secret_name_read(message, &name) ? slot_find(cache, name) : NULL;
+    return secret_name_read(message, &name) ? slot_find(cache, name) : NULL;
+}
+
+static void on_value(void *cache, struct message *message)
+{
+    struct slot *slot = slot_named_in(cache, message);
+    if (slot)
+        slot_update(slot, message);
+}
+
+static void on_missing(void *cache, struct message *message)
+{
+    struct slot *slot = slot_named_in(cache, message);
+    if (slot)
+        slot_give_up(slot);
+}
+
+static void on_drop(void *cache, struct message *message)
+{
+    struct slot *slot = slot_named_in(cache, message);
     if (!slot)
         return;
-    if (message_is(message, "secret_value")) {
-        slot_update(slot, message);
-    } else if (message_is(message, "secret_missing")) {
-        slot_give_up(slot);
-    } else if (message_is(message, "secret_drop")) {
-        slot_wake(slot, wait_fail);
-        slot_free(slot);
-    }
+    slot_wake(slot, wait_fail);
+    slot_free(slot);
+}
+
+bool secret_cache_receive(struct secret_cache *cache, struct message *message)
+{
+    static const struct message_row rows[] = {
+        {"secret_value", ANY_PHASE, on_value, {SECRET_NAME_MEMBERS, {"expires", MEMBER_NUMBER}}},
+        {"secret_missing", ANY_PHASE, on_missing, {SECRET_NAME_MEMBERS}},
+        {"secret_drop", ANY_PHASE, on_drop, {SECRET_NAME_MEMBERS}},
+        {0},
+    };
+    struct problem problem;
+    return message_dispatch(rows, 0, cache, message, &problem) == DISPATCH_HANDLED;
 }

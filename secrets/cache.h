@@ -15,8 +15,8 @@ struct secret_cache *secret_cache_new(struct loop *loop, struct channel *keeper)
 void secret_cache_free(struct secret_cache *cache); /* Every wait must be over. Ignores NULL. */
 /* After a reload: the old policy's rules will ask for their bundles no more. */
 void secret_cache_unbind_all(struct secret_cache *cache);
-/* Takes a message whose type begins with "secret_". */
-void secret_cache_receive(struct secret_cache *cache, const struct message *message);
+/* False unless it is a well-formed message for the cache (secrets/protocol.h). */
+bool secret_cache_receive(struct secret_cache *cache, struct message *message);
 
 struct secret_need {
     const struct inject_spec *inject;

@@ -1,17 +1,23 @@
 /* The messages between a cache and the store. `key` is a source's; `sandbox` is a serial for a
  * minted secret, and otherwise 0.
  *
- *   -> secret_get      {key, sandbox, id: the sandbox's}
+ *   -> secret_get      {key, sandbox, id: the sandbox's, if it is UTF-8}
  *   <- secret_value    {key, sandbox, expires: on the steady clock}. The raw bytes are the source's
  *                      fields, each after its length in four bytes. It also comes unasked.
  *   <- secret_missing  {key, sandbox}
  *   <- secret_drop     {key, sandbox}: it will be kept up to date no more. */
 #pragma once
 
-#include "base/channel.h"
+#include "base/dispatch.h"
 #include "policy/spec/secret.h"
 
 #define SECRET_NEVER INT64_MAX
+/* What every one of these messages has, for its row in a table. */
+#define SECRET_NAME_MEMBERS                                                                        \
+    {"key", MEMBER_TEXT},                                                                          \
+    {                                                                                              \
+        "sandbox", MEMBER_AMOUNT                                                                   \
+    }
 
 /* Names one value on either side. It has no padding, so its bytes are a table's key. */
 struct secret_name {

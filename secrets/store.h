@@ -56,8 +56,8 @@ MUST_USE bool secret_store_begin(struct secret_store *store, const struct secret
  * with no callback, if there is nothing to wait for. */
 bool secret_store_end(struct secret_store *store, uint64_t serial, secret_done *done, void *owner);
 
-/* Takes a message whose type begins with "secret_". The store remembers the channel, to send it
- * new values, until it is told to forget it. */
-void secret_store_receive(struct secret_store *store, struct channel *from,
-                          const struct message *message);
+/* False unless it is a well-formed request for a secret (secrets/protocol.h). The store remembers
+ * the channel, to send it new values, until it is told to forget it. */
+bool secret_store_receive(struct secret_store *store, struct channel *from,
+                          struct message *message);
 void secret_store_forget(struct secret_store *store, struct channel *channel);

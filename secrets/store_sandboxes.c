@@ -201,11 +201,18 @@ static struct entry *entry_for_worker(struct secret_store *store, struct secret_
     return secret_table_find(&store->shelf, name);
 }
 
-void secret_store_receive(struct secret_store *store, struct channel *from,
-                          const struct message *message)
+struct secret_request {
+    struct secret_store *store;
+    struct channel *from;
+};
+
+static void on_get(void *owner, struct message *message)
 {
+    const struct secret_request *request = owner;
+    struct secret_store *store = request->store;
+    struct channel *from = request->from;
     struct secret_name name;
-    if (!message_is(message, "secret_get") || !secret_name_read(message, &name))
+    if (!secret_name_read(message, &name))
         return;
     struct entry *entry = NULL;
     if (!store->closed && remember(&store->shelf, from))
@@ -214,4 +221,18 @@ void secret_store_receive(struct secret_store *store, struct channel *from,
         entry_answer(entry, from);
     else
         channel_send(from, (struct message){.json = secret_message("secret_missing", &name)});
+}
+
+bool secret_store_receive(struct secret_store *store, struct channel *from, struct message *message)
+{
+    static const struct message_row rows[] = {
+        {"secret_get",
+         ANY_PHASE,
+         on_get,
+         {SECRET_NAME_MEMBERS, {"id", MEMBER_TEXT, .optional = true}}},
+        {0},
+    };
+    struct problem problem;
+    return message_dispatch(rows, 0, &(struct secret_request){store, from}, message, &problem) ==
+           DISPATCH_HANDLED;
 }

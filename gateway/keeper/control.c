@@ -21,8 +21,8 @@ enum client_state {
     CLIENT_RELOADING,
     CLIENT_MINTING, /* From here on it has a serial, which the store and the worker know. */
     CLIENT_ATTACHED,
-    CLIENT_DISMISSED, /* Refused or failed, and served no more. It has yet to detach. */
-    CLIENT_LEAVING,   /* It has detached. The worker is letting go, or the keeper is stopping. */
+    CLIENT_REJECTED, /* Refused or failed, and served no more. It has yet to detach. */
+    CLIENT_LEAVING,  /* It has detached. The worker is letting go, or the keeper is stopping. */
     CLIENT_REVOKING,
 };
 
@@ -97,18 +97,18 @@ static bool is_served(const struct client *client)
     return client->state == CLIENT_MINTING || client->state == CLIENT_ATTACHED;
 }
 
-static void tell_dismissed(struct client *client, const char *why)
+static void send_rejection(struct client *client, const char *why)
 {
     reply(client, protocol_why(client->state == CLIENT_ATTACHED ? "failed" : "refused", why));
-    client->state = CLIENT_DISMISSED;
+    client->state = CLIENT_REJECTED;
 }
 
 /* Its leases are revoked when the worker reports its end. */
-static void dismiss(struct client *client, const char *why)
+static void reject(struct client *client, const char *why)
 {
     if (is_served(client))
         order_detach(client);
-    tell_dismissed(client, why);
+    send_rejection(client, why);
 }
 
 static bool is_own_launcher(const struct client *client)
@@ -146,16 +146,16 @@ static void on_minted(void *owner, struct slice hand_ins, const struct problem *
     const struct ruleset *ruleset =
         policy_ruleset(keeper->current->policy, slice_of(client->ruleset));
     if (failure || !ruleset) {
-        dismiss(client, failure ? failure->text : "a reload has removed its policy");
+        reject(client, failure ? failure->text : "a reload has removed its policy");
         return;
     }
-    json_t *welcome = attach_reply_message(keeper, ruleset);
-    if (!welcome) {
-        dismiss(client, "a path to hide from the sandbox is not valid UTF-8, or memory ran out");
+    json_t *attached = attach_reply_message(keeper, ruleset);
+    if (!attached) {
+        reject(client, "a path to hide from the sandbox is not valid UTF-8, or memory ran out");
         return;
     }
     client->state = CLIENT_ATTACHED;
-    reply(client, (struct message){welcome, hand_ins, {audit_sink_port(keeper->sink).socket}, 1});
+    reply(client, (struct message){attached, hand_ins, {audit_sink_port(keeper->sink).socket}, 1});
 }
 
 static bool check_attach(const struct client *client, const struct message *message,
@@ -170,20 +170,19 @@ static bool check_attach(const struct client *client, const struct message *mess
         return problem_set(problem, "a run's gateway serves that run alone; use `yett serve`");
     if (!*id || strlen(id) > TENANT_ID_BYTES)
         return problem_set(problem, "a sandbox's id takes 1 to %d bytes", TENANT_ID_BYTES);
-    if (message_number(message, "bandwidth") < 0)
-        return problem_set(problem, "a bandwidth cannot be negative");
     if (!policy_ruleset(keeper->current->policy, slice_of(name)))
         return problem_set(problem, "the gateway has no policy \"%s\"; name one of its `policies:`",
                            name);
     return true;
 }
 
-static void on_attach(struct client *client, const struct message *message)
+static void on_attach(void *owner, struct message *message)
 {
+    struct client *client = owner;
     struct keeper *keeper = client->keeper;
     struct problem problem;
     if (!check_attach(client, message, &problem)) {
-        dismiss(client, problem.text);
+        reject(client, problem.text);
         return;
     }
     client->state = CLIENT_MINTING;
@@ -197,7 +196,7 @@ static void on_attach(struct client *client, const struct message *message)
                                    (json_int_t)message_number(message, "bandwidth")),
                          -1);
     if (!secret_store_begin(keeper->store, &sandbox, on_minted, client))
-        dismiss(client, "the keeper is out of memory");
+        reject(client, "the keeper is out of memory");
 }
 
 static int socket_option(int fd, int option)
@@ -208,7 +207,7 @@ static int socket_option(int fd, int option)
 }
 
 /* Checks that the descriptor is what its name says, and readies it for the worker's loop. */
-static bool vet_socket(int fd, struct slice name, enum socket_kind *kind)
+static bool validate_socket(int fd, struct slice name, enum socket_kind *kind)
 {
     bool datagrams = slice_equal(name, SLICE("dns_udp"));
     bool captures = slice_equal(name, SLICE("capture"));
@@ -223,20 +222,21 @@ static bool vet_socket(int fd, struct slice name, enum socket_kind *kind)
            setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0;
 }
 
-static void on_sockets(struct client *client, struct message *message)
+static void on_sockets(void *owner, struct message *message)
 {
+    struct client *client = owner;
     const json_t *kinds = json_object_get(message->json, "kinds");
     client->socket_count += message->fd_count;
     if (json_array_size(kinds) != message->fd_count || client->socket_count > CLIENT_SOCKETS) {
-        dismiss(client, "the sandbox's sockets did not all arrive, or are too many; the gateway "
-                        "may be short of file descriptors");
+        reject(client, "the sandbox's sockets did not all arrive, or are too many; the gateway "
+                       "may be short of file descriptors");
         return;
     }
     for (size_t i = 0; i < message->fd_count && is_served(client); i++) {
         enum socket_kind kind;
-        if (!vet_socket(message->fds[i], slice_of(json_string_value(json_array_get(kinds, i))),
-                        &kind)) {
-            dismiss(client, "a descriptor is not the kind of socket that the launcher said");
+        if (!validate_socket(message->fds[i], slice_of(json_string_value(json_array_get(kinds, i))),
+                             &kind)) {
+            reject(client, "a descriptor is not the kind of socket that the launcher said");
             return;
         }
         worker_process_listen(client->keeper, message->fds[i], kind, 0, client->serial);
@@ -244,15 +244,34 @@ static void on_sockets(struct client *client, struct message *message)
     }
 }
 
-static void on_reload(struct client *client)
+static void on_reload(void *owner, UNUSED struct message *message)
 {
+    struct client *client = owner;
     if (!client->may_reload) {
-        dismiss(client, "only the gateway's own user and root may reload it");
+        reject(client, "only the gateway's own user and root may reload it");
         return;
     }
     client->state = CLIENT_AWAITING_RELOAD;
     reload_request(client->keeper);
 }
+
+static void on_detach(void *client, UNUSED struct message *message)
+{
+    on_leaving(client);
+}
+
+#define SERVED (IN_PHASE(CLIENT_MINTING) | IN_PHASE(CLIENT_ATTACHED))
+
+static const struct message_row client_messages[] = {
+    {"attach",
+     IN_PHASE(CLIENT_NEW),
+     on_attach,
+     {{"id", MEMBER_TEXT}, {"policy", MEMBER_TEXT}, {"bandwidth", MEMBER_AMOUNT}}},
+    {"sockets", SERVED, on_sockets, {{"kinds", MEMBER_TEXTS}}, .most_fds = CLIENT_SOCKETS},
+    {"detach", ANY_PHASE, on_detach},
+    {"reload", IN_PHASE(CLIENT_NEW), on_reload},
+    {0},
+};
 
 static void on_message(void *owner, struct message *message)
 {
@@ -261,16 +280,16 @@ static void on_message(void *owner, struct message *message)
         channel_free(client->channel);
         client->channel = NULL;
         on_leaving(client);
-    } else if (message_is(message, "detach")) {
-        on_leaving(client);
-    } else if (client->state == CLIENT_NEW && message_is(message, "attach")) {
-        on_attach(client, message);
-    } else if (client->state == CLIENT_NEW && message_is(message, "reload")) {
-        on_reload(client);
-    } else if (is_served(client) && message_is(message, "sockets")) {
-        on_sockets(client, message);
-    } else if (client->state == CLIENT_NEW || is_served(client)) {
-        dismiss(client, "the gateway did not expect that message; both ends must be one version");
+        return;
+    }
+    struct problem problem, why;
+    if (message_dispatch(client_messages, client->state, client, message, &problem) ==
+        DISPATCH_HANDLED)
+        return;
+    /* In any other state it has its answer already, or one is on the way. */
+    if (client->state == CLIENT_NEW || is_served(client)) {
+        problem_set(&why, "%s; both ends must be one version", problem.text);
+        reject(client, why.text);
     }
 }
 
@@ -300,7 +319,7 @@ void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char 
     if (client && is_served(client)) {
         struct problem problem;
         problem_set(&problem, "the gateway has ended this sandbox: %s", cause);
-        tell_dismissed(client, problem.text);
+        send_rejection(client, problem.text);
     }
     secret_store_end(keeper->store, serial, NULL, NULL);
 }
@@ -335,7 +354,7 @@ void control_reject_all(struct keeper *keeper, const char *why)
             secret_store_end(keeper->store, client->serial, NULL, NULL);
         if (is_served(client) || client->state == CLIENT_AWAITING_RELOAD ||
             client->state == CLIENT_RELOADING)
-            tell_dismissed(client, why);
+            send_rejection(client, why);
     }
 }
 
@@ -355,7 +374,7 @@ void control_close_all(struct keeper *keeper)
     LIST_EACH (link, &keeper->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
         if (client->state == CLIENT_NEW && is_own_launcher(client) && keeper->status)
-            tell_dismissed(client, keeper->failure.text);
+            send_rejection(client, keeper->failure.text);
         if (client->state == CLIENT_LEAVING || client->state == CLIENT_REVOKING)
             send_detached(client);
         else

@@ -1,10 +1,10 @@
 /* The keeper's state, and what its parts call on one another. All runs on the keeper's one loop.
  *
- *   lifecycle.c   start, signals, failure and the way out
- *   listeners.c   the sockets of `yett serve`
- *   supervisor.c  the worker process
- *   reload.c      moving to a new config
- *   control*.c    control connections: launchers, and `yett reload` */
+ *   lifecycle.c       start, signals, failure and exit
+ *   listeners.c       the sockets of `yett serve`
+ *   worker_process.c  the worker process
+ *   reload.c          moving to a new config
+ *   control*.c        control connections: launchers, and `yett reload` */
 #pragma once
 
 #include "audit/write/monitor.h"
@@ -100,13 +100,13 @@ void keeper_write_trusted(const struct keeper *keeper, const struct loaded_confi
                           struct buf *pem);
 
 /* listeners.c */
-/* Binds the policy's listeners, and leaves them with the supervisor for the worker. */
+/* Binds the policy's listeners, and passes them to the worker. */
 MUST_USE bool listeners_open(struct keeper *keeper, struct problem *problem);
 /* Fails, naming the setting, if going from one to the other would need a restart. */
 MUST_USE bool listeners_unchanged(const struct gateway_spec *from, const struct gateway_spec *to,
                                   struct problem *problem);
 
-/* supervisor.c */
+/* worker_process.c */
 MUST_USE bool worker_process_start(struct keeper *keeper, struct problem *problem);
 /* Takes the order, and the socket unless that is -1. An unborn worker of a run is started when such
  * a socket first has something to read. */
@@ -118,10 +118,12 @@ void worker_process_announce_authority(struct keeper *keeper);
 void worker_process_drain(struct keeper *keeper,
                           int64_t grace_ms);     /* keeper_on_worker_gone follows. */
 void worker_process_kill(struct keeper *keeper); /* The same, at once. */
-/* A message from the worker: on its control channel, or on a thread's. */
-void worker_process_receive(struct keeper *keeper, const struct message *message);
-void worker_process_receive_from_thread(struct keeper *keeper, struct channel *thread,
-                                        const struct message *message);
+/* A message from the worker: on its control channel, or on a thread's. False if it is unknown, out
+ * of turn or malformed. */
+MUST_USE bool worker_process_receive(struct keeper *keeper, struct message *message,
+                                     struct problem *problem);
+MUST_USE bool worker_process_receive_from_thread(struct keeper *keeper, struct channel *thread,
+                                                 struct message *message);
 
 /* reload.c */
 void reload_request(struct keeper *keeper);

@@ -185,42 +185,69 @@ static void on_answer(struct keeper *keeper, const char *rejection)
     }
 }
 
-void worker_process_receive(struct keeper *keeper, const struct message *message)
+static void on_configured(void *keeper, UNUSED struct message *message)
 {
-    if (message_is(message, "configured")) {
-        on_answer(keeper, NULL);
-    } else if (message_is(message, "rejected")) {
-        on_answer(keeper, message_text(message, "why"));
-    } else if (message_is(message, "ended")) {
-        control_on_tenant_ended(keeper, (uint64_t)message_number(message, "serial"),
-                                message_text(message, "cause"));
-    }
+    on_answer(keeper, NULL);
 }
 
-void worker_process_receive_from_thread(struct keeper *keeper, struct channel *thread,
-                                        const struct message *message)
+static void on_rejected(void *keeper, struct message *message)
 {
-    if (slice_starts(slice_of(message_text(message, "type")), SLICE("secret_")))
-        secret_store_receive(keeper->store, thread, message);
-    else
-        leaf_serve(keeper->authority, thread, message);
+    on_answer(keeper, message_text(message, "why"));
+}
+
+static void on_ended(void *keeper, struct message *message)
+{
+    control_on_tenant_ended(keeper, (uint64_t)message_number(message, "serial"),
+                            message_text(message, "cause"));
+}
+
+#define STARTED (IN_PHASE(WORKER_STARTING) | IN_PHASE(WORKER_RUNNING))
+
+static const struct message_row worker_messages[] = {
+    {"configured", STARTED, on_configured},
+    {"rejected", STARTED, on_rejected, {{"why", MEMBER_TEXT}}},
+    {"ended", ANY_PHASE, on_ended, {{"serial", MEMBER_AMOUNT}, {"cause", MEMBER_TEXT}}},
+    {0},
+};
+
+bool worker_process_receive(struct keeper *keeper, struct message *message, struct problem *problem)
+{
+    return message_dispatch(worker_messages, keeper->worker.state, keeper, message, problem) ==
+           DISPATCH_HANDLED;
+}
+
+bool worker_process_receive_from_thread(struct keeper *keeper, struct channel *thread,
+                                        struct message *message)
+{
+    return leaf_serve(keeper->authority, thread, message) ||
+           secret_store_receive(keeper->store, thread, message);
+}
+
+/* A worker that breaks the protocol may be under an attacker's control. */
+static void on_violation(struct keeper *keeper, struct problem *problem)
+{
+    problem_prefix(problem, "the gateway's worker broke the protocol, and was killed");
+    keeper_fail(keeper, GATEWAY_FAILED, problem);
 }
 
 static void on_control_message(void *owner, struct message *message)
 {
-    if (message)
-        worker_process_receive(owner, message);
-    else
+    struct problem problem;
+    if (!message)
         on_worker_exit(owner);
+    else if (!worker_process_receive(owner, message, &problem))
+        on_violation(owner, &problem);
 }
 
 static void on_thread_message(void *owner, struct message *message)
 {
     struct thread_channel *thread = owner;
-    if (message)
-        worker_process_receive_from_thread(thread->keeper, thread->channel, message);
-    else if (thread->keeper->phase != KEEPER_DRAINING) /* Then threads end before the process. */
-        on_worker_exit(thread->keeper);
+    struct keeper *keeper = thread->keeper;
+    if (message && !worker_process_receive_from_thread(keeper, thread->channel, message))
+        on_violation(keeper, &(struct problem){"a thread's message is unknown or malformed"});
+    else if (!message &&
+             keeper->phase != KEEPER_DRAINING) /* Then threads end before the process. */
+        on_worker_exit(keeper);
 }
 
 /* A turn of the loop frees and allocates far more than the seven blocks of a size that glibc

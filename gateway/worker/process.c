@@ -23,7 +23,15 @@
 
 enum { DRAIN_POLL_MS = 2 };
 
+enum phase {
+    PHASE_NEW,      /* Only the channel to the keeper exists. */
+    PHASE_STARTING, /* The audit log, the tenant manager and the revoker exist too. */
+    PHASE_UNUSABLE, /* The first settings were rejected, so the keeper will end this process. */
+    PHASE_SERVING,  /* There are settings, and the traffic threads run. */
+};
+
 struct process {
+    enum phase phase;
     struct loop *loop;
     struct channel *keeper;
     struct audit_log *log;
@@ -67,8 +75,9 @@ static void finish_change(void *owner)
     channel_send(process->keeper, (struct message){json_pack("{ss}", "type", "configured")});
 }
 
-static void configure(struct process *process, struct message *message)
+static void configure(void *owner, struct message *message)
 {
+    struct process *process = owner;
     struct change *change = must_calloc(1, sizeof *change);
     change->process = process;
     change->fresh = worker_settings_new(process->loop, message, &change->problem);
@@ -79,69 +88,70 @@ static void configure(struct process *process, struct message *message)
         if (!change->stale)
             threads_start(&process->threads, change->fresh);
     }
+    process->phase = process->settings ? PHASE_SERVING : PHASE_UNUSABLE;
     threads_each(&process->threads, adopt_change, finish_change, change);
 }
 
-static void count_failed_reload(struct process *process, UNUSED struct message *message)
+static void count_failed_reload(void *owner, UNUSED struct message *message)
 {
+    struct process *process = owner;
     process->reloads_failed++;
 }
 
-static void add_revocations(struct process *process, struct message *message)
+static void add_revocations(void *owner, struct message *message)
 {
+    struct process *process = owner;
     revoker_add_lines(process->revoker, message->bytes);
 }
 
-static int take_descriptor(struct message *message, size_t index)
+static void open_audit(void *owner, struct message *message)
 {
-    if (index >= message->fd_count)
-        worker_fail("it has no descriptor left to start with; raise the limit on open files");
-    int fd = message->fds[index];
-    message->fds[index] = -1;
-    return fd;
-}
-
-static void open_audit(struct process *process, struct message *message)
-{
-    process->threads.audit.socket = take_descriptor(message, 0);
-    process->threads.audit.health = take_descriptor(message, 1);
+    struct process *process = owner;
+    process->threads.audit.socket = message_take_fd(message, 0);
+    process->threads.audit.health = message_take_fd(message, 1);
     process->log = must_have(audit_log_open(process->loop, process->threads.audit));
     process->manager = tenant_manager_new(&process->threads, process->keeper, process->log);
     process->revoker = revoker_new(&process->threads);
+    process->phase = PHASE_STARTING;
 }
 
-static void enlist(struct process *process, struct message *message)
+static void add_thread(void *owner, struct message *message)
 {
-    threads_add(&process->threads, take_descriptor(message, 0));
+    struct process *process = owner;
+    threads_add(&process->threads, message_take_fd(message, 0));
 }
 
-static void attach(struct process *process, struct message *message)
+static void attach(void *owner, struct message *message)
 {
-    if (process->settings)
-        tenant_manager_attach(process->manager, process->settings, message);
+    struct process *process = owner;
+    tenant_manager_attach(process->manager, process->settings, message);
 }
 
-static void detach(struct process *process, struct message *message)
+static void detach(void *owner, struct message *message)
 {
+    struct process *process = owner;
     struct tenant *tenant =
         tenant_manager_attached(process->manager, (uint64_t)message_number(message, "serial"));
     if (tenant)
         tenants_end(process->threads.tenants, tenant, "detached");
 }
 
-static void listen_on(struct process *process, struct message *message)
+static void listen_on(void *owner, struct message *message)
 {
+    struct process *process = owner;
     uint64_t serial = (uint64_t)message_number(message, "serial");
     enum socket_kind kind = (enum socket_kind)message_number(message, "kind");
     struct tenant *tenant = serial ? tenant_manager_attached(process->manager, serial) : NULL;
-    if (!process->settings || process->drain_deadline_ms || (serial && !tenant))
+    if (process->drain_deadline_ms || (serial && !tenant))
         return;
     if (tenant && !message->fd_count)
         tenants_end(process->threads.tenants, tenant, fault_name(FAULT_NO_RESOURCES));
+    else if (!message->fd_count)
+        worker_fail("it has no descriptor left to start with; raise the limit on open files");
     else if (kind == SOCKET_ADMIN)
-        admin_listen(process->admin, take_descriptor(message, 0));
+        admin_listen(process->admin, message_take_fd(message, 0));
     else
-        listener_open(&process->threads, take_descriptor(message, 0), kind,
+        listener_open(&process->threads, message_take_fd(message, 0), kind,
                       (size_t)message_number(message, "index"), tenant);
 }
 
@@ -173,7 +183,7 @@ static void drain_pipeline(struct traffic_thread *thread, UNUSED void *owner)
     pipeline_drain(thread->worker.pipeline);
 }
 
-/* A round of its own: by now each thread has been posted the last connections dealt to it. */
+/* A round of its own: by now each thread has been posted the last connections handed to it. */
 static void drain_pipelines(void *owner)
 {
     struct process *process = owner;
@@ -185,35 +195,52 @@ static void stop_accepting(struct traffic_thread *thread, UNUSED void *owner)
     worker_listeners_stop_accepting(thread);
 }
 
-static void drain(struct process *process, struct message *message)
+static void drain(void *owner, struct message *message)
 {
+    struct process *process = owner;
     bool begun = process->drain_deadline_ms != 0;
     process->drain_deadline_ms = clock_ms() + message_number(message, "grace_ms");
     if (!begun)
         threads_each(&process->threads, stop_accepting, drain_pipelines, process);
 }
 
+#define SERVING IN_PHASE(PHASE_SERVING)
+#define STARTING IN_PHASE(PHASE_STARTING)
+
+static const struct message_row keeper_messages[] = {
+    {"audit", IN_PHASE(PHASE_NEW), open_audit, .least_fds = 2, .most_fds = 2},
+    {"thread", STARTING, add_thread, .least_fds = 1, .most_fds = 1},
+    {"configure", STARTING | SERVING, configure, {{"listeners", MEMBER_TEXTS}}},
+    {"reload_failed", SERVING, count_failed_reload},
+    {"revoked", SERVING, add_revocations},
+    {"attach",
+     SERVING,
+     attach,
+     {{"serial", MEMBER_AMOUNT},
+      {"id", MEMBER_TEXT},
+      {"policy", MEMBER_TEXT},
+      {"bandwidth", MEMBER_AMOUNT}}},
+    /* A socket that there was no room for ends only its own sandbox. */
+    {"listen",
+     SERVING,
+     listen_on,
+     {{"kind", MEMBER_AMOUNT}, {"index", MEMBER_AMOUNT}, {"serial", MEMBER_AMOUNT}},
+     .most_fds = 1},
+    {"detach", SERVING, detach, {{"serial", MEMBER_AMOUNT}}},
+    {"drain", SERVING, drain, {{"grace_ms", MEMBER_AMOUNT}}},
+    {0},
+};
+
 static void on_keeper_message(void *owner, struct message *message)
 {
-    static const struct {
-        const char *type;
-        void (*obey)(struct process *process, struct message *message);
-    } orders[] = {
-        {"audit", open_audit},
-        {"thread", enlist},
-        {"configure", configure},
-        {"attach", attach},
-        {"listen", listen_on},
-        {"detach", detach},
-        {"drain", drain},
-        {"reload_failed", count_failed_reload},
-        {"revoked", add_revocations},
-    };
+    struct process *process = owner;
+    struct problem problem;
     if (!message)
         worker_fail_orphaned();
-    for (size_t i = 0; i < COUNT_OF(orders); i++)
-        if (message_is(message, orders[i].type))
-            orders[i].obey(owner, message);
+    if (process->phase != PHASE_UNUSABLE &&
+        message_dispatch(keeper_messages, process->phase, process, message, &problem) !=
+            DISPATCH_HANDLED)
+        worker_fail(problem.text);
 }
 
 static void report_status(void *owner, struct admin_status *status)

@@ -42,8 +42,9 @@ static void on_keeper_message(void *owner, struct message *message)
     struct worker *worker = owner;
     if (!message)
         worker_fail_orphaned();
-    if (!leaf_cache_receive(worker->leaves, message))
-        secret_cache_receive(worker->secrets, message);
+    if (!leaf_cache_receive(worker->leaves, message) &&
+        !secret_cache_receive(worker->secrets, message))
+        worker_fail("the keeper sent a thread a message that is unknown or malformed");
 }
 
 static void use_settings(struct traffic_thread *thread, const struct worker_settings *settings)
@@ -179,7 +180,7 @@ static void finish_round(void *owner)
     free(round);
 }
 
-static void visit_member(void *owner)
+static void visit_thread(void *owner)
 {
     struct round_visit *visit = owner;
     struct round *round = visit->round;
@@ -200,6 +201,6 @@ void threads_each(struct threads *threads, void (*each)(struct traffic_thread *t
     }
     for (size_t i = 0; i < count; i++) {
         round->visits[i] = (struct round_visit){round, threads->all[i]};
-        worker_post(threads->all[i]->worker.loop, visit_member, &round->visits[i]);
+        worker_post(threads->all[i]->worker.loop, visit_thread, &round->visits[i]);
     }
 }

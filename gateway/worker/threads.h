@@ -1,4 +1,4 @@
-/* The worker's traffic threads. The control thread owns the threads, and reaches into a thread only
+/* The worker's traffic threads. The control thread owns them, and reaches into one only
  * by posting to its loop. */
 #pragma once
 
@@ -17,7 +17,8 @@ struct traffic_thread {
     struct link listeners; /* Those that this thread watches. */
 };
 
-/* Fill in the first four all, and enlist. From threads_start on, `all` does not change. */
+/* Fill in the first four members, then call threads_add. From threads_start on, `all` does not
+ * change. */
 struct threads {
     struct loop *control;
     struct audit_port audit;
@@ -27,7 +28,7 @@ struct threads {
     size_t count;
     bool running;
     int first_reserved_fd;
-    atomic_uint turn; /* Deals connections out. */
+    atomic_uint turn; /* For handing connections to the threads in rotation. */
 };
 
 void threads_add(struct threads *threads, int keeper_fd); /* Takes the descriptor. */
@@ -37,10 +38,10 @@ void threads_start(struct threads *threads, const struct worker_settings *settin
 void threads_stop(struct threads *threads);
 
 /* Runs `each` on every thread, after all that was posted to it before, and then `done` (or nothing)
- * on the control thread. A threads that is not running goes straight to `done`. */
+ * on the control thread. If none is running, only `done` is called. */
 void threads_each(struct threads *threads, void (*each)(struct traffic_thread *thread, void *owner),
                   loop_callback *done, void *owner);
-/* On the thread's own thread: it moves to these settings, and judges again what is open. */
+/* Call it on that thread. It moves to these settings, and judges again what is open. */
 void thread_use_settings(struct traffic_thread *thread, const struct worker_settings *settings);
 
 /* For what the worker cannot go on without. Says why, once, and ends the process from any thread.

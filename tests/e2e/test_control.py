@@ -100,11 +100,16 @@ def test_launchers_are_told_when_the_gateway_stops(serve):
     assert gateway.wait() == 0 and not gateway.control.exists()
 
 
+ATTACH = {"type": "attach", "id": "x", "policy": "", "bandwidth": 0}
+
+
 @pytest.mark.parametrize("members, answer", [
-    ({"type": "attach", "id": "x" * 256}, "attached"),
-    ({"type": "attach", "id": "x" * 257}, "refused"),
-    ({"type": "attach", "id": 7}, "refused"),
-    ({"type": "attach", "id": "x", "bandwidth": -1}, "refused"),
+    ({**ATTACH, "id": "x" * 256}, "attached"),
+    ({**ATTACH, "id": "x" * 257}, "refused"),
+    ({**ATTACH, "id": 7}, "refused"),
+    ({**ATTACH, "bandwidth": -1}, "refused"),
+    *[({name: value for name, value in ATTACH.items() if name != missing}, "refused")
+      for missing in ("id", "policy", "bandwidth")],
     ({"type": "sockets"}, "refused"),
 ])
 def test_a_first_message_is_checked(serve, members, answer):

@@ -68,7 +68,7 @@ def test_a_launcher_that_is_refused_and_leaves_during_a_mint_is_not_answered(ser
     gateway = serve({}, listen=["control"])
     gateway.send_signal(signal.SIGSTOP)
     with Control(gateway.control) as hasty:
-        hasty.send("attach", id="hasty", policy="")
+        hasty.send("attach", id="hasty", policy="", bandwidth=0)
         hasty.send("unheard_of")
         hasty.send("detach")
         gateway.send_signal(signal.SIGCONT)

@@ -56,10 +56,11 @@ static void deliver(struct rig *rig, struct slice line)
     }
     /* A worker is heard only while it lives, and the channel passes only objects on. */
     if (json_is_object(message.json) && rig->keeper.phase == KEEPER_SERVING) {
-        if (sender == 'w')
-            worker_process_receive(&rig->keeper, &message);
-        else
-            worker_process_receive_from_thread(&rig->keeper, rig->thread_channel, &message);
+        struct problem problem;
+        UNUSED bool handled =
+            sender == 'w'
+                ? worker_process_receive(&rig->keeper, &message, &problem)
+                : worker_process_receive_from_thread(&rig->keeper, rig->thread_channel, &message);
     }
     json_decref(message.json);
 }

@@ -45,7 +45,7 @@ class Control:
 
     def attach(self, id, policy=""):
         """Hands a capture listener in. `welcome` is the answer, and the port is returned."""
-        self.welcome = self.ask("attach", id=id, policy=policy)
+        self.welcome = self.ask("attach", id=id, policy=policy, bandwidth=0)
         assert self.welcome["type"] == "attached", self.welcome
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.send("sockets", [listener], kinds=["capture"])
