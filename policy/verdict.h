@@ -20,6 +20,7 @@ struct address_list {
 struct address_permit {
     const struct address_list *lists[DECISION_MAX_RULES];
     size_t count;
+    const struct address_filter *filter; /* The sandbox's own (policy/layers.h), or NULL. */
 };
 
 bool address_permit_covers(const struct address_permit *, const struct address *);
@@ -29,6 +30,10 @@ struct decision {
     enum fault fault;        /* Set exactly when it is denied. */
     const struct rule *rule; /* The allow or the deny behind it; NULL if none matched. */
     bool learned;            /* Allowed only by learn mode. `rule` is a stand-in. */
+    bool by_overlay;         /* Refused by one of the sandbox's own rules. */
+    /* Those rules (tenant/overlay.h), or NULL. The decision may point into them. They are borrowed
+     * for this turn of the loop, so whoever keeps the decision longer calls overlay_hold. */
+    const struct overlay *overlay;
     /* The rest is for an allowed request. Each rule is the one whose spec of that name applies. */
     bool websocket; /* An upgrade may be relayed. */
     const struct rule *inject, *meter, *models, *git, *mcp;
@@ -43,6 +48,9 @@ struct policy_query {
     struct slice method;
     const struct field *fields;
     size_t field_count;
+    /* An allow of another ruleset that matches this HTTP request, or NULL. It counts only where no
+     * rule of this one allows, and every deny and restriction still applies. */
+    const struct rule *granted;
 };
 
 /* Fills in the whole decision, which need not be zeroed. SELF_HOST is the caller's to serve first.

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/throttle.h"
 #include "dns/name_map.h"
+#include "tenant/overlay.h"
 
 #include <pthread.h>
 
@@ -20,7 +21,7 @@ struct tenant_block {
     struct tenant tenant;
     struct name_map names;
     struct throttle throttle;
-    struct link ending; /* Between leaving the register and being announced. */
+    struct link ending; /* Between leaving the registry and being announced. */
     const char *cause;
     char key[];
 };
@@ -57,6 +58,7 @@ void tenant_release(struct tenant *tenant)
     struct tenant_part *ledger = tenant->ledger;
     if (ledger)
         ledger->free(ledger);
+    overlay_release(tenant->overlay);
     name_map_free(tenant->names);
     free(block_of(tenant));
 }
@@ -96,8 +98,8 @@ static void write_key(const struct tenant_terms *terms, struct buf *key)
     buf_add_byte(key, '\0');
 }
 
-static struct tenant *enrol(struct tenants *tenants, const struct tenant_terms *terms,
-                            struct slice key)
+static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_terms *terms,
+                                 struct slice key)
 {
     INVARIANT(key.at);
     if (tenants->live_of_kind[terms->kind] >= TENANTS_MAX)
@@ -144,17 +146,17 @@ struct tenant *tenants_obtain(struct tenants *tenants, const struct tenant_terms
 
     pthread_mutex_lock(&tenants->lock);
     struct table_entry *entry = table_find(&tenants->live, buf_slice(&key));
-    struct tenant *tenant =
-        entry ? CONTAINER_OF(entry, struct tenant, entry) : enrol(tenants, terms, buf_slice(&key));
+    struct tenant *tenant = entry ? CONTAINER_OF(entry, struct tenant, entry)
+                                  : add_tenant(tenants, terms, buf_slice(&key));
     if (tenant)
         renew(tenant_hold(tenant), terms);
     pthread_mutex_unlock(&tenants->lock);
     return tenant;
 }
 
-/* Under the lock. The register's reference moves to `ending`. */
-static void withdraw(struct tenants *tenants, struct tenant *tenant, const char *cause,
-                     struct link *ending)
+/* Under the lock. The registry's reference moves to `ending`. */
+static void mark_ended(struct tenants *tenants, struct tenant *tenant, const char *cause,
+                       struct link *ending)
 {
     table_remove(&tenants->live, &tenant->entry);
     tenants->live_of_kind[tenant->kind]--;
@@ -177,7 +179,7 @@ void tenants_end(struct tenants *tenants, struct tenant *tenant, const char *cau
     struct link ending = {0};
     pthread_mutex_lock(&tenants->lock);
     if (!tenant->ended)
-        withdraw(tenants, tenant, cause, &ending);
+        mark_ended(tenants, tenant, cause, &ending);
     pthread_mutex_unlock(&tenants->lock);
     announce(tenants, &ending);
 }
@@ -193,7 +195,7 @@ void tenants_end_if(struct tenants *tenants,
         struct tenant *tenant = CONTAINER_OF(entry, struct tenant, entry);
         const char *cause = verdict(context, tenant);
         if (cause)
-            withdraw(tenants, tenant, cause, &ending);
+            mark_ended(tenants, tenant, cause, &ending);
     }
     pthread_mutex_unlock(&tenants->lock);
     announce(tenants, &ending);
@@ -203,12 +205,12 @@ struct moment {
     int64_t now_ms, wall_ms;
 };
 
-static const char *lapsed(void *context, const struct tenant *tenant)
+static const char *expiry_cause(void *context, const struct tenant *tenant)
 {
     const struct moment *moment = context;
     if (tenant->expires_wall_ms && moment->wall_ms >= tenant->expires_wall_ms)
         return "expired";
-    /* With the register's reference alone, no other can be taken while the lock is held. */
+    /* With the registry's reference alone, no other can be taken while the lock is held. */
     if (tenant->idle_ms && tenant->references == 1 &&
         moment->now_ms - tenant->used_ms >= tenant->idle_ms)
         return "idle";
@@ -217,7 +219,7 @@ static const char *lapsed(void *context, const struct tenant *tenant)
 
 void tenants_expire(struct tenants *tenants, int64_t now_ms, int64_t wall_ms)
 {
-    tenants_end_if(tenants, lapsed, &(struct moment){now_ms, wall_ms});
+    tenants_end_if(tenants, expiry_cause, &(struct moment){now_ms, wall_ms});
 }
 
 size_t tenants_count(struct tenants *tenants)

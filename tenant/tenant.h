@@ -1,6 +1,6 @@
 /* A sandbox that the gateway serves: what budgets, leases and events are keyed by.
  *
- * Tenants are shared by all traffic threads and reference-counted. The register of live tenants has
+ * Tenants are shared by all traffic threads and reference-counted. The registry of live tenants has
  * a lock, which is taken to find or end one and never to use one. */
 #pragma once
 
@@ -9,10 +9,11 @@
 
 #include <stdatomic.h>
 
-/* TENANTS_MAX is for each kind, so that a client with many addresses shuts no token or run out. */
+/* TENANTS_MAX is for each kind, so that a client with many addresses cannot crowd out tokens or
+ * runs. */
 enum { TENANT_ID_BYTES = 256, TENANTS_MAX = 100000 };
 
-/* The keeper numbers attached tenants from 1, and the register numbers the others from here. */
+/* The keeper numbers attached tenants from 1, and the registry numbers the others from here. */
 #define TENANT_FIRST_OWN_SERIAL (UINT64_C(1) << 40)
 
 /* Tenants of different kinds are different tenants, whatever their ids. */
@@ -41,8 +42,11 @@ struct tenant {
      * thread. */
     atomic_bool ended;
     _Atomic(struct tenant_part *) ledger; /* See tenant_adopt. */
+    /* Its own rules, or NULL. The control thread replaces them, and releases the old ones only
+     * after every thread has begun a new turn of its loop. */
+    _Atomic(const struct overlay *) overlay;
 
-    /* The register's own. */
+    /* The registry's own. */
     atomic_uint references;
     _Atomic int64_t used_ms;
     _Atomic int64_t idle_ms, expires_wall_ms; /* These two may be read from any thread. */
@@ -81,7 +85,7 @@ struct tenants;
 typedef void tenant_end_handler(void *owner, struct tenant *tenant, const char *cause);
 
 struct tenants *tenants_new(tenant_end_handler *on_end, void *owner);
-void tenants_free(struct tenants *tenants); /* Drops the live ones without a word. */
+void tenants_free(struct tenants *tenants); /* Drops the live ones, with no call to `on_end`. */
 
 /* A reference to the live tenant of that kind, id and ruleset, which is made if there is none. NULL
  * without memory, past TENANTS_MAX, or for an id longer than TENANT_ID_BYTES. */

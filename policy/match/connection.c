@@ -171,6 +171,7 @@ void name_permit(const struct ruleset *ruleset, const struct host *host,
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query query = host_query_of(host, room);
     permit->count = 0;
+    permit->filter = NULL;
     address_permit_add(permit, &ruleset->matcher->addresses);
     rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, collect_addresses, permit);
 }

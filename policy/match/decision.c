@@ -17,6 +17,7 @@ void decision_begin(struct decision *decision, const struct matcher *matcher)
     memset(decision, 0, offsetof(struct decision, rates));
     decision->fault = FAULT_NOT_ALLOWED;
     decision->permit.count = 0;
+    decision->permit.filter = NULL;
     address_permit_add(&decision->permit, &matcher->addresses);
 }
 

@@ -126,7 +126,8 @@ void decision_write_hint(const struct decision *decision, const struct policy_qu
     switch (decision->fault) {
     case FAULT_DENIED:
         write_around_rule(out, "a deny wins over any allow: remove or narrow '", decision->rule,
-                          "' in the policy");
+                          decision->by_overlay ? "', which was set for this sandbox alone"
+                                               : "' in the policy");
         break;
     case FAULT_GIT_REFUSED:
         buf_add_text(out, "list the refs that may be written on that rule, as in "

@@ -219,6 +219,10 @@ static void decide(struct evaluation *eval, bool learns)
 {
     struct decision *decision = eval->decision;
     bool allowed = eval->allowed_methods == eval->all_methods;
+    if (!allowed && eval->query->granted) {
+        allowed = true;
+        eval->allow = rule_compiled(eval->query->granted);
+    }
     decision->websocket = relays_websocket(eval);
     if (eval->deny)
         decision_set(decision, FAULT_DENIED, eval->deny);

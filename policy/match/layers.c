@@ -1,0 +1,125 @@
+#include "policy/layers.h"
+
+#include "policy/match/decision.h"
+
+struct port_search {
+    uint16_t port;
+    const struct compiled_rule *found;
+};
+
+static void keep(struct port_search *search, const struct site *site,
+                 const struct compiled_rule *rule)
+{
+    if (scope_has_port(&site->scope, search->port))
+        search->found = rule_earlier(search->found, rule);
+}
+
+static void keep_total(UNUSED const struct rule_index *index, const struct site *site, void *search)
+{
+    keep(search, site, site->total);
+}
+
+static void keep_partial(UNUSED const struct rule_index *index, const struct site *site,
+                         void *search)
+{
+    keep(search, site, site->partial);
+}
+
+static void keep_first(UNUSED const struct rule_index *index, const struct site *site, void *search)
+{
+    keep(search, site, site->first);
+}
+
+static void keep_injecting(UNUSED const struct rule_index *index, const struct site *site,
+                           void *search)
+{
+    keep(search, site, site->with_inject);
+}
+
+const struct rule *ruleset_total_deny(const struct ruleset *ruleset, const struct host *host,
+                                      uint16_t port)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    struct port_search search = {port};
+    matcher_visit_denies(ruleset->matcher, &query, keep_total, &search);
+    return search.found ? &search.found->rule : NULL;
+}
+
+static const struct rule *find_bypassed(const struct matcher *matcher,
+                                        const struct host_query *host, uint16_t port)
+{
+    struct port_search search = {port};
+    matcher_visit_denies(matcher, host, keep_partial, &search);
+    rule_index_visit(&matcher->restrictions, host, MATCH_LOOSE, keep_first, &search);
+    rule_index_visit(&matcher->allows, host, MATCH_STRICT, keep_injecting, &search);
+    return search.found ? &search.found->rule : NULL;
+}
+
+const struct rule *ruleset_bypassed_by_tunnel(const struct ruleset *ruleset,
+                                              const struct host *host, uint16_t port)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    return find_bypassed(ruleset->matcher, &query, port);
+}
+
+const struct rule *ruleset_bypassed_by_rule(const struct ruleset *ruleset, const struct rule *allow)
+{
+    const struct scope *scope = &rule_compiled(allow)->scope;
+    struct host_query query = host_query_of_scope(scope);
+    return scope->schemes & TUNNEL_SCHEMES ? find_bypassed(ruleset->matcher, &query, scope->port)
+                                           : NULL;
+}
+
+static const struct rule *own_deny_covering(const struct ruleset *ruleset, const struct rule *allow)
+{
+    for (size_t i = 0; i < ruleset->deny_count; i++)
+        if (rule_covers(rule_compiled(ruleset->denies[i]), rule_compiled(allow), MATCH_LOOSE))
+            return ruleset->denies[i];
+    return NULL;
+}
+
+const struct rule *ruleset_deny_covering(const struct ruleset *ruleset, const struct rule *allow)
+{
+    const struct ruleset *top = ruleset->policy->top;
+    const struct rule *inherited = ruleset == top ? NULL : own_deny_covering(top, allow);
+    return inherited ? inherited : own_deny_covering(ruleset, allow);
+}
+
+const struct address_list *rule_addresses(const struct rule *allow)
+{
+    return &rule_compiled(allow)->addresses;
+}
+
+void decision_grant(struct decision *decision, const struct ruleset *ruleset,
+                    const struct rule *allow)
+{
+    decision_begin(decision, ruleset->matcher);
+    decision_set(decision, FAULT_NONE, rule_compiled(allow));
+}
+
+void decision_deny(struct decision *decision, const struct rule *deny)
+{
+    decision_set(decision, FAULT_DENIED, NULL);
+    decision->rule = deny;
+}
+
+bool address_list_has(const struct address_list *list, const struct address *address)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (address_in_range(address, &list->ranges[i]))
+            return true;
+    return false;
+}
+
+bool address_filter_passes(const struct address_filter *filter, const struct endpoint *to)
+{
+    char text[ADDRESS_TEXT_BYTES];
+    struct host host;
+    if (filter->denies && (!host_parse(slice_of(address_format(&to->address, text)), &host) ||
+                           ruleset_total_deny(filter->denies, &host, to->port)))
+        return false;
+    return address_list_has(&filter->allowed, &to->address) ||
+           !(filter->denies_others || address_list_has(&filter->denied, &to->address));
+}
