@@ -33,6 +33,18 @@ static void add_pattern(struct builder *b, struct slice pattern)
     buf_add(&b->patterns, (struct slice){(const char *)&pattern, sizeof pattern});
 }
 
+/* Adds the pattern, and the same with each byte of `from` replaced by that of `to`. */
+static void add_with_variant(struct builder *b, struct slice pattern, struct slice from,
+                             const char *to)
+{
+    add_pattern(b, pattern);
+    for (size_t i = 0; i < pattern.len; i++) {
+        size_t at = slice_find_byte(from, pattern.at[i]);
+        buf_add_byte(&b->scratch, *(at < from.len ? &to[at] : &pattern.at[i]));
+    }
+    add_pattern(b, keep_scratch(b));
+}
+
 /* Inside Basic, a value may begin at any of three offsets in a group of base64, after a user name
  * that the client chose. Each pattern is the characters that depend on the value alone. */
 static void add_base64_patterns(struct builder *b, struct slice value)
@@ -46,33 +58,16 @@ static void add_base64_patterns(struct builder *b, struct slice value)
         struct slice whole = slice_first(keep_scratch(b), shifted.len * 8 / 6);
         struct slice own = slice_after(whole, (offset * 8 + 5) / 6);
         if (own.len >= MIN_BASE64_PATTERN_BYTES)
-            add_pattern(b, own);
+            add_with_variant(b, own, SLICE("+/"), "-_");
     }
 }
 
-/* As a JSON echo spells it, with and without the optional escape of '/'. */
-static void add_json_patterns(struct builder *b, struct slice value)
-{
-    json_quote(&b->scratch, value);
-    struct slice quoted = slice_after(keep_scratch(b), 1);
-    quoted = slice_first(quoted, quoted.len - 1);
-    add_pattern(b, quoted);
-    for (size_t i = 0; i < quoted.len; i++) {
-        if (quoted.at[i] == '/')
-            buf_add_byte(&b->scratch, '\\');
-        buf_add_byte(&b->scratch, quoted.at[i]);
-    }
-    add_pattern(b, keep_scratch(b));
-}
-
+/* The scrubber itself sees through escapes. A form writes a space as '+'. */
 static void add_forms(struct builder *b, struct slice value)
 {
     if (value.len == 0)
         return;
-    add_pattern(b, arena_copy(b->arena, value));
-    percent_encode(&b->scratch, value);
-    add_pattern(b, keep_scratch(b));
-    add_json_patterns(b, value);
+    add_with_variant(b, arena_copy(b->arena, value), SLICE(" "), "+");
     add_base64_patterns(b, value);
 }
 

@@ -1,13 +1,26 @@
-/* The search reads only a sample of the input. An occurrence of a pattern that is at least
- * stride + 3 bytes long covers a four-byte gram that starts at a multiple of the stride. So the
- * table holds the first `stride` grams of each pattern, and the input is looked up once a stride,
- * however many patterns there are. Patterns shorter than a gram are searched for one by one. */
+/* The search proposes places where a pattern may begin, and spelling.c checks each.
+ *
+ * Most of the input is only sampled. An occurrence whose first stride + 3 bytes are written as they
+ * are covers a four-byte gram that starts at a multiple of the stride. So the table holds the first
+ * `stride` grams of each pattern, and the input is looked up once a stride, however many patterns
+ * there are. Any other occurrence has an escape or a line break near its start. A second pass finds
+ * those, and looks up the bytes around each. Patterns shorter than a gram are searched one by one.
+ */
 #include "secrets/scrub.h"
 
+#include "secrets/spelling.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 enum { GRAM_BYTES = 4, MAX_STRIDE = 16 };
-/* Most lookups end at one bit of a sieve, which is sparse and yet small enough to stay in the
+/* Most lookups end at one bit of a bitmap, which is sparse and yet small enough to stay in the
  * processor's first cache. Each word of it has a chain of grams. */
-enum { WORD_BITS = 64, WORDS_PER_GRAM = 2, MAX_SIEVE_WORDS = 4096 };
+enum { WORD_BITS = 64, WORDS_PER_GRAM = 2, MAX_BITMAP_WORDS = 4096 };
+
+enum { BLOCK_BYTES = 64 }; /* Searched at once for escapes. */
+enum { IN_A_PATTERN = 1, BEGINS_A_PATTERN = 2, IN_A_SPELLING = 4 };
 
 struct gram {
     uint32_t bytes, offset, pattern;
@@ -18,9 +31,15 @@ struct scrub_patterns {
     struct slice *texts;
     size_t count, shortest, longest, stride;
     struct gram *grams;
-    uint64_t *sieve;
+    uint64_t *bitmap;
     uint32_t *chains;
     uint32_t bit_mask;
+    uint8_t roles[UINT8_MAX + 1]; /* Of each byte. */
+    /* Some pattern has a byte that spelling_decode cannot give, so no escape can be ruled out. */
+    bool has_odd_bytes;
+    /* Patterns whose first gram is incomplete, or has such a byte. They are tried one by one. */
+    struct slice *irregular;
+    size_t irregular_count;
 };
 
 static uint32_t gram_at(struct slice text, size_t at)
@@ -38,12 +57,25 @@ static uint32_t bit_of(const struct scrub_patterns *p, uint32_t bytes)
 static inline bool may_be_known(const struct scrub_patterns *p, uint32_t bytes)
 {
     uint32_t bit = bit_of(p, bytes);
-    return p->sieve[bit / WORD_BITS] >> (bit % WORD_BITS) & 1;
+    return p->bitmap[bit / WORD_BITS] >> (bit % WORD_BITS) & 1;
 }
 
 static uint32_t chain_of(const struct scrub_patterns *p, uint32_t bytes)
 {
     return may_be_known(p, bytes) ? p->chains[bit_of(p, bytes) / WORD_BITS] : 0;
+}
+
+static bool has_odd_byte(struct slice text)
+{
+    for (size_t i = 0; i < text.len; i++)
+        if ((uint8_t)text.at[i] > INT8_MAX || spelling_is_special(text.at[i]))
+            return true;
+    return false;
+}
+
+static bool has_role(const struct scrub_patterns *p, char byte, unsigned role)
+{
+    return p->roles[(uint8_t)byte] & role;
 }
 
 static void add_text(struct scrub_patterns *p, struct slice text)
@@ -56,34 +88,44 @@ static void add_text(struct scrub_patterns *p, struct slice text)
     p->longest = GREATER(p->longest, text.len);
     if (text.len >= GRAM_BYTES)
         p->stride = LESSER(p->stride, text.len - GRAM_BYTES + 1);
+    if (text.len < GRAM_BYTES || has_odd_byte(slice_first(text, GRAM_BYTES)))
+        p->irregular[p->irregular_count++] = text;
+    p->has_odd_bytes |= has_odd_byte(text);
+    p->roles[(uint8_t)text.at[0]] |= BEGINS_A_PATTERN;
+    for (size_t i = 0; i < text.len; i++)
+        p->roles[(uint8_t)text.at[i]] |= IN_A_PATTERN | IN_A_SPELLING;
 }
 
 const struct scrub_patterns *scrub_compile(struct arena *arena, const struct slice *texts,
                                            size_t count)
 {
     struct scrub_patterns *p = ARENA_NEW(arena, struct scrub_patterns, 1);
-    struct slice *kept = ARENA_NEW(arena, struct slice, count + 1);
+    struct slice *kept = ARENA_NEW(arena, struct slice, 2 * count + 1);
     if (!p || !kept)
         return NULL;
     *p = (struct scrub_patterns){.texts = kept, .shortest = SIZE_MAX, .stride = MAX_STRIDE};
+    p->irregular = kept + count;
+    for (int byte = 0; byte <= INT8_MAX; byte++)
+        if (spelling_is_key_byte((char)byte) || spelling_is_special((char)byte))
+            p->roles[byte] = IN_A_SPELLING;
     for (size_t i = 0; i < count; i++)
         if (texts[i].len)
             add_text(p, texts[i]);
 
     uint32_t words = 1;
-    while (words < MAX_SIEVE_WORDS && words < p->count * p->stride * WORDS_PER_GRAM)
+    while (words < MAX_BITMAP_WORDS && words < p->count * p->stride * WORDS_PER_GRAM)
         words *= 2;
     p->bit_mask = words * WORD_BITS - 1;
-    p->sieve = ARENA_NEW(arena, uint64_t, words);
+    p->bitmap = ARENA_NEW(arena, uint64_t, words);
     p->chains = ARENA_NEW(arena, uint32_t, words);
     p->grams = ARENA_NEW(arena, struct gram, p->count * p->stride + 1);
-    if (!p->sieve || !p->chains || !p->grams)
+    if (!p->bitmap || !p->chains || !p->grams)
         return NULL;
     uint32_t used = 0;
     for (uint32_t i = 0; i < p->count; i++) {
         for (uint32_t offset = 0; kept[i].len >= GRAM_BYTES && offset < p->stride; offset++) {
             uint32_t bytes = gram_at(kept[i], offset), bit = bit_of(p, bytes);
-            p->sieve[bit / WORD_BITS] |= (uint64_t)1 << (bit % WORD_BITS);
+            p->bitmap[bit / WORD_BITS] |= (uint64_t)1 << (bit % WORD_BITS);
             p->grams[used] = (struct gram){bytes, offset, i, p->chains[bit / WORD_BITS]};
             p->chains[bit / WORD_BITS] = ++used;
         }
@@ -110,14 +152,112 @@ static void mask(struct search *s, size_t start, size_t len)
         s->past_border = GREATER(s->past_border, start + len - s->border);
 }
 
-static void check_candidates(const struct scrub_patterns *p, struct search *s, size_t at)
+static void check_pattern(struct search *s, struct slice pattern, size_t start)
+{
+    size_t len = spelling_match(pattern, slice_after(s->text, start));
+    if (len)
+        mask(s, start, len);
+}
+
+static void check_gram(const struct scrub_patterns *p, struct search *s, size_t at)
 {
     uint32_t bytes = gram_at(s->text, at);
     for (uint32_t i = chain_of(p, bytes); i; i = p->grams[i - 1].next) {
         const struct gram *gram = &p->grams[i - 1];
-        if (gram->bytes == bytes && gram->offset <= at &&
-            slice_starts(slice_after(s->text, at - gram->offset), p->texts[gram->pattern]))
-            mask(s, at - gram->offset, p->texts[gram->pattern].len);
+        if (gram->bytes == bytes && gram->offset <= at)
+            check_pattern(s, p->texts[gram->pattern], at - gram->offset);
+    }
+}
+
+/* The next pattern in a chain that begins with the gram, or NULL. */
+static const struct slice *next_beginning(const struct scrub_patterns *p, uint32_t *chain,
+                                          uint32_t bytes)
+{
+    while (*chain) {
+        const struct gram *gram = &p->grams[*chain - 1];
+        *chain = gram->next;
+        if (gram->offset == 0 && gram->bytes == bytes)
+            return &p->texts[gram->pattern];
+    }
+    return NULL;
+}
+
+static enum reading decode_gram(struct slice text, uint32_t *bytes)
+{
+    return spelling_decode(text, false, (char *)bytes, GRAM_BYTES);
+}
+
+static void check_start(const struct scrub_patterns *p, struct search *s, size_t start)
+{
+    uint32_t bytes;
+    for (size_t i = 0; i < p->irregular_count; i++)
+        check_pattern(s, p->irregular[i], start);
+    if (decode_gram(slice_after(s->text, start), &bytes) != READING_WHOLE)
+        return;
+    uint32_t chain = chain_of(p, bytes);
+    for (const struct slice *pattern; (pattern = next_beginning(p, &chain, bytes));)
+        check_pattern(s, *pattern, start);
+}
+
+/* Finds the occurrences whose first escape or line break is at `at`. */
+static void check_escape(const struct scrub_patterns *p, struct search *s, size_t at)
+{
+    const struct slice text = s->text;
+    bool continues = at > 0 && has_role(p, text.at[at - 1], IN_A_PATTERN);
+    bool begins = text.at[at] == '%' || text.at[at] == '\\';
+    if (!continues && !begins)
+        return;
+    if (begins && !p->has_odd_bytes) {
+        char next;
+        if (spelling_decode(slice_after(text, at), true, &next, 1) != READING_WHOLE ||
+            !has_role(p, next, IN_A_PATTERN))
+            return;
+        begins = has_role(p, next, BEGINS_A_PATTERN);
+    }
+    if (begins)
+        check_start(p, s, at);
+    if (continues && at >= GRAM_BYTES && may_be_known(p, gram_at(text, at - GRAM_BYTES)))
+        check_gram(p, s, at - GRAM_BYTES);
+    for (size_t back = 1; continues && back < GRAM_BYTES && back <= at; back++) {
+        if (has_role(p, text.at[at - back], BEGINS_A_PATTERN))
+            check_start(p, s, at - back);
+        continues = has_role(p, text.at[at - back], IN_A_PATTERN);
+    }
+}
+
+/* A bit for each '%', backslash and LF among the first BLOCK_BYTES. */
+static inline uint64_t find_escapes(struct slice text)
+{
+    uint64_t bits = 0;
+#ifdef __SSE2__
+    if (text.len >= BLOCK_BYTES) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < BLOCK_BYTES; i += sizeof(__m128i)) {
+            __m128i bytes = _mm_loadu_si128((const void *)(text.at + i));
+            __m128i found = _mm_cmpeq_epi8(bytes, _mm_set1_epi8('%')) |
+                            _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\\')) |
+                            _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\n'));
+            bits |= (uint64_t)_mm_movemask_epi8(found) << i;
+        }
+        return bits;
+    }
+#endif
+    for (size_t i = 0; i < LESSER(text.len, BLOCK_BYTES); i++)
+        bits |= (uint64_t)(text.at[i] == '%' || text.at[i] == '\\' || text.at[i] == '\n') << i;
+    return bits;
+}
+
+static void search_escapes(const struct scrub_patterns *p, struct search *s)
+{
+    const struct slice text = s->text;
+    for (size_t block = 0; block < text.len; block += BLOCK_BYTES) {
+        for (uint64_t bits = find_escapes(slice_after(text, block)); bits; bits &= bits - 1) {
+            size_t at = block + (size_t)__builtin_ctzll(bits);
+            if (text.at[at] != '\n' || (at > 0 && has_role(p, text.at[at - 1], IN_A_PATTERN)))
+                check_escape(p, s, at);
+            if (at > 0 && text.at[at - 1] == '\r' && text.at[at] == '\n')
+                check_escape(p, s, at - 1);
+        }
     }
 }
 
@@ -126,7 +266,7 @@ static void search_short(struct slice pattern, struct search *s)
     for (size_t at = 0; at < s->text.len; at++) {
         at += slice_find(slice_after(s->text, at), pattern);
         if (at < s->text.len)
-            mask(s, at, pattern.len);
+            check_pattern(s, pattern, at);
     }
 }
 
@@ -137,38 +277,52 @@ static void search(const struct scrub_patterns *p, struct search *s)
         return;
     for (size_t at = 0, stride = p->stride; at + GRAM_BYTES <= text.len; at += stride)
         if (may_be_known(p, gram_at(text, at)))
-            check_candidates(p, s, at);
+            check_gram(p, s, at);
+    search_escapes(p, s);
     for (size_t i = 0; p->shortest < GRAM_BYTES && i < p->count; i++)
         if (p->texts[i].len < GRAM_BYTES)
             search_short(p->texts[i], s);
 }
 
-static bool falls_short_of(struct slice tail, struct slice pattern)
+static bool any_is_unfinished(const struct slice *patterns, size_t count, struct slice tail,
+                              size_t least)
 {
-    return tail.len < pattern.len && tail.at[0] == pattern.at[0] && slice_starts(pattern, tail);
-}
-
-static bool begins_a_pattern(const struct scrub_patterns *p, struct slice tail)
-{
-    if (tail.len < GRAM_BYTES) {
-        for (size_t i = 0; i < p->count; i++)
-            if (falls_short_of(tail, p->texts[i]))
-                return true;
-        return false;
-    }
-    for (uint32_t i = chain_of(p, gram_at(tail, 0)); i; i = p->grams[i - 1].next)
-        if (p->grams[i - 1].offset == 0 && falls_short_of(tail, p->texts[p->grams[i - 1].pattern]))
+    for (size_t i = 0; i < count; i++)
+        if (spelling_is_unfinished(patterns[i], tail, least))
             return true;
     return false;
 }
 
-/* Where the longest ending begins that more input could make into a pattern. */
-static size_t find_open_end(const struct scrub_patterns *p, struct slice text)
+static bool begins_a_pattern(const struct scrub_patterns *p, struct slice tail, size_t least)
 {
-    size_t at = text.len - LESSER(text.len, p->longest);
-    while (at < text.len && !begins_a_pattern(p, slice_after(text, at)))
-        at++;
-    return at;
+    uint32_t bytes;
+    if (!has_role(p, tail.at[0], BEGINS_A_PATTERN) && !spelling_is_special(tail.at[0]))
+        return false;
+    enum reading reading = decode_gram(tail, &bytes);
+    if (reading == READING_TRUNCATED)
+        return any_is_unfinished(p->texts, p->count, tail, least);
+    uint32_t chain = reading == READING_WHOLE ? chain_of(p, bytes) : 0;
+    for (const struct slice *pattern; chain && (pattern = next_beginning(p, &chain, bytes));)
+        if (spelling_is_unfinished(*pattern, tail, least))
+            return true;
+    return any_is_unfinished(p->irregular, p->irregular_count, tail, least);
+}
+
+/* Where the longest ending begins that more input could make into a pattern, and that has at least
+ * `least` of its bytes. The text's length if there is none. */
+static size_t find_open_end(const struct scrub_patterns *p, struct slice text, size_t least)
+{
+    size_t at = text.len, limit = text.len - LESSER(text.len, scrub_longest_spelling(p));
+    /* Only escapes and line breaks make a spelling longer than its pattern. */
+    for (size_t reach = p->longest + ESCAPE_BYTES; reach && at > limit; reach--, at--) {
+        if (!has_role(p, text.at[at - 1], IN_A_SPELLING))
+            break;
+        reach += spelling_is_special(text.at[at - 1]) ? ESCAPE_BYTES : 0;
+    }
+    for (; at < text.len && text.len - at >= least; at++)
+        if (begins_a_pattern(p, slice_after(text, at), least))
+            return at;
+    return text.len;
 }
 
 bool scrub_finds(const struct scrub_patterns *patterns, struct slice text)
@@ -199,7 +353,10 @@ bool scrubber_feed(struct scrubber *scrubber, struct slice in, bool last, struct
         buf_add(held, in);
 
     struct search s = {.text = joined ? buf_slice(held) : in, .copy = copy};
-    s.border = last ? s.text.len : find_open_end(scrubber->patterns, s.text);
+    size_t open_end = find_open_end(scrubber->patterns, s.text, last ? TRUNCATED_ECHO_BYTES : 0);
+    s.border = last ? s.text.len : open_end;
+    if (last && open_end < s.text.len)
+        mask(&s, open_end, s.text.len - open_end);
     if (joined && scrubber->held_masked)
         mask(&s, 0, scrubber->held_masked);
     search(scrubber->patterns, &s);
@@ -211,7 +368,7 @@ bool scrubber_feed(struct scrubber *scrubber, struct slice in, bool last, struct
     if (joined && s.found) {
         buf_drop(held, s.border);
     } else {
-        if (joined) { /* What `out` points to changes hands, in place of being copied. */
+        if (joined) { /* `out` points into `held`, so the buffers are swapped, not copied. */
             struct buf empty = *copy;
             *copy = *held;
             *held = empty;
@@ -231,4 +388,9 @@ void scrubber_free(struct scrubber *scrubber)
 size_t scrub_longest(const struct scrub_patterns *patterns)
 {
     return patterns->longest;
+}
+
+size_t scrub_longest_spelling(const struct scrub_patterns *patterns)
+{
+    return patterns->longest * SPELLING_BYTES;
 }

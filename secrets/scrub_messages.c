@@ -106,11 +106,30 @@ static const char *pass_enveloped(struct message_scrubber *s, struct slice bytes
 static void release_short_ending(struct message_scrubber *s)
 {
     struct slice held = buf_slice(&s->data.held);
-    if (held.len > MESSAGE_ENDING_BYTES || scrub_finds(s->data.patterns, held))
+    size_t line_end = slice_ends(held, SLICE("\r\n")) ? 2 : slice_ends(held, SLICE("\n"));
+    if (held.len - line_end > MESSAGE_ENDING_BYTES || scrub_finds(s->data.patterns, held))
         return;
     for (; s->released < held.len; s->released++)
         buf_add_byte(&s->out,
                      (char)(s->released < s->data.held_masked ? SCRUB_MASK : held.at[s->released]));
+}
+
+/* Base64 is wrapped in lines, so a line's end may be inside a secret. Most pieces are not copied.
+ */
+static const char *pass_lines(struct message_scrubber *s, struct slice in, bool last,
+                              struct slice *out)
+{
+    if (!scrubber_feed(&s->data, in, last, out))
+        return no_memory;
+    size_t repeated = LESSER(s->released, out->len);
+    s->released -= repeated;
+    *out = slice_after(*out, repeated);
+    if (!slice_ends(buf_slice(&s->data.held), SLICE("\n")))
+        return NULL;
+    buf_add(&s->out, *out);
+    release_short_ending(s);
+    *out = buf_slice(&s->out);
+    return s->out.failed ? no_memory : NULL;
 }
 
 static const char *begin_envelope(struct message_scrubber *s)
@@ -156,6 +175,8 @@ const char *message_scrubber_feed(struct message_scrubber *s, struct slice in, b
         return scrubber_feed(&s->data, in, last, out) ? NULL : no_memory;
     const char *error = NULL;
     buf_free(&s->out);
+    if (s->framing == FRAMING_LINES)
+        return pass_lines(s, in, last, out);
     while (in.len && !error)
         error = take_some(s, &in);
     /* A body that was not what it claimed to be still keeps its length. */

@@ -10,11 +10,12 @@ enum framing {
     FRAMING_WEBSOCKET,  /* From the server, with no extension. */
     FRAMING_GRPC,       /* A flag byte and a length: gRPC, gRPC-Web and Connect. */
     FRAMING_AWS_EVENTS, /* A length that counts itself. */
+    FRAMING_LINES,      /* A body of unknown length, in which each line may be a message. */
 };
 
 enum {
     FRAME_HEADER_BYTES = 10,
-    /* An enveloped message that ends with more of a secret's beginning than this does wait. */
+    /* A line or an enveloped message is held back if it ends with more of a secret than this. */
     MESSAGE_ENDING_BYTES = 7,
 };
 

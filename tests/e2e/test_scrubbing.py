@@ -55,6 +55,47 @@ def test_each_form_that_was_sent_is_masked_and_the_length_is_kept(through, yett)
         assert len(response.body) == len(api.requests[-1].head) + len(SECRET) + 3
 
 
+def in_base64(encode):
+    """At each of the three offsets. The padding around it fills whole groups, bar those offsets."""
+    return [encode(b"\0" * (45 + offset) + SECRET.encode() + b"\0" * 9).decode()
+            for offset in range(3)]
+
+
+def test_every_spelling_of_an_echo_is_masked(through):
+    _, gateway = through(lambda request: Reply(200, request.body, {"X-Echo": request.target}))
+    quote = urllib.parse.quote
+    for text in (quote(SECRET), quote(SECRET, safe="").replace("%2F", "%2f"), quote(quote(SECRET)),
+                 "".join(f"%{byte:02x}" for byte in SECRET.encode()),
+                 SECRET.replace("=", "\\u003d"), SECRET.replace("+", "\\u002B"),
+                 SECRET.replace("/", "\\\\\\/")):
+        response = gateway.request("POST", f"https://api.test/?{quote(SECRET)}", {},
+                                   f"<{text}>".encode())
+        assert response.text == f"<{'*' * len(text)}>"
+        assert set(response.headers["x-echo"]) == set("/?*")
+    wrapped = in_base64(base64.encodebytes)
+    for text in (*wrapped, *(text.replace("\n", "\r\n") for text in wrapped),
+                 *(json.dumps(text) for text in wrapped), *map(quote, wrapped),
+                 *in_base64(base64.urlsafe_b64encode)):
+        echo = gateway.request("POST", "https://api.test/", {}, text.encode()).text
+        assert len(echo) == len(text) and echo.count("*") >= len(SECRET) * 4 // 3 - 1, text
+
+
+def test_a_space_in_a_form_and_the_url_safe_alphabet_are_masked(origin, serve):
+    secret = "pass word ???>>>???"
+    origin("api.test", lambda request: Reply(200, request.body))
+    gateway = serve(policy_for(FROM_ENV), env={"KEY": secret})
+    for text in (urllib.parse.quote_plus(secret).encode(),
+                 base64.urlsafe_b64encode(secret.encode())[:-3]):
+        assert gateway.request("POST", "https://api.test/", {}, text).body == b"*" * len(text)
+
+
+def test_an_echo_that_its_length_cuts_short_is_masked_and_confirms_no_guess(through):
+    _, gateway = through(lambda request: Reply(200, request.body))
+    for text in (SECRET[:-1], SECRET[:8], urllib.parse.quote(SECRET)[:13], SECRET[:12] + "guess"):
+        response = gateway.request("POST", "https://api.test/", {}, f"key: {text}".encode())
+        assert response.text == "key: " + "*" * len(text)
+
+
 def test_the_value_before_a_rotation_is_still_masked(origin, serve, tmp_path):
     api = origin("api.test", lambda _: Reply(200, SECRET))
     (tmp_path / "key").write_text(SECRET)
@@ -67,6 +108,7 @@ def test_the_value_before_a_rotation_is_still_masked(origin, serve, tmp_path):
 
 @pytest.mark.parametrize("content_type, first", [
     ("text/event-stream", b"data: sk-live\n\n"),
+    ("text/plain", b"a line that ends with sk-live\r\n"),
     ("application/grpc", b"\0\0\0\0\x07sk-live"),
     ("application/vnd.amazon.eventstream", b"\0\0\0\x0bsk-live"),
 ])
@@ -104,7 +146,7 @@ def test_a_mirrored_envelope_cannot_divide_the_secret(through, content_type, env
 def test_a_sized_response_keeps_its_length_whatever_it_ends_with(through):
     _, gateway = through(lambda request: Reply(200, request.body))
     with gateway.tls("api.test") as wire:
-        for text in (SECRET, SECRET[:-1], "s", ("a" * 16380 + SECRET) * 20 + "sk-"):
+        for text in (SECRET, SECRET[:7], "s", ("a" * 16380 + SECRET) * 20 + "sk-"):
             response = wire.request("POST", "/", "api.test", {}, text.encode())
             assert response.headers["content-length"] == str(len(text))
             assert response.text == text.replace(SECRET, MASK)

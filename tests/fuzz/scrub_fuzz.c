@@ -1,6 +1,7 @@
 /* The input is a byte for the framing, one for the size of the pieces, two lines that are the
  * patterns, and the stream. */
 #include "secrets/scrub_messages.h"
+#include "secrets/spelling.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -24,9 +25,14 @@ static bool scrub(const struct scrub_patterns *patterns, enum framing framing, s
 
 static void mask_naively(struct slice in, struct slice pattern, char *out)
 {
-    for (size_t at = 0; at < in.len; at++)
-        if (slice_starts(slice_after(in, at), pattern))
-            memset(out + at, SCRUB_MASK, pattern.len);
+    for (size_t at = 0; at < in.len; at++) {
+        struct slice rest = slice_after(in, at);
+        size_t len = spelling_match(pattern, rest);
+        INVARIANT(len >= pattern.len || !slice_starts(rest, pattern));
+        if (spelling_is_unfinished(pattern, rest, TRUNCATED_ECHO_BYTES))
+            len = rest.len;
+        memset(out + at, SCRUB_MASK, len);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -37,7 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         texts[i] = slice_first(slice_take_item(&in, '\n'), PATTERN_BYTES);
-    enum framing framing = (enum framing)(choice % (FRAMING_AWS_EVENTS + 1));
+    enum framing framing = (enum framing)(choice % (FRAMING_LINES + 1));
     AUTO_ARENA struct arena arena = {0};
     AUTO_BUF struct buf whole = {0};
     AUTO_BUF struct buf split = {0};
@@ -47,7 +53,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     /* A WebSocket's fragments are cut where the pieces are. */
     if (!good || framing == FRAMING_WEBSOCKET)
         return 0;
-    INVARIANT(whole.len == in.len && slice_equal(buf_slice(&whole), buf_slice(&split)));
+    INVARIANT(whole.len == in.len && split.len == in.len);
+    /* A line's short ending is passed on early only where a piece ends with it. */
+    INVARIANT(framing == FRAMING_LINES || slice_equal(buf_slice(&whole), buf_slice(&split)));
     if (framing != FRAMING_NONE)
         return 0;
     struct slice expected = arena_copy(&arena, in);

@@ -27,7 +27,7 @@ void masking_begin(struct masking *m, struct exchange *x, struct http_head *outg
             field->value = SLICE("identity");
     }
     if (!m->stored_object && is_read(outgoing))
-        range_widen(&m->range, outgoing, &x->arena, scrub_longest(patterns));
+        range_widen(&m->range, outgoing, &x->arena, scrub_longest_spelling(patterns));
 }
 
 enum fault masking_fields(struct masking *m, struct exchange *x, struct http_fields *fields)
@@ -43,13 +43,14 @@ static enum framing framing_of(const struct http_head *head)
 {
     if (head->status == 101)
         return FRAMING_WEBSOCKET;
+    enum framing other = head->body == BODY_SIZED ? FRAMING_NONE : FRAMING_LINES;
     struct slice type = http_field_value(&head->fields, SLICE("Content-Type"));
     if (head->status != 200 || !slice_take_prefix(&type, SLICE("application/")))
-        return FRAMING_NONE;
+        return other;
     if ((slice_starts(type, SLICE("grpc")) && !slice_starts(type, SLICE("grpc-web-text"))) ||
         slice_starts(type, SLICE("connect+")))
         return FRAMING_GRPC;
-    return slice_starts(type, SLICE("vnd.amazon.eventstream")) ? FRAMING_AWS_EVENTS : FRAMING_NONE;
+    return slice_starts(type, SLICE("vnd.amazon.eventstream")) ? FRAMING_AWS_EVENTS : other;
 }
 
 static enum fault check_searchable(struct masking *m, struct exchange *x, struct http_head *head)
@@ -66,7 +67,8 @@ static enum fault check_searchable(struct masking *m, struct exchange *x, struct
     }
     if (head->status != 206)
         return FAULT_NONE;
-    if (m->range.kind != RANGE_NONE && !range_narrow(&m->range, head, &x->arena))
+    if (m->range.kind != RANGE_NONE &&
+        !range_narrow(&m->range, head, &x->arena, scrub_longest(m->patterns)))
         return refuse(x, FAULT_ORIGIN_PROTOCOL, "it is partial, with no usable Content-Range");
     if (m->range.kind == RANGE_NONE && range_is_of_bytes(x->request, head))
         return refuse(x, FAULT_ORIGIN_PROTOCOL, "it is partial, but not for a GET with one Range");
@@ -88,7 +90,7 @@ enum fault masking_head(struct masking *m, struct exchange *x, struct http_head 
 
 enum fault masking_data(struct masking *m, struct exchange *x, struct slice *bytes, bool last)
 {
-    /* Knowing the last bytes for what they are saves looking for a pattern's beginning in them. */
+    /* The last bytes of a sized body were already fed as such. */
     if (m->body_left == 0 && bytes->len == 0)
         return FAULT_NONE;
     m->body_left -= LESSER(m->body_left, bytes->len);

@@ -56,7 +56,8 @@ void range_widen(struct widened_range *range, struct http_head *request, struct 
         field->value = arena_printf(arena, "bytes=%" PRIu64 "-%" PRIu64, first, last);
 }
 
-bool range_narrow(struct widened_range *range, struct http_head *response, struct arena *arena)
+bool range_narrow(struct widened_range *range, struct http_head *response, struct arena *arena,
+                  uint64_t cut_margin)
 {
     struct field *field = http_field_find(&response->fields, SLICE("Content-Range"));
     struct slice total = field ? field->value : (struct slice){0};
@@ -70,12 +71,12 @@ bool range_narrow(struct widened_range *range, struct http_head *response, struc
         first = end + 1 - LESSER(range->last, end + 1);
         last = end;
     }
-    /* An origin may send less than it was asked for, and its cut must stay out of sight too. */
+    /* An origin may send less than it was asked for, and so end inside a secret. */
     uint64_t size;
     if (read_position(total, &size) && end + 1 < size) {
-        if (end < first + range->margin)
+        if (end < first + cut_margin)
             return false;
-        last = LESSER(last, end - range->margin);
+        last = LESSER(last, end - cut_margin);
     }
     if (start > 0 && start + range->margin > first)
         return false;

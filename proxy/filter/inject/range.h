@@ -19,9 +19,10 @@ struct widened_range {
 void range_widen(struct widened_range *range, struct http_head *request, struct arena *arena,
                  uint64_t margin);
 /* Rewrites a 206 for the client. False if it does not say which bytes it holds, or leaves no
- * margin. */
+ * margin.
+ * If the origin sent less than was asked for, its last `cut_margin` bytes are dropped. */
 MUST_USE bool range_narrow(struct widened_range *range, struct http_head *response,
-                           struct arena *arena);
+                           struct arena *arena, uint64_t cut_margin);
 /* Whether a 206 is cut by bytes, and is not a page of a list. */
 bool range_is_of_bytes(const struct http_head *request, const struct http_head *response);
 struct slice range_trim(struct widened_range *range, struct slice bytes);

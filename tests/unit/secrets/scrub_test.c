@@ -1,6 +1,7 @@
 #include "unit.h"
 
 #include "secrets/scrub_messages.h"
+#include "secrets/spelling.h"
 
 static void mask_naively(const struct slice *texts, size_t count, struct slice in, char *out)
 {
@@ -10,11 +11,13 @@ static void mask_naively(const struct slice *texts, size_t count, struct slice i
                 memset(out + at, SCRUB_MASK, texts[i].len);
 }
 
+/* For texts of letters alone, each of which can stand for any other after the first few. */
 static size_t open_end_length(const struct slice *texts, size_t count, struct slice in)
 {
     for (size_t at = 0; at < in.len; at++)
         for (size_t i = 0; i < count; i++)
-            if (in.len - at < texts[i].len && slice_starts(texts[i], slice_after(in, at)))
+            if (in.len - at < texts[i].len &&
+                slice_starts(texts[i], slice_first(slice_after(in, at), TRUNCATED_ECHO_BYTES)))
                 return in.len - at;
     return 0;
 }
@@ -59,9 +62,87 @@ static void check_random_case(uint64_t *seed)
 
     char *expected = (char *)arena_copy(&arena, whole).at;
     mask_naively(texts, count, whole, expected);
-    assert_slice(buf_slice(&out), expected);
+    size_t truncated = open_end_length(texts, count, whole);
     assert_true(scrub_text(scrubber.patterns, &arena, &whole));
     assert_slice(whole, expected);
+    if (truncated >= TRUNCATED_ECHO_BYTES)
+        memset(expected + whole.len - truncated, SCRUB_MASK, truncated);
+    assert_slice(buf_slice(&out), expected);
+}
+
+static void scrub_in_pieces(const struct scrub_patterns *patterns, struct slice in, size_t size,
+                            struct buf *out)
+{
+    CLEANUP(scrubber_free) struct scrubber scrubber = {patterns};
+    for (struct slice passed; in.len; in = slice_after(in, size)) {
+        assert_true(scrubber_feed(&scrubber, slice_first(in, size), in.len <= size, &passed));
+        buf_add(out, passed);
+    }
+}
+
+static void spell_randomly(uint64_t *seed, struct slice secret, struct buf *out)
+{
+    static const char *const breaks[] = {"\n", "\r\n", "\\n", "\\r\\n", "%0D%0a"};
+    uint64_t rarity = 4 + test_random(seed) % 60;
+    for (size_t i = 0; i < secret.len; i++) {
+        uint64_t way = test_random(seed) % rarity;
+        if (i && test_random(seed) % rarity == 0)
+            buf_add_text(out, breaks[test_random(seed) % COUNT_OF(breaks)]);
+        if (way < 2)
+            buf_printf(out, way ? "%%%02x" : "%%25%02X", secret.at[i]);
+        else if (way < 4)
+            buf_printf(out, way == 2 ? "\\u%04x" : "\\\\u%04X", secret.at[i]);
+        else
+            buf_printf(out, "%s%c", secret.at[i] == '/' && way % 2 ? "\\" : "", secret.at[i]);
+    }
+}
+
+static void test_every_spelling_is_masked_whatever_comes_before_it(void **state UNUSED)
+{
+    static const char *const contexts[] = {"", "%", "%2", "\\u00", "\n", "x"};
+    uint64_t seed = 6;
+    for (int round = 0; round < 5000; round++) {
+        AUTO_ARENA struct arena arena = {0};
+        AUTO_BUF struct buf in = {0};
+        AUTO_BUF struct buf out = {0};
+        struct slice secret = random_text(&seed, &arena, 6 + test_random(&seed) % 40, 26);
+        ((char *)secret.at)[1 + test_random(&seed) % (secret.len - 1)] = '/';
+        buf_printf(&in, "%*s%s", (int)(test_random(&seed) % 70), "",
+                   contexts[test_random(&seed) % COUNT_OF(contexts)]);
+        size_t start = in.len;
+        spell_randomly(&seed, secret, &in);
+        size_t end = in.len;
+        buf_printf(&in, "%*s", (int)(test_random(&seed) % 70), "");
+        scrub_in_pieces(scrub_compile(&arena, &secret, 1), buf_slice(&in),
+                        1 + test_random(&seed) % 300, &out);
+        memset(in.block + start, SCRUB_MASK, end - start);
+        assert_slice(buf_slice(&out), buf_text(&in));
+    }
+}
+
+static void test_a_secret_may_hold_what_escapes_are_made_of(void **state UNUSED)
+{
+    static const char *const cases[][2] = {
+        {"%41/secret", "%41\\/secret"},
+        {"%41/secret", "%2541%2Fsecret"},
+        {"a\\n\"b\\", "a\\\\n\\\"b\\\\"},
+        {"a\\n\"b\\", "a%5Cn%22b%5c"},
+        {"one\r\ntwo", "one\\r\\ntwo"},
+        {"é😀key", "\\u00e9\\ud83d\\uDE00key"},
+        {"keyé", "key\\u00c3\\u00a9"},
+        {"keyé", "key%C3%A9"},
+        {"a/", "a%2f"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        AUTO_ARENA struct arena arena = {0};
+        struct slice secret = slice_of(cases[i][0]), in = arena_printf(&arena, "<%s>", cases[i][1]);
+        for (size_t size = 1; size <= in.len; size++) {
+            AUTO_BUF struct buf out = {0};
+            scrub_in_pieces(scrub_compile(&arena, &secret, 1), in, size, &out);
+            assert_int_equal(out.len, in.len);
+            assert_int_equal(strspn(buf_text(&out) + 1, "*"), in.len - 2);
+        }
+    }
 }
 
 static void test_any_split_masks_all_and_holds_back_only_a_beginning(void **state UNUSED)
@@ -184,6 +265,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_any_split_masks_all_and_holds_back_only_a_beginning),
+        cmocka_unit_test(test_every_spelling_is_masked_whatever_comes_before_it),
+        cmocka_unit_test(test_a_secret_may_hold_what_escapes_are_made_of),
         cmocka_unit_test(test_no_pattern_changes_nothing),
         cmocka_unit_test(test_a_secret_is_found_across_websocket_fragments),
         cmocka_unit_test(test_long_websocket_frames_keep_their_shape),
