@@ -14,6 +14,7 @@ include(cmake/flags.cmake)
 include(cmake/folder.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+include(cmake/seccomp.cmake)
 
 yett_folder(base PACKAGES libevent_core openssl jansson)
 yett_folder(policy USES base PACKAGES yaml-0.1 libpcre2-8)
@@ -27,7 +28,9 @@ yett_folder(tenant USES dns ca PACKAGES hiredis)
 yett_folder(proxy USES tenant secrets PACKAGES zlib)
 yett_folder(gateway USES proxy PACKAGES libseccomp)
 yett_folder(sandbox USES policy ca audit base
-            PACKAGES libseccomp libmnl libnftnl libnetfilter_queue)
+            PACKAGES libmnl libnftnl libnetfilter_queue)
+yett_seccomp_filter(sandbox sandbox_filter sandbox/confine/generate/main.c
+                    sandbox/confine/calls.c sandbox/confine/calls.h)
 yett_folder(cli USES gateway sandbox)
 yett_list_commands(cli)
 

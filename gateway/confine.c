@@ -1,9 +1,10 @@
 #include "gateway/confine.h"
 
+#include "base/confine/capabilities.h"
+#include "base/confine/landlock.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/capability.h>
-#include <linux/landlock.h>
 #include <netinet/in.h>
 #include <openssl/x509.h>
 #include <sched.h>
@@ -11,8 +12,6 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 bool confine_memory(struct problem *problem)
@@ -24,19 +23,9 @@ bool confine_memory(struct problem *problem)
 
 static bool drop_privileges(struct problem *problem)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || syscall(SYS_capset, &header, none) != 0)
-        return problem_errno(problem, "cannot drop the worker's privileges");
-    return true;
+    return (capabilities_forbid_gain() && capabilities_keep(0)) ||
+           problem_errno(problem, "cannot drop the worker's privileges");
 }
-
-/* Every right of Landlock's first version. Those added since need system calls or flags that the
- * filter refuses. */
-enum {
-    ALL_ACCESS = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1,
-    READ_ACCESS = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR,
-};
 
 /* The folders of roots, and those that their links lead to. Never a parent: keys lie beside them.
  */
@@ -59,38 +48,23 @@ static const char *const readable_paths[] = {
 
 bool confine_has_landlock(void)
 {
-    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) >= 1;
-}
-
-/* A path that cannot be opened needs no rule. */
-static bool grant(int ruleset, const char *path, uint64_t access)
-{
-    AUTO_CLOSE int fd = open(path, O_PATH | O_CLOEXEC);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) != 0)
-        return true;
-    struct landlock_path_beneath_attr rule = {
-        .allowed_access = S_ISDIR(status.st_mode) ? access : LANDLOCK_ACCESS_FS_READ_FILE,
-        .parent_fd = fd};
-    return syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
+    return landlock_abi() > 0;
 }
 
 static bool limit_files(struct problem *problem)
 {
-    struct landlock_ruleset_attr attributes = {.handled_access_fs = ALL_ACCESS};
-    AUTO_CLOSE int ruleset =
-        (int)syscall(SYS_landlock_create_ruleset, &attributes, sizeof attributes, 0);
-    bool ok = ruleset >= 0 && grant(ruleset, X509_get_default_cert_dir(), READ_ACCESS) &&
-              grant(ruleset, X509_get_default_cert_file(), READ_ACCESS);
+    CLEANUP(landlock_close) struct landlock ruleset;
+    bool ok = landlock_open(&ruleset) &&
+              landlock_allow(&ruleset, X509_get_default_cert_dir(), LANDLOCK_READ) &&
+              landlock_allow(&ruleset, X509_get_default_cert_file(), LANDLOCK_READ);
     for (size_t i = 0; ok && i < COUNT_OF(readable_paths); i++)
-        ok = grant(ruleset, readable_paths[i], READ_ACCESS);
+        ok = landlock_allow(&ruleset, readable_paths[i], LANDLOCK_READ);
 #ifdef YETT_COVERAGE
     /* It names the build tree, where the counts are written at exit. */
-    ok = ok && grant(ruleset, YETT_COVERAGE, ALL_ACCESS & ~LANDLOCK_ACCESS_FS_EXECUTE);
+    ok = ok && landlock_allow(&ruleset, YETT_COVERAGE, LANDLOCK_READ_WRITE);
 #endif
-    if (!ok || syscall(SYS_landlock_restrict_self, ruleset, 0) != 0)
-        return problem_errno(problem, "cannot confine the worker with Landlock");
-    return true;
+    return (ok && landlock_enforce(&ruleset)) ||
+           problem_errno(problem, "cannot confine the worker with Landlock");
 }
 
 /* libseccomp passes over a call that this architecture does not have. */

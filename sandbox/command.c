@@ -1,7 +1,6 @@
 #include "sandbox/command.h"
 
-#include "sandbox/confine/filter.h"
-#include "sandbox/confine/landlock.h"
+#include "sandbox/confinement.h"
 #include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/gvisor.h"
@@ -55,20 +54,12 @@ static bool isolate_process(const struct plan *plan, struct problem *problem)
 
 static bool confine(const struct plan *plan, int *listener, struct problem *problem)
 {
-    struct filter_options options = {
-        .strict = plan->strict,
-        .trace = plan->spec->trace,
-        .pinned = plan->pinned,
-        .guard_group = plan->terminal && !landlock_scopes_signals(),
-    };
-    if (!user_keep_capabilities(0, problem))
-        return false;
     if (chdir(plan->workspace) != 0)
         return problem_errno(problem, "cannot enter %s", plan->workspace);
-    if (options.trace) /* So that the launcher can read the arguments of the first exec too. */
+    if (plan->spec->trace) /* So that the launcher can read the arguments of the first exec too. */
         prctl(PR_SET_DUMPABLE, 1);
     coverage_save();
-    return landlock_confine(plan, problem) && filter_install(options, listener, problem);
+    return confinement_apply(plan, listener, problem);
 }
 
 void command_start(const struct plan *plan, struct slice records, int link)

@@ -1,6 +1,6 @@
 #include "sandbox/doctor.h"
 
-#include "sandbox/confine/filter.h"
+#include "sandbox/confine/confine.h"
 #include "sandbox/confine/landlock.h"
 #include "sandbox/coverage.h"
 #include "sandbox/fs/root.h"
@@ -66,8 +66,7 @@ static void try_filesystem(struct plan *plan, struct finding *finding)
 static void try_seccomp(UNUSED struct plan *plan, struct finding *finding)
 {
     int listener;
-    if (!user_keep_capabilities(0, &finding->detail) ||
-        !filter_install((struct filter_options){0}, &listener, &finding->detail))
+    if (!confine_sandbox(&(struct confine_options){0}, &listener, &finding->detail))
         return;
     if (listener >= 0)
         found(finding, SUPPORT_FULL, "refused calls are recorded");

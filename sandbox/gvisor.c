@@ -1,7 +1,7 @@
 #include "sandbox/gvisor.h"
 
 #include "base/file.h"
-#include "sandbox/confine/filter.h"
+#include "sandbox/confine/confine.h"
 #include "sandbox/coverage.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/root.h"
@@ -182,10 +182,8 @@ void gvisor_run(const struct plan *plan, struct slice records, int link)
 {
     struct problem problem;
     struct streams streams = {0};
-    int listener;
     if (!streams_pipe_files(&streams, &problem) || !become_nested_root(&problem) ||
-        !write_bundle(plan, records, &problem) ||
-        !filter_install((struct filter_options){.modes_only = true}, &listener, &problem))
+        !write_bundle(plan, records, &problem) || !confine_runtime(&problem))
         link_fail(link, STATUS_OWN_FAILURE, &problem);
     link_send(link, json_pack("{ss}", "type", "confined"), NULL, 0);
 

@@ -1,11 +1,11 @@
 #include "sandbox/user.h"
 
+#include "base/confine/capabilities.h"
 #include "sandbox/sysfile.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
-#include <linux/capability.h>
 #include <linux/securebits.h>
 #include <signal.h>
 #include <sys/fsuid.h>
@@ -159,18 +159,6 @@ bool user_become(const struct host_user *user, struct problem *problem)
 
 bool user_keep_capabilities(uint64_t mask, struct problem *problem)
 {
-    int capability = 0;
-    while (prctl(PR_CAPBSET_DROP, capability) == 0)
-        capability++;
-    bool bounded = errno == EINVAL && capability > CAP_SETFCAP;
-
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2] = {
-        {.effective = (uint32_t)mask, .permitted = (uint32_t)mask},
-        {.effective = (uint32_t)(mask >> 32), .permitted = (uint32_t)(mask >> 32)},
-    };
-    if (!bounded || syscall(SYS_capset, &header, sets) != 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
-        return problem_errno(problem, "cannot drop privileges");
-    return true;
+    return (capabilities_bound(0) && capabilities_keep(mask) && capabilities_forbid_gain()) ||
+           problem_errno(problem, "cannot drop privileges");
 }

@@ -1,56 +1,70 @@
 #include "sandbox/confine/calls.h"
 
-#include <seccomp.h>
+#include <stddef.h>
+#include <sys/resource.h>
 
-enum { I386_SOCKET = 359, I386_SOCKETPAIR = 360, I386_CONNECT = 362 };
+enum { IOPRIO_OF_PROCESS = 1 };
 
 const struct call calls[] = {
-    /* The busiest of those that the kernel cannot cache come first. */
-    {"openat", CALL_OPEN, 1},
-    {"open", CALL_OPEN, 0},
-    {"ioctl", CALL_IOCTL},
-    {"clone", CALL_CLONE},
-    {"socket", CALL_SOCKET},
-    {"socketpair", CALL_SOCKET},
-    {"socketcall", CALL_SOCKETCALL},
-    {"clone3", CALL_ABSENT},
-    {"openat2", CALL_ABSENT},
-    {"execve", CALL_EXEC, 0},
-    {"execveat", CALL_EXEC, 1},
-    {"connect", CALL_CONNECT},
-    {"chmod", CALL_MODE, 1},
-    {"fchmod", CALL_MODE, 1},
-    {"fchmodat", CALL_MODE, 2},
-    {"fchmodat2", CALL_MODE, 2, 452},
-    {"creat", CALL_MODE, 1},
-    {"mknod", CALL_MODE, 1},
-    {"mknodat", CALL_MODE, 2},
-    {"memfd_create", CALL_MEMFD},
-    {"kill", CALL_KILL},
-    {"setpriority", CALL_PRIORITY},
-    {"sched_setaffinity", CALL_AFFINITY},
-    {"seccomp", CALL_SECCOMP},
+    {"execve", KIND_TRACED, CALL_EXEC, 0},
+    {"execveat", KIND_TRACED, CALL_EXEC, 1},
+    {"connect", KIND_TRACED, CALL_CONNECT},
+    {"socket", KIND_REFUSED, CALL_SOCKET},
+    {"socketpair", KIND_REFUSED, CALL_SOCKET},
+    {"socketcall", KIND_REFUSED, CALL_SOCKETCALL},
+    {"ioctl", KIND_REFUSED, CALL_IOCTL},
+    {"seccomp", KIND_REFUSED, CALL_SECCOMP},
+    {"memfd_create", KIND_EXECUTABLE_MEMFD, CALL_MEMFD},
+    /* Modes and owners. */
+    {"open", KIND_SETID_OPEN, CALL_OPEN, 0},
+    {"openat", KIND_SETID_OPEN, CALL_OPEN, 1},
+    {"openat2", KIND_HIDDEN_MODE},
+    {"chmod", KIND_SETID, CALL_MODE, 1},
+    {"fchmod", KIND_SETID, CALL_MODE, 1},
+    {"fchmodat", KIND_SETID, CALL_MODE, 2},
+    {"fchmodat2", KIND_SETID, CALL_MODE, 2, CALL_FCHMODAT2},
+    {"creat", KIND_SETID, CALL_MODE, 1},
+    {"mknod", KIND_SETID, CALL_MODE, 1},
+    {"mknodat", KIND_SETID, CALL_MODE, 2},
+    {"chown", KIND_CHOWN},
+    {"lchown", KIND_CHOWN},
+    {"fchown", KIND_CHOWN},
+    {"fchownat", KIND_CHOWN},
+    {"chown32", KIND_CHOWN},
+    {"lchown32", KIND_CHOWN},
+    {"fchown32", KIND_CHOWN},
+    /* What a process may do to any other of the same user, even to one that is not dumpable. */
+    {"kill", KIND_GROUP_SIGNAL, CALL_KILL},
+    {"prlimit64", KIND_GUEST, CALL_PRLIMIT},
+    {"setpriority", KIND_GUEST, CALL_PRIORITY, PRIO_PROCESS},
+    {"ioprio_set", KIND_GUEST, CALL_PRIORITY, IOPRIO_OF_PROCESS},
+    {"sched_setparam", KIND_GUEST, CALL_PID_1},
+    {"sched_setscheduler", KIND_GUEST, CALL_PID_1},
+    {"sched_setattr", KIND_GUEST, CALL_PID_1},
+    {"sched_setaffinity", KIND_AFFINITY, CALL_AFFINITY},
     /* Namespaces and mounts. */
-    {"unshare", CALL_UNSHARE},
-    {"setns"},
-    {"mount"},
-    {"umount"},
-    {"umount2"},
-    {"pivot_root"},
-    {"chroot"},
-    {"open_tree"},
-    {"open_tree_attr", CALL_REFUSED, 0, 467},
-    {"move_mount"},
-    {"fsopen"},
-    {"fsconfig"},
-    {"fsmount"},
-    {"fspick"},
-    {"mount_setattr"},
+    {"clone", KIND_NESTING, CALL_CLONE},
+    {"clone3", KIND_HIDDEN_FLAGS},
+    {"unshare", KIND_NESTING, CALL_UNSHARE},
+    {"setns", KIND_NESTING},
+    {"mount", KIND_NESTING},
+    {"umount", KIND_NESTING},
+    {"umount2", KIND_NESTING},
+    {"pivot_root", KIND_NESTING},
+    {"open_tree", KIND_NESTING},
+    {"open_tree_attr", KIND_NESTING, .number = CALL_OPEN_TREE_ATTR},
+    {"move_mount", KIND_NESTING},
+    {"fsopen", KIND_NESTING},
+    {"fsconfig", KIND_NESTING},
+    {"fsmount", KIND_NESTING},
+    {"fspick", KIND_NESTING},
+    {"mount_setattr", KIND_NESTING},
+    {"chroot", KIND_CHROOT},
     {"open_by_handle_at"},
     /* Other processes' memory and descriptors. */
-    {"ptrace"},
-    {"process_vm_readv"},
-    {"process_vm_writev"},
+    {"ptrace", KIND_PTRACE},
+    {"process_vm_readv", KIND_PTRACE},
+    {"process_vm_writev", KIND_PTRACE},
     {"pidfd_getfd"},
     /* Parts of the kernel that ordinary programs do without. */
     {"bpf"},
@@ -81,23 +95,3 @@ const struct call calls[] = {
     {"ioperm"},
     {NULL},
 };
-
-int call_number(const struct call *call, uint32_t abi)
-{
-    if (call->number)
-        return call->number;
-    /* libseccomp names these only as parts of socketcall. */
-    if (abi == SCMP_ARCH_X86 && call->rule == CALL_SOCKET)
-        return strcmp(call->name, "socket") == 0 ? I386_SOCKET : I386_SOCKETPAIR;
-    if (abi == SCMP_ARCH_X86 && call->rule == CALL_CONNECT)
-        return I386_CONNECT;
-    return seccomp_syscall_resolve_name_arch(abi, call->name);
-}
-
-const struct call *call_find(uint32_t abi, int number)
-{
-    for (const struct call *call = calls; number >= 0 && call->name; call++)
-        if (call_number(call, abi) == number)
-            return call;
-    return NULL;
-}

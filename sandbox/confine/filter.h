@@ -1,18 +1,12 @@
-/* The command's seccomp filter, from the table in calls.h. It is written out here, in a few
- * microseconds, because libseccomp's compiler would take a good part of a launch. */
+/* The sandbox's seccomp filter: the program compiled from calls.h, with an action for each kind. */
 #pragma once
 
-#include "base/problem.h"
+#include "sandbox/confine/calls.h"
+#include "sandbox/confine/confine.h"
 
-struct filter_options {
-    bool strict, trace, pinned;
-    bool guard_group; /* The process group has members outside, and Landlock does not guard them. */
-    bool modes_only;  /* For a runtime that has a filter of its own: only setuid and setgid. */
-};
+/* Both need no_new_privs or CAP_SYS_ADMIN. confine.h describes the listener. */
+MUST_USE bool filter_install(const struct confine_options *, int *listener, struct problem *);
+MUST_USE bool filter_install_modes_only(struct problem *);
 
-/* Needs no_new_privs. Each refusal then waits for an answer on `*listener` (see notify.h), unless
- * that is -1: an outer filter has a listener already, and refusals go unrecorded. */
-MUST_USE bool filter_install(struct filter_options, int *listener, struct problem *);
-
-/* The filter's own test of an `open`, for telling a refused one from one that is only traced. */
-bool filter_refuses_open(uint64_t flags, uint64_t mode);
+/* `abi` is an AUDIT_ARCH value. NULL for a call that the table does not have. */
+const struct call *filter_find_call(uint32_t abi, int number);

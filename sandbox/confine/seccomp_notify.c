@@ -1,12 +1,12 @@
 #include "sandbox/confine/seccomp_notify.h"
 
 #include "base/address.h"
-#include "sandbox/confine/calls.h"
 #include "sandbox/confine/filter.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/audit.h>
+#include <linux/net.h>
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <signal.h>
@@ -101,12 +101,15 @@ static void record_traced(struct seccomp_notify *notify, const struct seccomp_no
     audit_end(log);
 }
 
-static const char *reason_for(const struct call *call)
+static const char *reason_for(const struct seccomp_notif *request, const struct call *call)
 {
-    if (call->rule == CALL_MODE || call->rule == CALL_OPEN)
+    if (call->kind == KIND_SETID || call->kind == KIND_SETID_OPEN)
         return "a sandbox cannot make setuid or setgid files";
-    return call->rule == CALL_AFFINITY ? "with no cgroup, --cpus keeps the sandbox on its CPUs"
-                                       : "no sandbox may make this call";
+    if (call->kind == KIND_AFFINITY && (uint32_t)request->data.args[0] != 1)
+        return "with no cgroup, --cpus keeps the sandbox on its CPUs";
+    if (call->kind == KIND_AFFINITY || call->kind == KIND_GUEST)
+        return "a sandbox cannot change the limits or scheduling of PID 1, a group or a user";
+    return "no sandbox may make this call";
 }
 
 static void record_refused(const struct seccomp_notify *notify, const struct seccomp_notif *request,
@@ -116,26 +119,34 @@ static void record_refused(const struct seccomp_notify *notify, const struct sec
                              slice_of(call->name)))
         return;
     record_caller(notify->log, request, call, VERDICT_DENY);
-    audit_string(notify->log, "reason", reason_for(call));
+    audit_string(notify->log, "reason", reason_for(request, call));
     audit_end(notify->log);
 }
 
-static bool is_only_traced(const struct seccomp_notif *request, const struct call *call)
+/* The filter hands over a refused `open` and a traced one alike. */
+static bool is_only_traced(const struct seccomp_notify *notify, const struct seccomp_notif *request,
+                           const struct call *call)
 {
     const __u64 *arguments = request->data.args + call->argument;
-    return call->rule == CALL_EXEC || call->rule == CALL_CONNECT ||
-           (call->rule == CALL_OPEN && !filter_refuses_open(arguments[1], arguments[2]));
+    if (call->rule != CALL_OPEN)
+        return call->kind == KIND_TRACED;
+    return notify->setid_modes || !(arguments[1] & CALL_CREATING_FLAGS) ||
+           !(arguments[2] & CALL_SETID_BITS);
 }
 
 static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
                                         const struct seccomp_notif *request)
 {
     struct seccomp_notif_resp proceed = {request->id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    const struct call *call = call_find(request->data.arch, request->data.nr);
-    if (call && is_only_traced(request, call)) {
-        record_traced(notify, request, call);
+    const struct call *call = filter_find_call(request->data.arch, request->data.nr);
+    if (call && is_only_traced(notify, request, call)) {
+        if ((pid_t)request->pid != notify->guest)
+            record_traced(notify, request, call);
         return proceed;
     }
+    /* libseccomp applies the rule for `connect` to this older way of calling it too. */
+    if (call && call->rule == CALL_SOCKETCALL && (uint32_t)request->data.args[0] == SYS_CONNECT)
+        return proceed;
     if (call && call->rule == CALL_KILL) {
         /* One that has left the launcher's group has no name for it, and so cannot come back. */
         pid_t group = getpgid((pid_t)request->pid);

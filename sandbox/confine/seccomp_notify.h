@@ -15,6 +15,8 @@ struct seccomp_notify {
     /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
     void (*signal_group)(void *owner, int signal);
     void *owner;
+    pid_t guest;      /* PID 1, as the launcher numbers it. Its calls are not traced. */
+    bool setid_modes; /* As in struct confine_options. */
     uint64_t programs, files, connections; /* Traced so far. */
 };
 

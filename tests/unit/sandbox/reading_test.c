@@ -1,12 +1,9 @@
 /* What the launcher reads from the kernel and from a sandbox. */
 #include "unit.h"
 
-#include "sandbox/confine/calls.h"
 #include "sandbox/net/packets.h"
 #include "sandbox/plan.h"
 #include "sandbox/sysfile.h"
-
-#include <seccomp.h>
 
 static void a_packet_is_summarised_as_far_as_it_goes(UNUSED void **state)
 {
@@ -44,28 +41,12 @@ static void a_path_is_beneath_only_whole_names(UNUSED void **state)
     assert_null(path_beneath("/ab", "/a"));
 }
 
-/* A name that libseccomp does not know would silently be left out of the filter. */
-static void every_call_has_a_number_that_leads_back_to_it(UNUSED void **state)
-{
-    for (const struct call *call = calls; call->name; call++) {
-        int wide = call_number(call, SCMP_ARCH_X86_64), narrow = call_number(call, SCMP_ARCH_X86);
-        bool only_narrow =
-            strcmp(call->name, "socketcall") == 0 || strcmp(call->name, "umount") == 0;
-        bool only_wide = strcmp(call->name, "kexec_file_load") == 0;
-        if (!only_narrow)
-            assert_ptr_equal(call_find(SCMP_ARCH_X86_64, wide), call);
-        if (!only_wide)
-            assert_ptr_equal(call_find(SCMP_ARCH_X86, narrow), call);
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_packet_is_summarised_as_far_as_it_goes),
         cmocka_unit_test(a_key_is_matched_whole),
         cmocka_unit_test(a_path_is_beneath_only_whole_names),
-        cmocka_unit_test(every_call_has_a_number_that_leads_back_to_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
