@@ -1,5 +1,6 @@
 #include "policy/policy.h"
 
+#include "policy/host_names.h"
 #include "policy/load/edit.h"
 #include "policy/load/loader.h"
 #include "policy/spec/govern.h"
@@ -190,6 +191,7 @@ static bool compile(struct owned_policy *owned, struct policy_source *source)
     root = root ? flags_apply(reader, source, root) : NULL;
     if (!root || !read_sections(owned, source, root) || !list_private_files(owned))
         return false;
+    warn_of_rules_meant_for_host(reader, &owned->policy);
     owned->policy.learn = source->learn;
     owned->policy.forwards = source->forwards;
     owned->policy.warnings = buf_slice(&reader->warnings);

@@ -178,13 +178,44 @@ static const char *danger_of(const struct compiled_rule *compiled)
         return "allows a whole top-level domain; narrow it";
     if (!rule->preset.len && covers_shared_hosting(compiled))
         return "allows a service where anyone can receive data; name your own host or path";
-    if (slice_equal(compiled->host, SLICE("localhost")))
-        return "is not the host's loopback; for that, write " LOOPBACK_HOST;
     if (!compiled->names_scheme && scope->schemes != WEB_SCHEMES &&
         is_port_of_other_protocol(scope->port))
         return "has no scheme, so it allows only HTTPS on that port; put tcp:// or http:// before "
                "it";
     return NULL;
+}
+
+/* A deny of *.example.com is often meant for every name beneath it, but `*` is one label. */
+static void review_deny_depth(struct review *review, const struct compiled_rule *deny)
+{
+    if (!slice_starts(deny->host, SLICE("*.")) || deny->host.len + 3 > HOST_MAX_BYTES)
+        return;
+    char text[HOST_MAX_BYTES + 1];
+    snprintf(text, sizeof text, "**.%.*s", SLICE_ARG(deny->host));
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct compiled_rule deeper = *deny;
+    deeper.scope.host = host_symbols(slice_of(text), room);
+    if (covering_deny(review, &deeper))
+        return;
+    struct scope scope = rule_loose_scope(deny);
+    for (const struct site *site = review->matcher->allows.sites;
+         site && review->comparisons++ < REVIEW_MAX_COMPARISONS; site = site->next) {
+        if (!slice_starts(site->first->host, SLICE("**")) ||
+            !(site->scope.schemes & scope.schemes) || !scope_has_port(&scope, site->scope.port) ||
+            !host_patterns_overlap(site->scope.host, deeper.scope.host))
+            continue;
+        node_warning(&review->reader, deny->rule.node,
+                     "the * in the deny '%s' is one label, so '%s' still allows deeper names; to "
+                     "deny them all, write *%.*s",
+                     deny->rule.text.at, site->first->rule.text.at, SLICE_ARG(deny->host));
+        return;
+    }
+}
+
+static void review_denies(struct review *review, const struct ruleset *owner)
+{
+    for (size_t i = 0; i < owner->deny_count; i++)
+        review_deny_depth(review, rule_compiled(owner->denies[i]));
 }
 
 static void review_route(struct reader *reader, const struct ruleset *ruleset,
@@ -213,6 +244,9 @@ static void review_ruleset(struct review *review, const struct ruleset *ruleset)
         if (danger)
             node_warning(reader, rule->rule.node, "'%s' %s", rule->rule.text.at, danger);
     }
+    review_denies(review, ruleset);
+    if (ruleset != ruleset->policy->top)
+        review_denies(review, ruleset->policy->top);
     for (size_t i = 0; i < ruleset->matcher->route_count; i++)
         review_route(reader, ruleset, &ruleset->matcher->routes[i]);
 }

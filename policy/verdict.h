@@ -8,6 +8,7 @@
 
 /* Of each kind, for one request. With more rates or blocks than this it is refused. */
 enum { DECISION_MAX_RULES = 16 };
+enum { PERMIT_MAX_PARTIAL_DENIES = 8 };
 enum { JUDGE_MAX_PATH_BYTES = 32 * KIB };
 
 struct address_list {
@@ -21,9 +22,21 @@ struct address_permit {
     const struct address_list *lists[DECISION_MAX_RULES];
     size_t count;
     const struct address_filter *filter; /* The sandbox's own (policy/layers.h), or NULL. */
+
+    /* The rest is for address_permit_denies. */
+    const struct matcher *matcher; /* NULL if no deny names an address. */
+    unsigned schemes;              /* Those that the request is, or that the tunnel can carry. */
+    /* The denies with a path, method or condition that would match the request at their own
+     * address. For a tunnel, or when there are too many to list, every such deny counts. */
+    const struct rule *partial_denies[PERMIT_MAX_PARTIAL_DENIES];
+    size_t partial_deny_count;
+    bool all_partial_denies;
 };
 
 bool address_permit_covers(const struct address_permit *, const struct address *);
+/* Whether a deny would match the request if its URL had this address as the host. With port 0, only
+ * denies of every port count. */
+bool address_permit_denies(const struct address_permit *, const struct endpoint *);
 
 struct decision {
     enum verdict verdict;

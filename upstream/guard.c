@@ -2,7 +2,7 @@
  * reachable, and the metadata addresses that cloud providers document. */
 #include "upstream/guard.h"
 
-#include "policy/verdict.h"
+#include "policy/layers.h"
 
 #define V4(a, b, c, d, prefix)                                                                     \
     {                                                                                              \
@@ -80,13 +80,12 @@ static enum address_kind kind_by_range(const struct address *address)
     return ADDRESS_RESERVED;
 }
 
-static enum address_kind kind_of_embedded(const struct address *address, size_t offset,
-                                          uint8_t mask)
+static struct address embedded_v4(const struct address *address, size_t offset, uint8_t mask)
 {
     struct address inner = address_from_v4(0);
     for (size_t i = 0; i < 4; i++)
         inner.bytes[12 + i] = address->bytes[offset + i] ^ mask;
-    return kind_by_range(&inner);
+    return inner;
 }
 
 static bool is_isatap(const struct address *address)
@@ -94,17 +93,46 @@ static bool is_isatap(const struct address *address)
     return (address->bytes[8] & ~0x02) == 0 && memcmp(address->bytes + 9, "\x00\x5e\xfe", 3) == 0;
 }
 
+enum { MAX_EMBEDDED = 2 };
+
+/* The IPv4 addresses that an IPv6 address may stand for: by its prefix, and by ISATAP. */
+static size_t find_embedded(const struct address *address, struct address found[MAX_EMBEDDED])
+{
+    size_t count = 0;
+    if (address_is_v4(address) || address_is_loopback(address))
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(embeddings) && !count; i++)
+        if (address_in_range(address, &embeddings[i].range))
+            found[count++] = embedded_v4(address, embeddings[i].offset, embeddings[i].mask);
+    if (is_isatap(address))
+        found[count++] = embedded_v4(address, 12, 0);
+    return count;
+}
+
 enum address_kind guard_classify(const struct address *address)
 {
-    enum address_kind own = kind_by_range(address), inner = ADDRESS_PUBLIC;
-    if (address_is_v4(address) || own == ADDRESS_LOOPBACK)
-        return own;
-    for (size_t i = 0; i < COUNT_OF(embeddings); i++)
-        if (address_in_range(address, &embeddings[i].range))
-            inner = kind_of_embedded(address, embeddings[i].offset, embeddings[i].mask);
-    if (inner == ADDRESS_PUBLIC && is_isatap(address))
-        inner = kind_of_embedded(address, 12, 0);
-    return inner == ADDRESS_PUBLIC ? own : inner;
+    struct address inner[MAX_EMBEDDED];
+    for (size_t i = 0, count = find_embedded(address, inner); i < count; i++)
+        if (kind_by_range(&inner[i]) != ADDRESS_PUBLIC)
+            return kind_by_range(&inner[i]);
+    return kind_by_range(address);
+}
+
+static bool is_denied(const struct address_permit *permit, const struct endpoint *to)
+{
+    return address_permit_denies(permit, to) ||
+           (permit->filter && !address_filter_passes(permit->filter, to));
+}
+
+bool guard_denies(const struct address_permit *permit, const struct endpoint *to)
+{
+    if (!permit || (!permit->matcher && !permit->filter))
+        return false;
+    struct address inner[MAX_EMBEDDED];
+    for (size_t i = 0, count = find_embedded(&to->address, inner); i < count; i++)
+        if (is_denied(permit, &(struct endpoint){inner[i], to->port}))
+            return true;
+    return is_denied(permit, to);
 }
 
 bool guard_wildcard_listener(const struct guard *guard, uint16_t port)
@@ -134,6 +162,8 @@ struct guard_verdict guard_judge(const struct guard *guard, const struct endpoin
     if (is_own_listener(guard, to))
         return (struct guard_verdict){false, ADDRESS_OWN_LISTENER};
     enum address_kind kind = guard_classify(&to->address);
+    if (kind != ADDRESS_METADATA && guard_denies(guard->permit, to))
+        return (struct guard_verdict){false, ADDRESS_DENIED};
     bool listed = guard->permit && address_permit_covers(guard->permit, &to->address);
     return (struct guard_verdict){kind == ADDRESS_PUBLIC || (listed && kind != ADDRESS_METADATA),
                                   kind};
@@ -152,6 +182,7 @@ void guard_explain(const struct host *host, const struct endpoint *to, enum addr
         [ADDRESS_MULTICAST] = "a multicast address",
         [ADDRESS_METADATA] = "a cloud metadata address",
         [ADDRESS_OWN_LISTENER] = "where the gateway itself listens",
+        [ADDRESS_DENIED] = "an address that a deny rule names",
     };
     char address[ADDRESS_TEXT_BYTES];
     address_format(&to->address, address);
@@ -163,6 +194,10 @@ void guard_explain(const struct host *host, const struct endpoint *to, enum addr
 
     if (kind == ADDRESS_METADATA || kind == ADDRESS_OWN_LISTENER) {
         buf_add_text(hint, "no rule can permit this address");
+        return;
+    }
+    if (kind == ADDRESS_DENIED) {
+        buf_printf(hint, "a deny wins over any allow: remove or narrow the deny of %s", address);
         return;
     }
     buf_printf(hint, "if it is meant to be there, add `addresses: [\"%s/%d\"]` to the rule",

@@ -16,6 +16,7 @@ enum address_kind {
     ADDRESS_MULTICAST,
     ADDRESS_METADATA,     /* No rule permits it. */
     ADDRESS_OWN_LISTENER, /* Nor this. */
+    ADDRESS_DENIED,       /* A deny names it. Only guard_judge gives these last two. */
 };
 
 /* What lifts or adds to the refusals, for one request. All is borrowed. */
@@ -34,6 +35,10 @@ struct guard_verdict {
 enum address_kind guard_classify(const struct address *address);
 
 struct guard_verdict guard_judge(const struct guard *guard, const struct endpoint *to);
+
+/* The part of guard_judge that can refuse a public address: whether the request's denies, or the
+ * sandbox's own, name the address or one that it embeds. `permit` may be NULL. */
+bool guard_denies(const struct address_permit *permit, const struct endpoint *to);
 
 /* Whether a listener on every address has this port. guard_judge refuses that on loopback; which
  * other addresses are this machine's shows only once a socket is connected. */

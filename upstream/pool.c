@@ -1,6 +1,7 @@
 #include "upstream/pool.h"
 
 #include "policy/verdict.h"
+#include "upstream/guard.h"
 
 struct verified_peer {
     const struct destination *destination;
@@ -198,6 +199,8 @@ static bool open_stream(struct pooled *c, struct upstream_result *result)
 /* Another rule of the same sandbox may have opened it, or a rule that a reload has removed. */
 static bool permitted(const struct pooled *c, const struct upstream_request *request)
 {
+    if (guard_denies(request->permit, &c->address))
+        return false;
     return !c->needs_permit ||
            (request->permit && address_permit_covers(request->permit, &c->address.address));
 }

@@ -74,6 +74,7 @@ void judge_tunnel(const struct ruleset *ruleset, const struct url *url, struct d
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query host = host_query_of(&url->host, room);
     struct port_rules rules = rules_on_port(ruleset->matcher, &host, url->port, &decision->permit);
+    decision->permit.all_partial_denies = true;
     decide(decision, &rules, rules.tcp || url->scheme == SCHEME_TCP ? rules.tcp : rules.tls);
 }
 
@@ -105,6 +106,7 @@ enum conn_mode judge_connection(const struct ruleset *ruleset, const struct host
     struct host_query query = host_query_of(host, room);
     struct port_rules rules = rules_on_port(ruleset->matcher, &query, port, &decision->permit);
     if (rules.tcp || rules.tls) {
+        decision->permit.all_partial_denies = true;
         decide(decision, &rules, rules.tcp ? rules.tcp : rules.tls);
         return rules.tcp ? CONN_MODE_TCP : CONN_MODE_TLS;
     }
@@ -170,8 +172,6 @@ void name_permit(const struct ruleset *ruleset, const struct host *host,
 {
     uint16_t room[HOST_MAX_SYMBOLS];
     struct host_query query = host_query_of(host, room);
-    permit->count = 0;
-    permit->filter = NULL;
-    address_permit_add(permit, &ruleset->matcher->addresses);
+    address_permit_begin(permit, ruleset->matcher);
     rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, collect_addresses, permit);
 }

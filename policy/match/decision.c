@@ -16,9 +16,7 @@ void decision_begin(struct decision *decision, const struct matcher *matcher)
 {
     memset(decision, 0, offsetof(struct decision, rates));
     decision->fault = FAULT_NOT_ALLOWED;
-    decision->permit.count = 0;
-    decision->permit.filter = NULL;
-    address_permit_add(&decision->permit, &matcher->addresses);
+    address_permit_begin(&decision->permit, matcher);
 }
 
 void decision_set(struct decision *decision, enum fault fault, const struct compiled_rule *rule)
@@ -41,25 +39,6 @@ void decision_allow_to_learn(struct decision *decision)
 void decision_allow_to_forward(struct decision *decision)
 {
     decision_set(decision, FAULT_NONE, &FORWARD_RULE);
-}
-
-void address_permit_add(struct address_permit *permit, const struct address_list *list)
-{
-    if (!list->count || permit->count == DECISION_MAX_RULES)
-        return;
-    for (size_t i = 0; i < permit->count; i++)
-        if (permit->lists[i]->ranges == list->ranges)
-            return;
-    permit->lists[permit->count++] = list;
-}
-
-bool address_permit_covers(const struct address_permit *permit, const struct address *address)
-{
-    for (size_t i = 0; i < permit->count; i++)
-        for (size_t j = 0; j < permit->lists[i]->count; j++)
-            if (address_in_range(address, &permit->lists[i]->ranges[j]))
-                return true;
-    return false;
 }
 
 bool ruleset_learns(const struct ruleset *ruleset, const struct host_query *host)

@@ -1,7 +1,7 @@
 /* What the judges of requests and of connections share. */
 #pragma once
 
-#include "policy/match/matcher.h"
+#include "policy/match/permit.h"
 
 /* Empties the decision, which then refuses with FAULT_NOT_ALLOWED. */
 void decision_begin(struct decision *, const struct matcher *);
@@ -9,9 +9,6 @@ void decision_begin(struct decision *, const struct matcher *);
 void decision_set(struct decision *, enum fault, const struct compiled_rule *rule);
 void decision_allow_to_learn(struct decision *);
 void decision_allow_to_forward(struct decision *);
-
-/* A list that finds no room is left out, which permits less. */
-void address_permit_add(struct address_permit *, const struct address_list *);
 
 bool ruleset_learns(const struct ruleset *, const struct host_query *);
 

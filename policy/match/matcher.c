@@ -98,7 +98,15 @@ bool matcher_add_allow(struct matcher *matcher, const struct compiled_rule *rule
 bool matcher_add_deny(struct matcher *matcher, const struct compiled_rule *rule,
                       struct arena *arena)
 {
-    return add_rule(&matcher->denies, rule, MATCH_LOOSE, arena);
+    struct rule_index *index = &matcher->denies;
+    if (rule->scope.host_kind == HOST_ADDRESS) {
+        struct site *site = site_for(index, rule_loose_scope(rule), arena);
+        bool first_partial = site && !site->partial && !rule_is_total(rule);
+        if (!site || (first_partial && !trie_list_add(&index->partial_address_sites, site, arena)))
+            return false;
+        index->names_addresses = true;
+    }
+    return add_rule(index, rule, MATCH_LOOSE, arena);
 }
 
 bool matcher_has_too_many_ports(const struct matcher *matcher)

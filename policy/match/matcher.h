@@ -62,6 +62,9 @@ struct rule_index {
     struct trie_node hosts;
     struct site *sites; /* The latest first. */
     bool has_too_many_ports;
+    /* These two are kept for denies only. */
+    bool names_addresses;
+    struct trie_item *partial_address_sites; /* The sites of an address that have a `partial`. */
 };
 
 struct route {

@@ -1,4 +1,5 @@
 /* The words of a refusal. A sandbox reads them, so they name rules but not the policy's file. */
+#include "policy/host_names.h"
 #include "policy/match/matcher.h"
 
 enum { QUOTED_PATH_BYTES = 200, QUOTED_METHOD_BYTES = 24 };
@@ -148,6 +149,13 @@ void decision_write_hint(const struct decision *decision, const struct policy_qu
         buf_add_text(out, "merge the overlapping rules in the policy");
         break;
     default:
+        if (host_is_usual_name_for_host(host_slice(&query->url->host))) {
+            buf_printf(out,
+                       "to reach the host's loopback, connect to " LOOPBACK_HOST
+                       " and pass --allow %s://" LOOPBACK_HOST ":%u",
+                       scheme_name(query->url->scheme), query->url->port);
+            break;
+        }
         buf_add_text(out, "to permit it, pass --allow '");
         policy_query_write_rule(query, out);
         buf_add_text(out, "' or add that rule under allow: in the policy");

@@ -137,6 +137,26 @@ static void try_denies_on_repository(struct evaluation *eval)
     eval->deny = inner.deny;
 }
 
+static void on_address_deny(struct evaluation *eval, const struct compiled_rule *rule,
+                            UNUSED unsigned methods)
+{
+    address_permit_add_partial_deny(&eval->decision->permit, &rule->rule);
+}
+
+/* The host may resolve to an address that a deny names, and by then the request is not at hand. */
+static void find_partial_address_denies(struct evaluation *eval)
+{
+    struct evaluation inner = *eval;
+    inner.on_match = on_address_deny;
+    const struct rule_index *indexes[] = {eval->matcher->inherited_denies, &eval->matcher->denies};
+    for (size_t i = 0; i < COUNT_OF(indexes); i++)
+        for (const struct trie_item *item = indexes[i] ? indexes[i]->partial_address_sites : NULL;
+             item; item = item->next)
+            try_every_reading(indexes[i], item->value, &inner);
+    /* A path that cannot be judged may lead to what any of them denies. */
+    eval->decision->permit.all_partial_denies |= eval->ambiguous;
+}
+
 static void keep_first(const struct rule **first, const struct compiled_rule *rule)
 {
     if (!*first || rule->order < rule_compiled(*first)->order)
@@ -270,6 +290,9 @@ static void judge_request(const struct ruleset *ruleset, const struct policy_que
     eval.on_match = on_deny;
     matcher_visit_denies(matcher, &eval.host, try_every_reading, &eval);
     if (!eval.deny) {
+        decision->permit.schemes = SCHEME_BIT(url->scheme);
+        if (decision->permit.matcher)
+            find_partial_address_denies(&eval);
         eval.on_match = on_restriction;
         rule_index_visit(&matcher->restrictions, &eval.host, MATCH_LOOSE, try_every_reading, &eval);
         eval.mode = MATCH_STRICT;

@@ -40,6 +40,12 @@ static void shadowed_and_dangerous_rules_draw_a_warning(UNUSED void **state)
         {"allow: '**.com'", "top-level domain"},
         {"allow: '*.s3.amazonaws.com'", "anyone can receive data"},
         {"allow: http://localhost:81", "host.internal"},
+        {"allow: http://127.0.0.1:80", "allow http://host.internal:80 "},
+        {"allow: 'tcp://[::1]:22'", "allow tcp://host.internal:22 "},
+        {"allow: host.docker.internal:5432", "allow tcp://host.internal:5432 "},
+        {"allow: '**.corp.test'\ndeny: '*.prod.corp.test'", "write **.prod.corp.test"},
+        {"allow: '**.eu.prod.corp.test'\ndeny: '*.prod.corp.test/x'", "still allows deeper"},
+        {"deny: '*.a.test'\npolicies: {ci: {allow: 'https://**'}}", "still allows deeper"},
         {"routes: {from: 'http://r.internal', to: 'https://a.test'}", "no rule allows a.test"},
         {"routes: {from: 'http://r.internal', to: 'https://a.test/v1'}", "end it in /**"},
         {"gateway: {identity: {sources: {range: 0.0.0.0/0}}}", "narrow the range"},
@@ -61,6 +67,10 @@ static void sound_policies_draw_none(UNUSED void **state)
         "allow: [GET a.test, a.test/x, a.test/*/y, a.test/**/y, '*.b.test', '**.b.test']",
         "allow: [a.test, {url: a.test/x, rate: 1/s}]\ndeny: [DELETE a.test, a.test/x/*]",
         "allow: [{url: a.test, query: {a: b}}, a.test, {url: g.test, git: }, g.test]",
+        "allow: '**.corp.test'\ndeny: ['*.prod.corp.test', '**.prod.corp.test', '*.other.test']",
+        "allow: ['*.corp.test', db.eu.prod.corp.test]\ndeny: '*.prod.corp.test'",
+        "allow: http://127.0.0.1:81\ngateway: {listen: {proxy: 3128}}",
+        "allow: {url: host.docker.internal, addresses: 192.168.65.0/24}",
         "allow: storage.googleapis.com/mine/**",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
