@@ -9,6 +9,7 @@ struct query_context {
     struct dns_query query;
     struct host name;        /* Set if the query is allowed. */
     const struct rule *rule; /* Behind the verdict, or NULL. */
+    bool needs_approval;     /* Its name must not leave the machine yet. */
     bool forwarded;          /* Its name left the machine, so it gets an event of its own. */
 };
 
@@ -120,7 +121,11 @@ static const struct refusal *judge_query(struct query_context *context)
 {
     if (!host_parse(dns_query_name(&context->query), &context->name) || context->name.is_address)
         return &no_host;
-    if (judge_name(context->client.ruleset, &context->name, &context->rule))
+    const struct dns_answerer *answerer = context->answerer;
+    enum answer answer =
+        answerer->hooks->decide(answerer->owner, &context->client, &context->name, &context->rule);
+    context->needs_approval = answer == ANSWER_ASK;
+    if (answer != ANSWER_DENY)
         return NULL;
     return context->rule ? &denied : &not_allowed;
 }
@@ -232,7 +237,7 @@ static bool answer_allowed(struct query_context *context, const struct dns_sende
 {
     const struct dns_query *query = &context->query;
     const struct dns_spec *spec = &context->client.policy->gateway.dns;
-    if (spec->mode == DNS_REAL && !exists_only_here(context) &&
+    if (spec->mode == DNS_REAL && !context->needs_approval && !exists_only_here(context) &&
         (query->type == DNS_TYPE_A || query->type == DNS_TYPE_AAAA))
         return answer_real(context, sender, reply);
 

@@ -5,6 +5,7 @@
 #include "audit/write/log.h"
 #include "dns/name_map.h"
 #include "dns/resolver.h"
+#include "policy/answer.h"
 
 enum {
     DNS_CONNECTIONS = 64, /* Over TCP, for each server. One more closes the longest idle. */
@@ -13,6 +14,7 @@ enum {
 };
 
 struct policy;
+struct rule;
 struct ruleset;
 
 /* Who is asking. All is borrowed, and is used only until the hook is next called or the loop's
@@ -27,6 +29,9 @@ struct dns_client {
 struct dns_hooks {
     /* Called for each query, and again when one has waited. With false, the answer is REFUSED. */
     bool (*identify)(void *owner, const struct endpoint *peer, struct dns_client *client);
+    /* May that client look the name up? `*rule` gets the rule behind the answer, or NULL. */
+    enum answer (*decide)(void *owner, const struct dns_client *client, const struct host *name,
+                          const struct rule **rule);
     /* The two below are for the `real` mode: the thread's resolver, which outlives the server, and
      * the guard. An address that the guard refuses is left out of the answer. */
     struct resolver *(*resolver)(void *owner);

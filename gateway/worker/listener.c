@@ -5,6 +5,7 @@
 #include "gateway/worker/settings.h"
 #include "policy/verdict.h"
 #include "proxy/conn/pipeline.h"
+#include "tenant/decision.h"
 #include "tenant/identity.h"
 #include "upstream/guard.h"
 
@@ -152,6 +153,17 @@ static bool identify_asker(void *owner, const struct endpoint *peer, struct dns_
     return client->ruleset != NULL;
 }
 
+static enum answer decide_name(void *owner, const struct dns_client *client,
+                               const struct host *name, const struct rule **rule)
+{
+    struct listener *listener = owner;
+    struct decision decision;
+    struct ruling ruling = tenant_decide(listener->asker, client->ruleset,
+                                         &(struct access){ACCESS_NAME, name}, &decision);
+    *rule = decision.rule;
+    return ruling.answer;
+}
+
 static struct resolver *resolver_of(void *owner)
 {
     struct listener *listener = owner;
@@ -175,6 +187,7 @@ static void count_query(void *owner, enum verdict verdict)
 
 static const struct dns_hooks dns_hooks = {
     .identify = identify_asker,
+    .decide = decide_name,
     .resolver = resolver_of,
     .permits = guard_permits,
     .judged = count_query,

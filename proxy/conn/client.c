@@ -83,6 +83,13 @@ const struct ruleset *client_ruleset(const struct client *c)
     return policy_ruleset(c->pipeline->worker->policy, slice_of(c->tenant->ruleset));
 }
 
+enum conn_mode client_decide(const struct client *c, const struct ruleset *ruleset,
+                             struct decision *decision)
+{
+    struct access access = {ACCESS_CONNECTION, &c->destination.host, c->destination.port};
+    return tenant_decide(c->tenant, ruleset, &access, decision).mode;
+}
+
 void client_aim(struct client *c, const struct host *host, uint16_t port)
 {
     struct address address;
@@ -146,8 +153,7 @@ bool client_refuse_if_denied(struct client *c)
         client_refuse_server_name(c);
         return true;
     }
-    if (!ruleset || !to->port_known ||
-        judge_connection(ruleset, &to->host, to->port, &decision) != CONN_MODE_NONE)
+    if (!ruleset || !to->port_known || client_decide(c, ruleset, &decision) != CONN_MODE_NONE)
         return false;
     struct transit *t = tunnel_new(c, tunnel_scheme(c));
     if (t)

@@ -4,7 +4,7 @@
 #include "ca/leaf_cache.h"
 #include "http/connection.h"
 #include "proxy/exchange/state.h"
-#include "tenant/tenant.h"
+#include "tenant/decision.h"
 
 /* Connections of one thread that have not shown whose they are. Past it the oldest is closed. */
 enum { UNIDENTIFIED_MAX = 1024 };
@@ -64,6 +64,9 @@ struct client {
 MUST_USE enum fault client_identify(struct client *c, struct slice authorization,
                                     struct tenant **tenant, const char **why);
 const struct ruleset *client_ruleset(const struct client *c); /* NULL if it has none now. */
+/* How a connection to the client's destination is served. */
+enum conn_mode client_decide(const struct client *c, const struct ruleset *ruleset,
+                             struct decision *decision);
 
 /* Sets the destination. A synthetic address becomes the name that it stands for. */
 void client_aim(struct client *c, const struct host *host, uint16_t port);

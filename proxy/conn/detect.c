@@ -67,8 +67,7 @@ static enum conn_mode find_conn_mode(const struct client *c)
 {
     const struct ruleset *ruleset = client_ruleset(c);
     struct decision decision;
-    return ruleset ? judge_connection(ruleset, &c->destination.host, c->destination.port, &decision)
-                   : CONN_MODE_NONE;
+    return ruleset ? client_decide(c, ruleset, &decision) : CONN_MODE_NONE;
 }
 
 static void start_cleartext_http(struct client *c)

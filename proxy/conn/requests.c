@@ -84,8 +84,7 @@ static void serve_connect(struct arrival *arrival)
         if (valid && !before.port && ruleset) {
             client_aim(c, &url.host, url.port);
             url.host = c->destination.host;
-            bool passes =
-                judge_connection(ruleset, &url.host, url.port, &decision) != CONN_MODE_NONE;
+            bool passes = client_decide(c, ruleset, &decision) != CONN_MODE_NONE;
             if (passes && leave_http(arrival))
                 return;
             c->destination = before;

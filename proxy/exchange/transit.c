@@ -3,6 +3,7 @@
 #include "audit/write/log.h"
 #include "base/clock.h"
 #include "proxy/exchange/record.h"
+#include "tenant/decision.h"
 
 enum {
     ANNOUNCE_AFTER_US = 1000 * 1000,
@@ -150,8 +151,8 @@ enum fault transit_check_not_revoked(struct transit *t)
 static enum fault check_rules(struct exchange *x, const struct ruleset *ruleset,
                               const struct policy_query *query, struct decision *decision)
 {
-    judge(ruleset, query, decision);
-    if (decision->verdict != VERDICT_ALLOW) {
+    struct access access = {ACCESS_REQUEST, .request = query};
+    if (tenant_decide(x->tenant, ruleset, &access, decision).answer != ANSWER_ALLOW) {
         explain(x, decision, query);
         return x->reply.fault;
     }

@@ -2,7 +2,7 @@
  * line of JSON. */
 #include "audit/read/event.h"
 #include "dns/answer.h"
-#include "policy/policy.h"
+#include "policy/verdict.h"
 
 #include <sys/socket.h>
 
@@ -18,6 +18,12 @@ static bool identify(UNUSED void *owner, UNUSED const struct endpoint *peer,
     return true;
 }
 
+static enum answer decide(UNUSED void *owner, const struct dns_client *client,
+                          const struct host *name, const struct rule **rule)
+{
+    return judge_name(client->ruleset, name, rule) ? ANSWER_ALLOW : ANSWER_DENY;
+}
+
 static void start(void)
 {
     AUTO_POLICY_SOURCE struct policy_source source = {0};
@@ -26,7 +32,7 @@ static void start(void)
     policy_source_add(&source, SOURCE_DENY, "x.a.test");
     INVARIANT((policy = policy_compile(&source, &problem)));
     INVARIANT(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, audit_ends) == 0);
-    static const struct dns_hooks hooks = {identify};
+    static const struct dns_hooks hooks = {identify, decide};
     answerer.hooks = &hooks;
 }
 

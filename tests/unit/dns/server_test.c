@@ -3,7 +3,7 @@
 #include "audit/read/event.h"
 #include "base/net.h"
 #include "dns/server.h"
-#include "policy/policy.h"
+#include "policy/verdict.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -30,6 +30,12 @@ static bool identify(UNUSED void *owner, UNUSED const struct endpoint *peer,
     if (rig.policy)
         *client = (struct dns_client){"s", rig.policy, rig.policy->top, &rig.names};
     return rig.policy;
+}
+
+static enum answer decide(UNUSED void *owner, const struct dns_client *client,
+                          const struct host *name, const struct rule **rule)
+{
+    return judge_name(client->ruleset, name, rule) ? ANSWER_ALLOW : ANSWER_DENY;
 }
 
 static struct resolver *resolver(UNUSED void *owner)
@@ -60,7 +66,7 @@ static void use_policy(const char *text)
 
 static int serve(const char *address, int type)
 {
-    static const struct dns_hooks hooks = {identify, resolver, permits, judged};
+    static const struct dns_hooks hooks = {identify, decide, resolver, permits, judged};
     struct problem problem;
     dns_server_close(rig.server);
     int fd = net_listen(&(struct endpoint){address_of(address)}, type, &problem);
