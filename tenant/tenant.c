@@ -113,6 +113,7 @@ static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_te
     tenant->ruleset = block->key + KEY_PREFIX_BYTES;
     tenant->id = tenant->ruleset + strlen(tenant->ruleset) + 1;
     tenant->serial = terms->serial ? terms->serial : tenants->next_serial++;
+    tenant->began_ms = clock_ms();
     tenant->names = &block->names;
     block->throttle.bytes_per_second = terms->bandwidth;
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
@@ -199,6 +200,16 @@ void tenants_end_if(struct tenants *tenants,
     }
     pthread_mutex_unlock(&tenants->lock);
     announce(tenants, &ending);
+}
+
+void tenants_each(struct tenants *tenants, void (*visit)(void *context, struct tenant *tenant),
+                  void *context)
+{
+    pthread_mutex_lock(&tenants->lock);
+    for (struct table_entry *entry = table_next(&tenants->live, NULL); entry;
+         entry = table_next(&tenants->live, entry))
+        visit(context, CONTAINER_OF(entry, struct tenant, entry));
+    pthread_mutex_unlock(&tenants->lock);
 }
 
 struct moment {

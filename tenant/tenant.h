@@ -33,6 +33,7 @@ struct tenant {
     const char *id;
     const char *ruleset;       /* Its name under `policies:`; "" for the top level. */
     uint64_t serial;           /* Never reused: the key for pools, caches and leases. */
+    int64_t began_ms;          /* On the steady clock. */
     struct name_map *names;    /* What its synthetic addresses stand for. */
     struct throttle *throttle; /* NULL if its bandwidth has no limit. */
 
@@ -45,6 +46,12 @@ struct tenant {
     /* Its own rules, or NULL. The control thread replaces them, and releases the old ones only
      * after every thread has begun a new turn of its loop. */
     _Atomic(const struct overlay *) overlay;
+
+    /* The end of its life that the store was last told of. Only tenant/store/renewal.c uses it. */
+    struct {
+        int64_t end_ms;
+        uint64_t epoch;
+    } store_renewal;
 
     /* The registry's own. */
     atomic_uint references;
@@ -96,5 +103,8 @@ void tenants_end(struct tenants *tenants, struct tenant *tenant, const char *cau
 void tenants_end_if(struct tenants *tenants,
                     const char *(*verdict)(void *context, const struct tenant *tenant),
                     void *context);
+/* `visit` runs under the lock. */
+void tenants_each(struct tenants *tenants, void (*visit)(void *context, struct tenant *tenant),
+                  void *context);
 void tenants_expire(struct tenants *tenants, int64_t now_ms, int64_t wall_ms);
 size_t tenants_count(struct tenants *tenants);
