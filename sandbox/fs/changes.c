@@ -1,6 +1,7 @@
 #include "sandbox/fs/changes.h"
 
 #include "base/file.h"
+#include "base/replace.h"
 #include "sandbox/fs/masks.h"
 
 #include <dirent.h>
@@ -93,22 +94,23 @@ static bool copy_file(const struct level *level, const char *name, const struct 
     if (!(status->st_mode & S_IRUSR) && fchmodat(level->upper, name, S_IRUSR, 0) != 0)
         return false;
     AUTO_CLOSE int from = openat(level->upper, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-    AUTO_CLOSE int to = from < 0 ? -1
-                                 : openat(level->out, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                          (status->st_mode & 0777) | S_IRUSR);
-    if (to < 0)
+    if (from < 0)
+        return false;
+    CLEANUP(replacement_close) struct replacement to;
+    if (!replacement_open(&to, level->out, (status->st_mode & 0777) | S_IRUSR))
         return false;
     for (off_t at = 0; at < status->st_size;)
-        if (sendfile(to, from, &at, (size_t)(status->st_size - at)) <= 0)
+        if (sendfile(to.fd, from, &at, (size_t)(status->st_size - at)) <= 0)
             return false;
-    return futimens(to, (struct timespec[]){status->st_atim, status->st_mtim}) == 0;
+    return futimens(to.fd, (struct timespec[]){status->st_atim, status->st_mtim}) == 0 &&
+           replacement_commit(&to, name);
 }
 
 static bool copy_link(const struct level *level, const char *name)
 {
     char target[PATH_MAX] = {0};
     return readlinkat(level->upper, name, target, sizeof target - 1) > 0 &&
-           symlinkat(target, level->out, name) == 0;
+           replace_with_link(level->out, name, target);
 }
 
 static void collect(struct walk *walk, const struct level *level, const char *name,
@@ -121,8 +123,7 @@ static void collect(struct walk *walk, const struct level *level, const char *na
         return;
     }
     walk->room_bytes -= (uint64_t)status->st_size;
-    if ((unlinkat(level->out, name, 0) != 0 && errno != ENOENT) ||
-        !(S_ISLNK(status->st_mode) ? copy_link(level, name) : copy_file(level, name, status)))
+    if (!(S_ISLNK(status->st_mode) ? copy_link(level, name) : copy_file(level, name, status)))
         lose(walk, strerror(errno));
 }
 
@@ -130,10 +131,8 @@ static int open_out_directory(struct walk *walk, int parent, const char *name)
 {
     if (parent < 0)
         return -1;
-    unlinkat(parent, name, 0); /* A link or a file in the way; never a directory. */
-    int out = mkdirat(parent, name, 0777) == 0 || errno == EEXIST
-                  ? openat(parent, name, DIRECTORY_FLAGS)
-                  : -1;
+    int out =
+        replace_with_directory(parent, name, 0777) ? openat(parent, name, DIRECTORY_FLAGS) : -1;
     if (out < 0)
         lose(walk, strerror(errno));
     return out;
