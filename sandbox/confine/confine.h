@@ -15,7 +15,7 @@ struct confine_options {
 
     bool ptrace; /* Debuggers and sanitizers work. PID 1 is safe only while it is not dumpable. */
     /* User namespaces, and mounts inside them. Landlock forbids mounts, so this goes without it,
-     * and cannot be combined with `executable`. */
+     * and cannot be combined with `executable`. It also permits openat2, which is not traced. */
     bool nested;
     /* The caller is uid 0. It keeps power over files, ids and processes, and none over the network
      * or the mounts, and setuid programs work. */

@@ -31,8 +31,11 @@ static uint32_t action_for(enum call_kind kind, const struct confine_options *op
         break;
     case KIND_UNKNOWN:
     case KIND_HIDDEN_FLAGS:
-    case KIND_HIDDEN_MODE:
         return ABSENT;
+    case KIND_HIDDEN_MODE:
+        /* bubblewrap cannot do without openat2. It could make a setuid file, but only an empty one:
+         * the kernel clears the bit when the file grows. */
+        return options->nested ? ALLOW : ABSENT;
     case KIND_TRACED:
         return traced;
     case KIND_SETID:
