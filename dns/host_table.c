@@ -78,6 +78,47 @@ static struct slice take_word(struct slice *line)
     return word;
 }
 
+/* As resolv.conf(5) says: the last `search` or `domain` line counts. */
+static bool read_search_list(struct host_table *table, struct slice text)
+{
+    struct slice domains = {0};
+    table->ndots = 1;
+    while (text.len) {
+        struct slice line = take_uncommented_line(&text), keyword = take_word(&line);
+        if (slice_equal(keyword, SLICE("search")) || slice_equal(keyword, SLICE("domain")))
+            domains = line;
+        while (slice_equal(keyword, SLICE("options")) && line.len) {
+            struct slice option = take_word(&line);
+            uint64_t ndots;
+            if (slice_take_prefix(&option, SLICE("ndots:")) && slice_to_u64(option, &ndots))
+                table->ndots = ndots;
+        }
+    }
+    while (domains.len && table->search_count < RESOLVER_SEARCH_DOMAINS) {
+        struct host domain;
+        if (host_parse(take_word(&domains), &domain) && !domain.is_address)
+            table->search[table->search_count++] = arena_copy(&table->arena, host_slice(&domain));
+    }
+    return !table->arena.failed;
+}
+
+bool host_table_candidate(const struct host_table *table, const struct host *name, size_t step,
+                          struct host *candidate)
+{
+    size_t dots = 0;
+    for (size_t i = 0; i < name->len; i++)
+        dots += name->text[i] == '.';
+    bool as_is_first = dots >= table->ndots;
+    if (step == (as_is_first ? 0 : table->search_count)) {
+        *candidate = *name;
+        return true;
+    }
+    char text[2 * HOST_MAX_BYTES + 2];
+    snprintf(text, sizeof text, "%s.%.*s", name->text,
+             SLICE_ARG(table->search[step - as_is_first]));
+    return host_parse(slice_of(text), candidate);
+}
+
 bool host_table_fill(struct host_table *table, const struct resolver_config *config)
 {
     for (size_t i = 0; i < config->host_count; i++)
@@ -92,7 +133,7 @@ bool host_table_fill(struct host_table *table, const struct resolver_config *con
             if (!add(table, take_word(&line), &address, false))
                 return false;
     }
-    return true;
+    return read_search_list(table, config->resolv_conf);
 }
 
 bool host_table_find(const struct host_table *table, const struct host *name, struct lookup *lookup)

@@ -54,11 +54,14 @@ static void copy_result(struct lookup *to, const struct lookup *from)
     memcpy(to->addresses, from->addresses, from->count * sizeof from->addresses[0]);
 }
 
+static bool search_on(struct resolver *resolver, struct lookup *lookup);
+
 static void on_answer(void *owner)
 {
     struct entry *entry = owner;
+    struct resolver *resolver = entry->resolver;
     entry->expires_ms = clock_ms() + GREATER(entry->query.ttl_ms, 0);
-    entry_move(entry, &entry->resolver->answered);
+    entry_move(entry, &resolver->answered);
 
     /* A callback may start lookups that evict or reuse the entry, so the waiters leave it first. */
     struct link waiters = {0}, *link;
@@ -68,7 +71,8 @@ static void on_answer(void *owner)
     }
     while ((link = list_pop(&waiters))) {
         struct lookup *lookup = CONTAINER_OF(link, struct lookup, link);
-        lookup->done(lookup->owner);
+        if (!lookup->searched || search_on(resolver, lookup))
+            lookup->done(lookup->owner);
     }
 }
 
@@ -101,17 +105,19 @@ static struct entry *entry_get(struct resolver *resolver, const struct host *nam
     return NULL;
 }
 
-bool resolver_lookup(struct resolver *resolver, struct lookup *lookup, const struct host *host,
-                     loop_callback *done, void *owner)
+static bool find_locally(const struct resolver *resolver, struct lookup *lookup,
+                         const struct host *host)
 {
-    *lookup = (struct lookup){.done = done, .owner = owner};
     if (host->is_address && address_parse(host_slice(host), &lookup->addresses[0])) {
         lookup->count = 1;
         return true;
     }
-    if (host_table_find(&resolver->hosts, host, lookup))
-        return true;
+    return host_table_find(&resolver->hosts, host, lookup);
+}
 
+/* True if the lookup has its result; otherwise it waits. */
+static bool find_in_dns(struct resolver *resolver, struct lookup *lookup, const struct host *host)
+{
     struct entry *entry = entry_get(resolver, host);
     if (!entry) {
         lookup->fault = FAULT_NO_RESOURCES;
@@ -129,6 +135,44 @@ bool resolver_lookup(struct resolver *resolver, struct lookup *lookup, const str
     }
     list_append(&entry->waiters, &lookup->link);
     return false;
+}
+
+bool resolver_lookup(struct resolver *resolver, struct lookup *lookup, const struct host *host,
+                     loop_callback *done, void *owner)
+{
+    *lookup = (struct lookup){.done = done, .owner = owner};
+    return find_locally(resolver, lookup, host) || find_in_dns(resolver, lookup, host);
+}
+
+/* Tries the next names of a search while there is no address. Like the C library, it goes on after
+ * a server's failure and stops at a timeout. True if the lookup has its result. */
+static bool search_on(struct resolver *resolver, struct lookup *lookup)
+{
+    while (lookup->fault == FAULT_DNS) {
+        if (!lookup->absent && !lookup->failure)
+            lookup->failure = lookup->reason;
+        if (lookup->next_step > resolver->hosts.search_count) {
+            lookup->absent = !lookup->failure;
+            lookup->reason = lookup->failure ? lookup->failure : lookup->reason;
+            break;
+        }
+        struct host name;
+        if (host_table_candidate(&resolver->hosts, lookup->searched, lookup->next_step++, &name) &&
+            !find_in_dns(resolver, lookup, &name))
+            return false;
+    }
+    return true;
+}
+
+bool resolver_search(struct resolver *resolver, struct lookup *lookup, const struct host *host,
+                     loop_callback *done, void *owner)
+{
+    *lookup = (struct lookup){.done = done, .owner = owner, .searched = host};
+    if (find_locally(resolver, lookup, host))
+        return true;
+    lookup->fault = FAULT_DNS;
+    lookup->absent = true;
+    return search_on(resolver, lookup);
 }
 
 void lookup_cancel(struct lookup *lookup)

@@ -1,6 +1,6 @@
 /* Finds the addresses of origins, for one loop: static hosts, then /etc/hosts, then DNS through
- * c-ares, with a cache. Lookups of one name share one query. There is no search list, and no file
- * is needed. The answers are not guarded: that is the caller's job. */
+ * c-ares, with a cache. Lookups of one name share one query. No file is needed. The answers are
+ * not guarded: that is the caller's job. */
 #pragma once
 
 #include "base/fault.h"
@@ -41,6 +41,9 @@ struct lookup {
     struct link link; /* The rest is the resolver's. */
     loop_callback *done;
     void *owner;
+    const struct host *searched; /* NULL without a search. */
+    size_t next_step;
+    const char *failure; /* The first step's reason that was not "no such name". */
 };
 
 struct resolver;
@@ -56,5 +59,9 @@ void resolver_free(struct resolver *resolver);
 /* True if `lookup` holds its result already, as it does for a host that is an address. Otherwise
  * `done` is called once, from the loop, unless the lookup is cancelled first. */
 MUST_USE bool resolver_lookup(struct resolver *resolver, struct lookup *lookup,
+                              const struct host *host, loop_callback *done, void *owner);
+/* The same with resolv.conf's search list, for a name that the operator wrote, such as a store's.
+ * Never for a sandbox's: a rule for one name would then reach another. Borrows `host` meanwhile. */
+MUST_USE bool resolver_search(struct resolver *resolver, struct lookup *lookup,
                               const struct host *host, loop_callback *done, void *owner);
 void lookup_cancel(struct lookup *lookup); /* Harmless on a zeroed or finished one. */

@@ -323,9 +323,11 @@ static void begin(void *owner)
 {
     struct dial *d = owner;
     const struct address loopback[] = {address_from_v4(0x7f000001), {{[15] = 1}}};
+    bool named_by_operator = d->request->unguarded || d->through_parent;
     if (slice_equal(host_slice(&d->hop.host), SLICE(LOOPBACK_HOST)))
         connect_to(d, loopback, COUNT_OF(loopback));
-    else if (resolver_lookup(d->settings->resolver, &d->lookup, &d->hop.host, on_resolved, d))
+    else if ((named_by_operator ? resolver_search : resolver_lookup)(
+                 d->settings->resolver, &d->lookup, &d->hop.host, on_resolved, d))
         on_resolved(d);
 }
 

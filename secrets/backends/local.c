@@ -11,23 +11,26 @@
  * renaming, or swapping a link as Kubernetes does. */
 enum { FILE_REFRESH_MS = 1000 };
 
-static void succeed_for_good(struct job *job, const char *text)
+static void succeed_for_good(struct job *job, struct slice text)
 {
-    value_set_text(job->value, slice_of(text));
+    value_set_text(job->value, text);
     job->value->refresh_ms = job->value->expires_ms = SECRET_NEVER;
     job_succeed(job);
 }
 
 void literal_fetch(struct job *job)
 {
-    succeed_for_good(job, job->source->subject);
+    succeed_for_good(job, slice_of(job->source->subject));
 }
 
 void env_fetch(struct job *job)
 {
     const char *name = job->source->subject, *text = getenv(name);
-    if (text && *text)
-        succeed_for_good(job, text);
+    /* Kubernetes fills a variable from a file's bytes, its final newline included. */
+    struct slice value = without_final_newline(slice_of(text));
+    slice_take_prefix(&value, SLICE("\xef\xbb\xbf"));
+    if (value.len)
+        succeed_for_good(job, value);
     else
         job_fail(job, JOB_FAILED, "the variable %s is %s; export it to yett", name,
                  text ? "empty" : "not set");

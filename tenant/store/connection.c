@@ -270,7 +270,7 @@ static void resolve(void *owner)
 {
     struct store_connection *conn = owner;
     timer_start(&conn->timer, STORE_TIMEOUT_MS);
-    if (resolver_lookup(conn->resolver, &conn->lookup, &conn->host, on_resolved, conn))
+    if (resolver_search(conn->resolver, &conn->lookup, &conn->host, on_resolved, conn))
         on_resolved(conn);
 }
 
