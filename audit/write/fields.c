@@ -23,6 +23,8 @@ void audit_begin(struct audit_log *log, const char *type, const char *sandbox)
     buf_truncate(line, 0);
     log->truncated = false;
     log->fold = NULL;
+    log->charged = false;
+    log->text_bytes = AUDIT_LINE_BYTES;
 
     buf_add(line, SLICE("{\"v\":1,\"ts\":\""));
     buf_add(line, (struct slice){log->stamp, sizeof log->stamp});
@@ -73,7 +75,7 @@ static struct slice cut_text(struct audit_log *log, struct slice text, size_t n)
 static void add_quoted(struct audit_log *log, struct slice text, size_t max_bytes)
 {
     size_t start = log->line.len;
-    text = cut_text(log, text, LESSER(max_bytes, (size_t)AUDIT_LINE_BYTES));
+    text = cut_text(log, text, LESSER(max_bytes, log->text_bytes));
     json_quote(&log->line, text);
     while (log->line.len > LONG_TEXTS_END && text.len > SHORT_TEXT_BYTES) {
         size_t excess = log->line.len - LONG_TEXTS_END;

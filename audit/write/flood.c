@@ -2,12 +2,16 @@
 
 #include "base/clock.h"
 
-enum { MS_PER_EVENT = 1000 / FLOOD_EVENTS_PER_SECOND, NAME_BYTES = 512 };
+enum {
+    MS_PER_EVENT = 1000 / FLOOD_EVENTS_PER_SECOND,
+    BYTES_PER_EVENT = FLOOD_BYTES_PER_SECOND / FLOOD_EVENTS_PER_SECOND,
+    NAME_BYTES = 512,
+};
 
 struct allowance {
     struct table_entry entry;
     struct link link;
-    int64_t left, topped_up_ms;
+    int64_t left, bytes_left, topped_up_ms; /* `bytes_left` may be overdrawn by a line. */
     struct fold *folds; /* FLOOD_KEYS and one for the rest; NULL outside a flood. */
     size_t fold_count;
     char name[];
@@ -33,6 +37,7 @@ static struct allowance *allowance_new(struct floods *floods, struct slice name)
         return NULL;
     }
     allowance->left = FLOOD_BURST;
+    allowance->bytes_left = FLOOD_BURST_BYTES;
     allowance->topped_up_ms = clock_ms();
     list_append(&floods->all, &allowance->link);
     return allowance;
@@ -78,7 +83,8 @@ enum flood_outcome floods_admit(struct floods *floods, const char *type, const c
     struct allowance *allowance = allowance_get(floods, type, sandbox, verdict);
     if (!allowance)
         return FLOOD_OWN_LINE;
-    if (allowance->left > 0) {
+    bool has_bytes = allowance->bytes_left > 0;
+    if (allowance->left > 0 && has_bytes) {
         allowance->left--;
         return FLOOD_OWN_LINE;
     }
@@ -88,7 +94,8 @@ enum flood_outcome floods_admit(struct floods *floods, const char *type, const c
     uint64_t key_hash = table_hash(key);
     for (size_t i = 0; i < allowance->fold_count; i++) {
         struct fold *earlier = &allowance->folds[i];
-        if (earlier->key_hash == key_hash || i == FLOOD_KEYS) {
+        bool takes_the_rest = i == FLOOD_KEYS || (!has_bytes && i + 1 == allowance->fold_count);
+        if (earlier->key_hash == key_hash || takes_the_rest) {
             earlier->mixed |= earlier->key_hash != key_hash;
             earlier->count++;
             return FLOOD_COUNTED;
@@ -96,11 +103,17 @@ enum flood_outcome floods_admit(struct floods *floods, const char *type, const c
     }
     *fold = &allowance->folds[allowance->fold_count++];
     **fold = (struct fold){.key_hash = key_hash, .count = 1};
-    return FLOOD_NEW_FOLD;
+    return has_bytes ? FLOOD_NEW_FOLD : FLOOD_NEW_SHORT_FOLD;
 }
 
-void floods_settle(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
-                   void *owner)
+void floods_charge(struct floods *floods, size_t bytes)
+{
+    if (floods->last_used)
+        floods->last_used->bytes_left -= (int64_t)bytes;
+}
+
+void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+                  void *owner)
 {
     LIST_EACH (link, &floods->all) {
         struct allowance *allowance = CONTAINER_OF(link, struct allowance, link);
@@ -109,9 +122,11 @@ void floods_settle(struct floods *floods, int64_t now_ms, void (*write)(void *ow
         allowance_drop_folds(allowance);
 
         int64_t earned = (now_ms - allowance->topped_up_ms) / MS_PER_EVENT;
-        allowance->left += earned;
+        allowance->left = LESSER(allowance->left + earned, FLOOD_BURST);
+        allowance->bytes_left =
+            LESSER(allowance->bytes_left + earned * BYTES_PER_EVENT, FLOOD_BURST_BYTES);
         allowance->topped_up_ms += earned * MS_PER_EVENT;
-        if (allowance->left >= FLOOD_BURST)
+        if (allowance->left == FLOOD_BURST && allowance->bytes_left == FLOOD_BURST_BYTES)
             allowance_free(floods, allowance);
     }
 }

@@ -1,7 +1,10 @@
 /* Keeps one sandbox from filling the record. Each sandbox has an allowance for each type and
  * verdict, so a flood of one kind hides none of another. Within it, every event has its own line.
  * Beyond it, events with one key share a line with a `count`; and beyond FLOOD_KEYS keys in one
- * period, the rest share a single line that is also marked `mixed`. */
+ * period, the rest share a single line that is also marked `mixed`.
+ *
+ * The allowance counts bytes too. Once those are spent, all of a period's events share one line,
+ * whose texts are cut short. */
 #pragma once
 
 #include "base/buf.h"
@@ -12,6 +15,9 @@
 enum {
     FLOOD_BURST = 1000,
     FLOOD_EVENTS_PER_SECOND = 20,
+    FLOOD_BURST_BYTES = 1 * MIB,
+    FLOOD_BYTES_PER_SECOND = 32 * KIB,
+    FLOOD_SHORT_TEXT_BYTES = 256,
     FLOOD_KEYS = 32,
     FLOOD_PERIOD_MS = 500,
 };
@@ -33,12 +39,15 @@ struct floods {
 enum flood_outcome {
     FLOOD_OWN_LINE,
     FLOOD_NEW_FOLD, /* The caller fills in the fold's line before it next calls anything here. */
+    FLOOD_NEW_SHORT_FOLD, /* The same, with texts of FLOOD_SHORT_TEXT_BYTES at most. */
     FLOOD_COUNTED,
 };
 
 enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
                                 enum verdict verdict, struct slice key, struct fold **fold);
+/* Charges the line of the event that was last admitted. */
+void floods_charge(struct floods *floods, size_t bytes);
 /* Hands over every fold, tops up the allowances, and forgets those that are full again. */
-void floods_settle(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
-                   void *owner);
+void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+                  void *owner);
 void floods_free(struct floods *floods);

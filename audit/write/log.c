@@ -87,8 +87,8 @@ static void enqueue_fold(void *owner, struct fold *fold)
 
 bool audit_log_flush(struct audit_log *log)
 {
-    log->settled_ms = clock_ms();
-    floods_settle(&log->floods, log->settled_ms, enqueue_fold, log);
+    log->flushed_ms = clock_ms();
+    floods_flush(&log->floods, log->flushed_ms, enqueue_fold, log);
     send_queue(log);
     return !log->queue.len && !log->sink_gone;
 }
@@ -102,9 +102,9 @@ static void on_flood_period(void *owner)
 }
 
 /* What the timer does, for a log that has none. */
-static void settle_if_due(struct audit_log *log)
+static void flush_if_due(struct audit_log *log)
 {
-    if (clock_ms() - log->settled_ms >= FLOOD_PERIOD_MS)
+    if (clock_ms() - log->flushed_ms >= FLOOD_PERIOD_MS)
         audit_log_flush(log);
 }
 
@@ -112,16 +112,20 @@ bool audit_begin_folding(struct audit_log *log, const char *type, const char *sa
                          enum verdict verdict, struct slice key)
 {
     if (!log->loop)
-        settle_if_due(log);
+        flush_if_due(log);
     else if (!timer_running(&log->flood_timer))
         timer_start(&log->flood_timer, FLOOD_PERIOD_MS);
 
     struct fold *fold = NULL;
-    if (floods_admit(&log->floods, type, sandbox ? sandbox : "", verdict, key, &fold) ==
-        FLOOD_COUNTED)
+    enum flood_outcome outcome =
+        floods_admit(&log->floods, type, sandbox ? sandbox : "", verdict, key, &fold);
+    if (outcome == FLOOD_COUNTED)
         return false;
     audit_begin(log, type, sandbox);
     log->fold = fold;
+    log->charged = true;
+    if (outcome == FLOOD_NEW_SHORT_FOLD)
+        log->text_bytes = FLOOD_SHORT_TEXT_BYTES;
     return true;
 }
 
@@ -129,6 +133,8 @@ void audit_end(struct audit_log *log)
 {
     if (log->truncated)
         buf_add(&log->line, SLICE(",\"truncated\":true"));
+    if (log->charged)
+        floods_charge(&log->floods, log->line.len);
     if (log->fold) {
         log->fold->line = log->line;
         log->line = (struct buf){0};
@@ -137,7 +143,7 @@ void audit_end(struct audit_log *log)
     enqueue(log, &log->line, 1);
     if (!log->loop) {
         send_queue(log);
-        settle_if_due(log);
+        flush_if_due(log);
     } else if (log->queue.len >= BATCH_BYTES && !log->stalled_since_ms) {
         send_queue(log);
     } else if (!timer_running(&log->batch_timer)) {

@@ -8,6 +8,8 @@ struct audit_log {
     struct buf line; /* The event being written, without its closing brace. */
     bool truncated;  /* Some of it did not fit. */
     bool list_open;
+    bool charged;      /* To the sandbox's flood allowance. */
+    size_t text_bytes; /* The most of any one text. */
     struct fold *fold; /* Where it goes in place of the queue, or NULL. */
     int64_t stamp_ms;
     char stamp[RFC3339_BYTES];
@@ -17,7 +19,7 @@ struct audit_log {
     bool sink_gone;
     uint64_t lost;
     struct floods floods;
-    int64_t settled_ms;
+    int64_t flushed_ms;
 
     struct loop *loop; /* With none, the timers and the watch are unused. */
     struct timer batch_timer, flood_timer;
