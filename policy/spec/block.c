@@ -1,4 +1,4 @@
-/* `block:`, from govern_spec.h. An item is the name of ready-made patterns, a regular expression,
+/* `block:`, from govern.h. An item is the name of ready-made patterns, a regular expression,
  * or a mapping that gives a regular expression a name. */
 #include "policy/spec/govern.h"
 #include "policy/spec/inject.h"
@@ -15,6 +15,12 @@
     PREFIX(head, mark)                                                                             \
     "(?:(?<![A-Za-z0-9]" head mark ")|(?<=\\\\[nrt]" head mark "|%.." head mark "))"
 
+/* Random URL-safe base64 holds a short prefix about once a MiB. So a prefix is no token when a long
+ * run of such text lies both before it and after it. */
+#define NOT_IN_BASE64(prefix) "(?:(?![\\w-]{128})|(?<![\\w-]{32}" prefix "))"
+#define SHORT_PREFIX(head, mark) PREFIX(head, mark) NOT_IN_BASE64(head mark)
+#define SHORT_WORD(head, mark) WORD(head, mark) NOT_IN_BASE64(head mark)
+
 static const struct ready_made {
     const char *name, *pattern;
 } ready_made[] = {
@@ -22,16 +28,19 @@ static const struct ready_made {
                     "(?:[^-]++|-(?!-)){0,64}+"},
     {"aws_key",
      WORD("A[KS]", "IA") "(?<!(?=" AWS_PLACEHOLDER_ID ")....)[A-Z0-9]{16}(?![A-Za-z0-9+])"},
-    {"github_token", PREFIX("gh[pousr]", "_") "[\\w.-]{36,}|" PREFIX("github_pat", "_") "\\w{40,}"},
-    {"gitlab_token", PREFIX("glpat", "-") "[\\w-]{20,}"},
-    {"openai_key", WORD("sk", "-") "(?:(?:proj|svcacct|admin)-[\\w-]{20,}|[A-Za-z0-9]{32,})"},
+    {"github_token",
+     SHORT_PREFIX("gh[pousr]", "_") "[\\w.-]{36,}|" PREFIX("github_pat", "_") "\\w{40,}"},
+    {"gitlab_token", SHORT_PREFIX("glpat", "-") "[\\w-]{20,}"},
+    {"openai_key",
+     WORD("sk", "-") "(?:(?:proj|svcacct|admin)-[\\w-]{20,}|(?=[A-Za-z0-9]{32})" NOT_IN_BASE64(
+         "sk-") "[A-Za-z0-9]+)"},
     {"anthropic_key", PREFIX("sk-ant", "-") "[a-z]{2,8}\\d\\d-[\\w-]{20,}"},
     {"google_key", WORD("A", "Iza") "[\\w-]{35}(?![\\w+-])"},
-    {"slack_token", PREFIX("xox[abeprs]", "-") "\\d{1,16}-[A-Za-z0-9-]{16,}"},
+    {"slack_token", SHORT_PREFIX("xox[abeprs]", "-") "\\d{1,16}-[A-Za-z0-9-]{16,}"},
     {"stripe_key", PREFIX("[sr]k_live", "_") "[A-Za-z0-9]{24,}"},
-    {"npm_token", WORD("npm", "_") "[A-Za-z0-9]{36,}"},
+    {"npm_token", SHORT_WORD("npm", "_") "[A-Za-z0-9]{36,}"},
     {"pypi_token", PREFIX("pypi", "-") "AgE[\\w-]{50,}"},
-    {"huggingface_token", WORD("hf", "_") "[A-Za-z]{34,}"},
+    {"huggingface_token", SHORT_WORD("hf", "_") "[A-Za-z]{34,}"},
 };
 
 struct pattern_list {

@@ -90,6 +90,33 @@ static void test_a_large_image_is_within_the_limit(UNUSED void **state)
     assert_string_equal(outcome(patterns("[secrets, 'PROJ-\\d{4}']"), buf_slice(&image)), "");
 }
 
+static void add_url_safe_noise(struct buf *text, size_t length, uint64_t *seed)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+    for (size_t i = 0; i < length; i++)
+        buf_add_byte(text, digits[(test_random(seed) >> 20) % 64]);
+}
+
+static void test_a_prefix_deep_in_base64_is_no_token_but_one_at_its_edge_is(UNUSED void **state)
+{
+    static const char *const tokens[][2] = {
+        {"-ghp_" FORTY, "github_token"},       {"-glpat-" FORTY, "gitlab_token"},
+        {"-sk-" FORTY, "openai_key"},          {"-npm_" FORTY, "npm_token"},
+        {"-hf_" LETTERS, "huggingface_token"}, {"-xoxb-1234-" FORTY, "slack_token"},
+    };
+    const struct block_spec *block = patterns("secrets");
+    uint64_t seed = 5;
+    for (size_t i = 0; i < COUNT_OF(tokens); i++) {
+        for (unsigned sides = 0; sides < 4; sides++) {
+            AUTO_BUF struct buf text = {0};
+            add_url_safe_noise(&text, sides & 1 ? KIB : 0, &seed);
+            buf_add_text(&text, tokens[i][0]);
+            add_url_safe_noise(&text, sides & 2 ? KIB : 0, &seed);
+            assert_string_equal(outcome(block, buf_slice(&text)), sides == 3 ? "" : tokens[i][1]);
+        }
+    }
+}
+
 static void test_exponential_and_quadratic_searches_give_up(UNUSED void **state)
 {
     AUTO_BUF struct buf text = {0};
@@ -127,6 +154,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_ready_made_patterns_find_tokens_and_pass_prose, release),
         cmocka_unit_test_teardown(test_a_large_image_is_within_the_limit, release),
+        cmocka_unit_test_teardown(test_a_prefix_deep_in_base64_is_no_token_but_one_at_its_edge_is,
+                                  release),
         cmocka_unit_test_teardown(test_exponential_and_quadratic_searches_give_up, release),
         cmocka_unit_test_teardown(test_fixed_text_is_not_its_own_name, release),
         cmocka_unit_test_teardown(test_masking_takes_out_whole_tokens, release),
