@@ -6,6 +6,7 @@
 #include "base/stream.h"
 
 #include "base/clock.h"
+#include "base/quota.h"
 #include "base/throttle.h"
 #include "base/tls_layer.h"
 
@@ -53,6 +54,7 @@ struct stream {
     struct buf in, out, wire;
     struct tls_layer *tls; /* The innermost. */
     struct throttle *throttle;
+    struct quota *quota;
     loop_callback *changed;
     void *owner;
     struct task task;
@@ -269,6 +271,7 @@ static int retire(struct stream *s)
     list_remove(&s->closing);
     watch_want(&s->watch, 0);
     timer_stop(&s->timer);
+    stream_set_quota(s, NULL);
     s->life = LIFE_OVER;
     task_cancel(&s->task); /* To the back of the queue, behind whoever still reads the input. */
     task_schedule(s->loop, &s->task, destroy, s);
@@ -403,6 +406,14 @@ void stream_close(struct stream *s, enum stream_close how)
     }
     if (how == CLOSE_CLEAN)
         stream_end_output(s);
+    /* Refused clients that never hang up would otherwise pile up here. */
+    if (how == CLOSE_CLEAN && !quota_allows(s->quota, QUOTA_ORIGIN)) {
+        transmit(s);
+        if (!queued(s)) {
+            finish(s);
+            return;
+        }
+    }
     if (closing_count >= CLOSING_MAX_STREAMS)
         finish(CONTAINER_OF(list_first(&closing), struct stream, closing));
     s->life = how == CLOSE_CLEAN ? LIFE_CLOSING : LIFE_CUTTING;
@@ -549,6 +560,18 @@ int64_t stream_active_ms(const struct stream *s)
 void stream_set_throttle(struct stream *s, struct throttle *throttle)
 {
     s->throttle = throttle && throttle->bytes_per_second ? throttle : NULL;
+}
+
+void stream_set_quota(struct stream *s, struct quota *quota)
+{
+    quota_charge(quota, 1);
+    quota_give_back(s->quota, 1);
+    s->quota = quota;
+}
+
+struct quota *stream_quota(const struct stream *s)
+{
+    return s->quota;
 }
 
 bool stream_is_bare(const struct stream *s)

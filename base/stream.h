@@ -30,6 +30,7 @@ enum stream_close {
     CLOSE_NOW,   /* Drops what is queued and closes. For idle or useless connections. */
 };
 
+struct quota;
 struct stream;
 struct throttle;
 
@@ -68,6 +69,9 @@ struct loop *stream_loop(const struct stream *s);
 int64_t stream_active_ms(const struct stream *s); /* When bytes last moved, by clock_ms. */
 /* Paces both directions. Borrowed until stream_close. */
 void stream_set_throttle(struct stream *s, struct throttle *throttle);
+/* Charges the descriptor to this quota, in place of any other, until it is closed or unwrapped. */
+void stream_set_quota(struct stream *s, struct quota *quota);
+struct quota *stream_quota(const struct stream *s); /* May be NULL. */
 
 /* Open both ways, with no TLS, no throttle and nothing buffered. */
 bool stream_is_bare(const struct stream *s);

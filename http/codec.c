@@ -29,6 +29,11 @@ struct http_connection *http_connect(struct stream *transport, enum http_version
                  (struct http_connection){NULL, handler, owner, timeouts, PEER_ORIGIN});
 }
 
+struct stream *http_connection_transport(const struct http_connection *c)
+{
+    return c->codec->transport(c);
+}
+
 size_t http_connection_room(const struct http_connection *c)
 {
     return c->codec->room(c);

@@ -37,6 +37,7 @@ struct http_codec {
     /* Copies `common` into a new connection. */
     struct http_connection *(*start)(struct stream *transport,
                                      const struct http_connection *common);
+    struct stream *(*transport)(const struct http_connection *c);
     size_t (*room)(const struct http_connection *c);
     size_t (*streams)(const struct http_connection *c);
     struct http_stream *(*open_stream)(struct http_connection *c);

@@ -37,6 +37,9 @@ struct http_connection *http_connect(struct stream *transport, enum http_version
                                      struct http_timeouts timeouts,
                                      const struct http_connection_handler *handler, void *owner);
 
+/* Borrowed for the turn, and not to be read or written. NULL once it is closed or given away. */
+struct stream *http_connection_transport(const struct http_connection *c);
+
 /* Toward an origin. */
 size_t http_connection_room(const struct http_connection *c); /* Streams that may be opened now. */
 struct http_stream *http_connection_open_stream(struct http_connection *c); /* NULL: no memory. */

@@ -237,6 +237,12 @@ static bool reached_own_listener(const struct dial *d, int fd, const struct endp
 
 static void fail_to_connect(struct dial *d, const struct endpoint *to, int error)
 {
+    if (error == EDQUOT) {
+        fail(d, FAULT_TOO_MANY,
+             "let some requests finish, or raise the gateway's hard limit on open files",
+             "this sandbox has its share of the gateway's file descriptors open");
+        return;
+    }
     if (error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS) {
         fail_for_resources(d, error);
         return;
@@ -270,6 +276,7 @@ static void on_connected(void *owner, int fd, const struct endpoint *to, int err
         fail_for_resources(d, ENOMEM);
         return;
     }
+    stream_set_quota(d->outcome.transport, d->request->quota);
     stream_set_owner(d->outcome.transport, on_transport, d);
     /* A backend's answers are secrets. It gets HTTP/1, whose bodies are nowhere but here. */
     if (d->request->unguarded)
@@ -304,6 +311,7 @@ static void connect_to(struct dial *d, const struct address *addresses, size_t c
         return;
     }
     d->phase = DIAL_CONNECTING;
+    d->race.quota = d->request->quota;
     race_start(&d->race, d->settings->loop, permitted, permitted_count, d->hop.port, on_connected,
                d);
 }

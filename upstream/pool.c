@@ -1,5 +1,6 @@
 #include "upstream/pool.h"
 
+#include "base/quota.h"
 #include "policy/verdict.h"
 #include "upstream/guard.h"
 
@@ -120,6 +121,10 @@ static void refile(void *owner)
     end_idleness(c);
     if (!roomy || http_connection_streams(c->http))
         return;
+    if (!quota_allows(stream_quota(http_connection_transport(c->http)), QUOTA_OPTIONAL)) {
+        http_connection_drain(c->http);
+        return;
+    }
     list_append(&pool->idle, &c->idle);
     if (++pool->idle_count > POOL_IDLE_CONNECTIONS) {
         struct pooled *oldest = CONTAINER_OF(list_first(&pool->idle), struct pooled, idle);

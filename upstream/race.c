@@ -7,6 +7,7 @@
 static void stop_attempt(struct race_attempt *attempt)
 {
     watch_want(&attempt->watch, 0);
+    quota_give_back(attempt->race->quota, attempt->fd >= 0);
     close_descriptor(&attempt->fd);
 }
 
@@ -50,6 +51,7 @@ static void on_writable(void *owner, short ready UNUSED)
     int fd = attempt->fd;
     struct endpoint to = attempt->to;
     attempt->fd = -1;
+    quota_give_back(race->quota, 1);
     race_cancel(race);
     race->done(race->owner, fd, &to, 0);
 }
@@ -60,11 +62,16 @@ static void start_next(void *owner)
     while (race->started < race->count) {
         struct race_attempt *attempt = &race->attempts[race->started++];
         race->running++;
+        if (!quota_allows(race->quota, QUOTA_ORIGIN)) {
+            lose(attempt, EDQUOT);
+            continue;
+        }
         attempt->fd = net_connect(&attempt->to);
         if (attempt->fd < 0) {
             lose(attempt, errno);
             continue;
         }
+        quota_charge(race->quota, 1);
         watch_init(&attempt->watch, race->loop, attempt->fd, on_writable, attempt);
         if (!watch_want(&attempt->watch, EV_WRITE)) {
             lose(attempt, ENOMEM);

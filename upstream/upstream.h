@@ -9,6 +9,7 @@
 
 struct address_permit;
 struct policy;
+struct quota;
 struct resolver;
 struct upstream;
 
@@ -56,6 +57,7 @@ struct upstream_request {
     /* Connections are shared within a pool and never across. A number is never used for a second
      * sandbox. 0 is the gateway's own. */
     uint64_t pool;
+    struct quota *quota;                 /* What new connections are charged to; may be NULL. */
     const struct address_permit *permit; /* From the request's decision; may be NULL. */
     bool http1_only;                     /* For an upgrade. */
     bool cleartext_http2;                /* With http://, try HTTP/2 by prior knowledge first. */
@@ -103,8 +105,8 @@ MUST_USE bool upstream_reuse(struct upstream *u, const struct upstream_request *
 bool upstream_still_permits(const struct upstream *u, const struct url *url,
                             const struct address_permit *permit,
                             const struct endpoint *connected_to);
-/* Reuses or dials, and calls back once, within the connect timeout. The request is copied; its URL
- * and permit are borrowed until the callback or the cancel. */
+/* Reuses or dials, and calls back once, within the connect timeout. The request is copied; its URL,
+ * quota and permit are borrowed until the callback or the cancel. */
 void upstream_open(struct upstream *u, struct upstream_wait *wait,
                    const struct upstream_request *request, upstream_callback *callback,
                    void *owner);

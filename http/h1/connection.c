@@ -160,6 +160,11 @@ static void await_request(struct h1_connection *c, bool late)
         close_connection(c, CLOSE_CLEAN);
 }
 
+static struct stream *transport_of(const struct http_connection *connection)
+{
+    return connection_of(connection)->transport;
+}
+
 static size_t room(const struct http_connection *connection)
 {
     const struct h1_connection *c = connection_of(connection);
@@ -308,6 +313,7 @@ void http_connection_use_proxy(struct http_connection *c, const struct slice *au
 
 const struct http_codec h1_codec = {
     .start = start,
+    .transport = transport_of,
     .room = room,
     .streams = streams,
     .open_stream = open_stream,

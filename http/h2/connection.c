@@ -321,6 +321,11 @@ static struct http_connection *start(struct stream *transport, const struct http
     return &c->common;
 }
 
+static struct stream *transport_of(const struct http_connection *connection)
+{
+    return connection_of(connection)->transport;
+}
+
 static size_t room(const struct http_connection *connection)
 {
     const struct h2_connection *c = connection_of(connection);
@@ -382,6 +387,7 @@ bool http_connection_wants_http1(const struct http_connection *c)
 
 const struct http_codec h2_codec = {
     .start = start,
+    .transport = transport_of,
     .room = room,
     .streams = streams,
     .open_stream = open_stream,
