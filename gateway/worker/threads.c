@@ -1,9 +1,11 @@
 #include "gateway/worker/threads.h"
 
+#include "base/quota.h"
 #include "ca/leaf_cache.h"
 #include "gateway/worker/listener.h"
 #include "gateway/worker/settings.h"
 #include "proxy/conn/pipeline.h"
+#include "proxy/filter/jobs.h"
 #include "secrets/cache.h"
 #include "tenant/store/counters.h"
 
@@ -96,6 +98,7 @@ static void thread_close(struct traffic_thread *thread)
     loop_run_once(worker->loop, 0); /* For DNS queries that have not been read. */
     worker_listeners_close_all(thread);
     pipeline_free(worker->pipeline);
+    jobs_join();
     loop_run_once(worker->loop, 0);
     store_counters_close(worker->counters);
     upstream_free(worker->upstream);
@@ -132,6 +135,7 @@ void threads_add(struct threads *threads, int keeper_fd)
 void threads_start(struct threads *threads, const struct worker_settings *settings)
 {
     threads->running = true;
+    quota_set_capacity((size_t)threads->first_reserved_fd);
     for (size_t i = 0; i < threads->count; i++) {
         struct traffic_thread *thread = threads->all[i];
         thread->worker.loop = needed(loop_new());

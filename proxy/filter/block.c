@@ -1,13 +1,38 @@
 /* `block`: refuses a request that holds what a pattern matches. The whole body is held first, so a
- * match cannot straddle two pieces, and no part of a refused request leaves. */
+ * match cannot straddle two pieces, and no part of a refused request leaves.
+ *
+ * A short search runs on the traffic thread. Any other is a job (jobs.h). */
 #include "base/encoding.h"
 #include "proxy/filter/filters.h"
+#include "proxy/filter/jobs.h"
 #include "proxy/filter/request.h"
 #include "proxy/filter/search.h"
+#include "tenant/overlay.h"
+
+/* Work is in the units of search.h. Trailers cannot wait for a job, so past theirs they are
+ * refused. */
+enum { INLINE_BODY_BYTES = 64 * KIB, INLINE_WORK = 128 * KIB, TRAILERS_WORK = 1 * MIB };
+
+typedef enum fault checker(struct search *search, struct exchange *x);
+
+/* The exchange may end while the job runs, so the job checks a copy that it owns. */
+struct search_job {
+    struct job job;
+    struct exchange *x; /* Not to be used once the job is cancelled. */
+    checker *check;
+    struct exchange copy; /* Only what a checker reads. The held body is moved here, and back. */
+    struct http_head head;
+    bool done;
+};
+
+struct block {
+    struct search search;
+    struct search_job *job; /* While the filter waits. */
+};
 
 static void *block_open(struct exchange *x)
 {
-    return x->decision.block_count ? ARENA_NEW(&x->arena, struct search, 1) : NULL;
+    return x->decision.block_count ? ARENA_NEW(&x->arena, struct block, 1) : NULL;
 }
 
 static enum fault check(struct search *search, struct exchange *x, const char *part,
@@ -128,13 +153,12 @@ static enum fault check_url(struct search *search, struct exchange *x)
     return check_escaped(search, x, "URL", buf_slice(&url), true);
 }
 
-static enum step block_admit(void *state, struct exchange *x)
+static enum fault check_head(struct search *search, struct exchange *x)
 {
-    if (check_url(state, x) != FAULT_NONE) {
-        x->url_withheld = true;
-        return STEP_STOP;
-    }
-    return check_fields(state, x, "head", &x->request->fields) ? STEP_STOP : STEP_NEXT;
+    x->url_withheld = true;
+    TRY(check_url(search, x));
+    x->url_withheld = false;
+    return check_fields(search, x, "head", &x->request->fields);
 }
 
 static enum fault check_body(struct search *search, struct exchange *x)
@@ -149,23 +173,156 @@ static enum fault check_body(struct search *search, struct exchange *x)
                          slice_starts_nocase(type, SLICE("application/x-www-form-urlencoded")));
 }
 
+static void run_search(struct job *job)
+{
+    struct search_job *s = CONTAINER_OF(job, struct search_job, job);
+    struct search search = {.cancelled = &job->cancelled};
+    s->check(&search, &s->copy);
+    search_free(&search);
+}
+
+static void free_job(struct search_job *s)
+{
+    buf_free(&s->copy.held);
+    arena_free(&s->copy.arena);
+    policy_release(s->copy.policy);
+    overlay_release(s->copy.decision.overlay);
+    free(s);
+}
+
+static void on_search_done(struct job *job)
+{
+    struct search_job *s = CONTAINER_OF(job, struct search_job, job);
+    if (atomic_load(&job->cancelled)) {
+        free_job(s);
+        return;
+    }
+    s->done = true;
+    exchange_continue(s->x);
+}
+
+static void copy_request(struct search_job *s, const struct exchange *x)
+{
+    struct exchange *copy = &s->copy;
+    struct arena *arena = &copy->arena;
+    copy->policy = policy_hold(x->policy);
+    copy->decision = x->decision;
+    overlay_hold(copy->decision.overlay);
+    copy->held_whole = x->held_whole;
+    copy->url = x->url;
+    copy->url.path = arena_copy(arena, x->url.path);
+    if (x->url.query.at)
+        copy->url.query = arena_copy(arena, x->url.query);
+    copy->request = &s->head;
+    for (size_t i = 0; i < x->request->fields.count; i++) {
+        const struct field *field = &x->request->fields.at[i];
+        http_field_add(&s->head.fields, arena, arena_copy(arena, field->name),
+                       arena_copy(arena, field->value));
+    }
+}
+
+static enum step start_job(struct block *block, struct exchange *x, checker *check_part)
+{
+    struct search_job *s = calloc(1, sizeof *s);
+    if (!s) {
+        exchange_out_of_memory(x);
+        return STEP_STOP;
+    }
+    s->x = x;
+    s->check = check_part;
+    s->job = (struct job){.run = run_search, .done = on_search_done};
+    copy_request(s, x);
+    if (check_part == check_body) {
+        s->copy.held = x->held;
+        x->held = (struct buf){0};
+    }
+    if (s->copy.arena.failed || !job_start(&s->job, x->worker->loop, x->tenant->serial)) {
+        free_job(s);
+        exchange_out_of_memory(x);
+        return STEP_STOP;
+    }
+    x->url_withheld = check_part == check_head; /* The exchange may end before the search does. */
+    block->job = s;
+    return STEP_WAIT;
+}
+
+static enum step finish_job(struct block *block, struct exchange *x)
+{
+    struct search_job *s = block->job;
+    const struct reply *reply = &s->copy.reply;
+    if (s->check == check_body) {
+        x->held = s->copy.held;
+        s->copy.held = (struct buf){0};
+    }
+    if (s->job.failed) {
+        exchange_out_of_memory(x);
+    } else {
+        x->url_withheld = s->copy.url_withheld;
+        x->reply.fault = reply->fault;
+        x->reply.reason = arena_copy(&x->arena, reply->reason);
+        x->reply.hint = arena_copy(&x->arena, reply->hint);
+    }
+    block->job = NULL;
+    free_job(s);
+    return x->reply.fault ? STEP_STOP : STEP_NEXT;
+}
+
+/* False, with no refusal made, if the check needs more work than a traffic thread may give it. */
+static bool check_at_once(struct block *block, struct exchange *x, checker *check_part)
+{
+    struct search *search = &block->search;
+    search->total_limit = search->work + INLINE_WORK;
+    if (check_part(search, x) == FAULT_NONE || search->work <= search->total_limit)
+        return true;
+    x->reply = (struct reply){0};
+    return false;
+}
+
+static enum step search_part(struct block *block, struct exchange *x, checker *check_part,
+                             bool small)
+{
+    if (block->job)
+        return block->job->done ? finish_job(block, x) : STEP_WAIT;
+    /* Many searches in one turn of the loop would add up, even if each gave up early. */
+    if (small && !jobs_pending(x->tenant->serial) && check_at_once(block, x, check_part))
+        return x->reply.fault ? STEP_STOP : STEP_NEXT;
+    return start_job(block, x, check_part);
+}
+
+static enum step block_admit(void *state, struct exchange *x)
+{
+    return search_part(state, x, check_head, true);
+}
+
 static enum step block_inspect(void *state, struct exchange *x)
 {
     if (!request_has_body(x->request))
         return STEP_NEXT;
     if (!x->held_whole)
         return STEP_MORE;
-    return check_body(state, x) ? STEP_STOP : STEP_NEXT;
+    return search_part(state, x, check_body,
+                       x->held.len <= INLINE_BODY_BYTES && !request_is_compressed(x->request));
 }
 
 static enum fault block_trailers(void *state, struct exchange *x, struct http_fields *trailers)
 {
-    return check_fields(state, x, "trailer", trailers);
+    struct search *search = &((struct block *)state)->search;
+    search->total_limit = search->work + TRAILERS_WORK;
+    return check_fields(search, x, "trailer", trailers);
 }
 
-static void block_close(void *state, UNUSED struct exchange *x)
+static void block_close(void *state, struct exchange *x)
 {
-    search_free(state);
+    struct block *block = state;
+    search_free(&block->search);
+    if (!block->job)
+        return;
+    /* The body goes with the job, so the exchange must not go on as if it had none. */
+    x->held.failed |= block->job->check == check_body;
+    if (block->job->done)
+        free_job(block->job);
+    else
+        job_cancel(&block->job->job);
 }
 
 const struct filter block_filter = {

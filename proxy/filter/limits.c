@@ -131,14 +131,21 @@ static enum fault limits_request_data(void *state, struct exchange *x, struct sl
     return limits_upload(state, x, bytes->len);
 }
 
+/* A request that the policy goes on to refuse costs none of the budget, unless searching or
+ * decompressing its body was what it took to find that out. */
+static bool is_refunded(const struct exchange *x)
+{
+    enum fault fault = x->reply.fault;
+    return !x->sent && fault != FAULT_NONE && fault_status(fault) == 403 &&
+           fault != FAULT_BLOCKED && !(x->request && request_is_compressed(x->request));
+}
+
 static void limits_close(void *state, struct exchange *x)
 {
     struct limits *limits = state;
     if (limits->phase == CLAIM_AT_STORE)
         limits->store->cancel(limits->store, &limits->claim);
-    /* A request that the policy goes on to refuse costs none of the budget. */
-    if (limits->granted && limits->claim.budget && !x->sent && x->reply.fault != FAULT_NONE &&
-        fault_status(x->reply.fault) == 403)
+    if (limits->granted && limits->claim.budget && is_refunded(x))
         ledger_charge(x->tenant, limits->claim.budget,
                       (int64_t[BUDGET_ITEMS]){[BUDGET_REQUESTS] = -1}, clock_ms());
 }

@@ -13,7 +13,9 @@ static int count_step(pcre2_callout_block *step, void *owner)
     if (!skipped_here && step->current_position > search->position)
         search->work += step->current_position - search->position;
     search->position = step->current_position;
-    return search->work > search->work_limit ? PCRE2_ERROR_MATCHLIMIT : 0;
+    bool cancelled =
+        search->cancelled && atomic_load_explicit(search->cancelled, memory_order_relaxed);
+    return cancelled || search->work > search->work_limit ? PCRE2_ERROR_MATCHLIMIT : 0;
 }
 
 static bool prepare(struct search *search)
@@ -33,7 +35,8 @@ static enum search_result find(struct search *search, const struct block_pattern
     if (!prepare(search))
         return SEARCH_GAVE_UP;
     uint64_t allowance = SEARCH_BASE_WORK + (uint64_t)SEARCH_WORK_A_BYTE * text.len;
-    search->work_limit = LESSER(search->work + allowance, SEARCH_TOTAL_WORK);
+    uint64_t total = search->total_limit ? search->total_limit : SEARCH_TOTAL_WORK;
+    search->work_limit = LESSER(search->work + allowance, total);
     int status = pcre2_match(pattern->code, (PCRE2_SPTR)text.at, text.len, from, PCRE2_NOTEMPTY,
                              search->match, search->context);
     if (status == PCRE2_ERROR_NOMATCH)

@@ -5,8 +5,11 @@
 #include "base/buf.h"
 #include "policy/spec/govern.h"
 
+#include <stdatomic.h>
+
 /* A unit of work is a byte that is passed over while matching; each step of a pattern costs eight.
- * One search may spend the base, and so much for each byte of its text; one request, the total. */
+ * One search may spend the base, and so much for each byte of its text; one `struct search`, the
+ * total. */
 enum {
     SEARCH_BASE_WORK = 8 * MIB,
     SEARCH_WORK_A_BYTE = 256,
@@ -20,6 +23,8 @@ enum search_result { SEARCH_CLEAN, SEARCH_MATCHED, SEARCH_GAVE_UP };
 struct search {
     struct pcre2_real_match_context_8 *context;
     struct pcre2_real_match_data_8 *match;
+    uint64_t total_limit;         /* If set, in place of SEARCH_TOTAL_WORK. */
+    const atomic_bool *cancelled; /* May be NULL. Once it is true, every search gives up. */
     uint64_t work, work_limit;
     size_t position;
 };
