@@ -12,7 +12,13 @@ allow:
   - {url: "https://lfs.github.com/*/*/objects/batch", methods: [POST]}
   - {url: "https://github.com/**", methods: [GET, HEAD]}
   - {url: "https://codeload.github.com/**", methods: [GET, HEAD]}
+  - {url: "https://gist.github.com/**", methods: [GET, HEAD]}
   - {url: "https://raw.githubusercontent.com/**", methods: [GET, HEAD]}
+  - {url: "https://gist.githubusercontent.com/**", methods: [GET, HEAD]}
+  - {url: "https://media.githubusercontent.com/**", methods: [GET, HEAD]}
+  - {url: "https://patch-diff.githubusercontent.com/**", methods: [GET, HEAD]}
+  - {url: "https://user-images.githubusercontent.com/**", methods: [GET, HEAD]}
+  - {url: "https://private-user-images.githubusercontent.com/**", methods: [GET, HEAD]}
   - {url: "https://objects.githubusercontent.com/**", methods: [GET, HEAD]}
   - {url: "https://release-assets.githubusercontent.com/**", methods: [GET, HEAD]}
   - {url: "https://github-cloud.githubusercontent.com/**", methods: [GET, HEAD]}

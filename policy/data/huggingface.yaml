@@ -17,6 +17,8 @@ allow:
   - {<<: *query, url: "https://huggingface.co/spaces/*/*/info/lfs/objects/batch"}
   # The storage hosts take signed URLs, or a token of their own from the hub.
   - {url: "https://**.hf.co/**", methods: [GET, HEAD]}
+  # The short name, which redirects to the hub.
+  - {url: "https://hf.co/**", methods: [GET, HEAD]}
 write:
   - {url: "https://huggingface.co/**", inject: *bearer}
   - {url: "https://cas-server.xethub.hf.co/**", methods: [POST, PUT]}

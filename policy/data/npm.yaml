@@ -9,5 +9,10 @@ allow:
   - {url: "${registry}/-/npm/v1/security/**", methods: [POST], inject: *bearer}
   # Dependencies that are named by their GitHub repository.
   - {url: "https://codeload.github.com/**", methods: [GET, HEAD]}
+without_registry:
+  # Yarn's default registry, which its lock files name, and where Corepack gets Yarn.
+  - {url: "https://registry.yarnpkg.com/**", methods: [GET, HEAD]}
+  - {url: "https://registry.yarnpkg.com/-/npm/v1/security/**", methods: [POST]}
+  - {url: "https://repo.yarnpkg.com/**", methods: [GET, HEAD]}
 write:
   - {url: "${registry}/**", inject: *bearer}

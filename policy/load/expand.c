@@ -1,5 +1,6 @@
 /* A preset's file holds ordinary long-form rules, in `allow`, and in `write` and `git` for when
- * those arguments are given. Their `inject` is used only with a `secret`. */
+ * those arguments are given. Those in `without_registry` are left out when `registry` is given. A
+ * rule's `inject` is used only with a `secret`. */
 #include "policy/load/expand.h"
 
 #include "policy/load/edit.h"
@@ -253,6 +254,7 @@ bool preset_expand(struct rule_list *list, const struct node *name,
                      "remove it, and allow the API calls that you need by their URLs");
     if (!read_secret(&x) || !read_registries(&x) || (git && !add_section(&x, "git")) ||
         !add_section(&x, "allow") ||
+        (!node_get(x.at, "registry") && !add_section(&x, "without_registry")) ||
         ((write || list->role == ROLE_DENY) && !add_section(&x, "write")))
         return false;
     if ((x.secret.len || arguments->rule.inject) && !x.injected)

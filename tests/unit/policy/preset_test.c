@@ -43,6 +43,24 @@ static void presets_are_read_only_unless_asked(UNUSED void **state)
            {"https://upload.pypi.org/legacy/", "denied"});
 }
 
+static void presets_cover_what_their_clients_request(UNUSED void **state)
+{
+    EXPECT(
+        "allow: [go, github, huggingface, anthropic, gemini]",
+        {"https://patch-diff.githubusercontent.com/raw/o/r/pull/1.diff", "allow"},
+        {"https://gist.githubusercontent.com/o/1/raw/f", "allow"},
+        {"https://media.githubusercontent.com/media/o/r/main/f", "allow"},
+        {"POST https://gist.github.com/", "not_allowed"},
+        {"https://vuln.go.dev/index/db.json.gz", "allow"}, {"https://hf.co/o/r", "allow"},
+        {"HEAD https://api.anthropic.com/api/hello", "allow"},
+        {"https://api.anthropic.com/api/web/domain_info?domain=a.test", "allow"},
+        {"https://platform.claude.com/v1/oauth/hello", "allow"},
+        {"POST https://platform.claude.com/v1/oauth/token", "not_allowed"},
+        {"POST https://api.anthropic.com/api/event_logging/v2/batch", "not_allowed"},
+        {"POST https://generativelanguage.googleapis.com/v1beta/interactions", "allow"},
+        {"POST https://generativelanguage.googleapis.com/v1beta/openai/chat/completions", "allow"});
+}
+
 static void every_preset_loads_with_every_argument_that_it_takes(UNUSED void **state)
 {
     for (size_t i = 0; i < preset_count(); i++) {
@@ -183,6 +201,20 @@ static void npm_takes_the_first_registry_that_is_set(UNUSED void **state)
            {"https://user.test/npm/p", "not_allowed"});
 }
 
+static void a_named_registry_leaves_out_the_public_hosts(UNUSED void **state)
+{
+    put(".npmrc", "registry=https://n.test");
+    put(".condarc", "channels: ['https://c.test/c']");
+    EXPECT("allow: [npm, conda]", {"https://registry.yarnpkg.com/p/-/p-1.tgz", "allow"},
+           {"POST https://registry.yarnpkg.com/-/npm/v1/security/audits", "allow"},
+           {"PUT https://registry.yarnpkg.com/p", "not_allowed"},
+           {"https://binstar-cio-packages-prod.s3.amazonaws.com/1/2", "allow"});
+    EXPECT("allow: [{preset: npm, registry: 'https://n.test'},\n"
+           "  {preset: conda, registry: 'https://c.test'}]",
+           {"https://registry.yarnpkg.com/p", "not_allowed"},
+           {"https://binstar-cio-packages-prod.s3.amazonaws.com/1/2", "not_allowed"});
+}
+
 static void nothing_comes_from_the_working_directory(UNUSED void **state)
 {
     put("work/.npmrc", "registry=https://planted.test");
@@ -257,6 +289,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(presets_are_read_only_unless_asked),
+        cmocka_unit_test(presets_cover_what_their_clients_request),
+        cmocka_unit_test_setup_teardown(a_named_registry_leaves_out_the_public_hosts, enter_home,
+                                        leave_home),
         cmocka_unit_test(every_preset_loads_with_every_argument_that_it_takes),
         cmocka_unit_test(arguments_reach_the_presets_rules),
         cmocka_unit_test(arguments_that_would_do_nothing_are_errors),
