@@ -32,8 +32,8 @@ char *buf_grow(struct buf *b, size_t n)
         b->start = 0;
         return b->block + b->len;
     }
-    size_t roomy = b->len * (b->len < QUICK_GROWTH_BYTES ? 4 : 2);
-    size_t capacity = GREATER(GREATER(needed, roomy), FIRST_BYTES);
+    size_t grown = b->len * (b->len < QUICK_GROWTH_BYTES ? 4 : 2);
+    size_t capacity = GREATER(GREATER(needed, grown), FIRST_BYTES);
     char *block = malloc(capacity);
     if (!block)
         return fail(b);

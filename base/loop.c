@@ -15,8 +15,8 @@ struct loop {
 
     pthread_mutex_t posted_lock;
     struct link posted; /* Of struct task, each allocated by loop_post. */
-    int doorbell;
-    struct watch doorbell_watch;
+    int wakeup_fd;
+    struct watch wakeup_watch;
 };
 
 static void run_tasks(evutil_socket_t fd UNUSED, short what UNUSED, void *owner)
@@ -40,8 +40,8 @@ static struct task *take_posted(struct loop *loop)
 static void run_posted(void *owner, short ready UNUSED)
 {
     struct loop *loop = owner;
-    eventfd_t rings;
-    eventfd_read(loop->doorbell, &rings);
+    eventfd_t count;
+    eventfd_read(loop->wakeup_fd, &count);
     for (struct task *task; (task = take_posted(loop)); free(task))
         task->callback(task->owner);
 }
@@ -74,9 +74,9 @@ struct loop *loop_new(void)
     pthread_mutex_init(&loop->posted_lock, NULL);
     event_assign(&loop->run_tasks, loop->base, -1, 0, run_tasks, loop);
     timer_init(&loop->wait_limit, loop, only_wake, NULL);
-    loop->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    watch_init(&loop->doorbell_watch, loop, loop->doorbell, run_posted, loop);
-    if (loop->doorbell < 0 || !watch_want(&loop->doorbell_watch, EV_READ)) {
+    loop->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    watch_init(&loop->wakeup_watch, loop, loop->wakeup_fd, run_posted, loop);
+    if (loop->wakeup_fd < 0 || !watch_want(&loop->wakeup_watch, EV_READ)) {
         loop_free(loop);
         return NULL;
     }
@@ -91,8 +91,8 @@ void loop_free(struct loop *loop)
     for (struct task *task; (task = take_posted(loop));)
         free(task);
     event_del(&loop->run_tasks);
-    watch_want(&loop->doorbell_watch, 0);
-    close_descriptor(&loop->doorbell);
+    watch_want(&loop->wakeup_watch, 0);
+    close_descriptor(&loop->wakeup_fd);
     event_base_free(loop->base);
     pthread_mutex_destroy(&loop->posted_lock);
     free(loop);
@@ -126,10 +126,10 @@ bool loop_post(struct loop *loop, loop_callback *callback, void *owner)
     if (!task)
         return false;
     *task = (struct task){.callback = callback, .owner = owner};
-    /* Rung under the lock, because the callback may be the one that ends the loop. */
+    /* Signalled under the lock, because the callback may be the one that ends the loop. */
     pthread_mutex_lock(&loop->posted_lock);
     if (list_empty(&loop->posted))
-        eventfd_write(loop->doorbell, 1);
+        eventfd_write(loop->wakeup_fd, 1);
     list_append(&loop->posted, &task->link);
     pthread_mutex_unlock(&loop->posted_lock);
     return true;

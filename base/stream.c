@@ -292,7 +292,7 @@ static bool kernel_has_unsent(const struct stream *s)
     return ioctl(s->fd, SIOCOUTQ, &bytes) == 0 && bytes > 0;
 }
 
-static void wind_down(struct stream *s)
+static void continue_closing(struct stream *s)
 {
     int64_t quiet_ms = clock_ms() - s->active_ms, wait_ms = 0;
     if (queued(s))
@@ -325,7 +325,7 @@ static void service(void *stream)
     struct stream *s = stream;
     transmit(s);
     if (s->life != LIFE_OWNED) {
-        wind_down(s);
+        continue_closing(s);
         return;
     }
     if ((s->owner_awaits_room && queued(s) < STREAM_OUTPUT_BYTES / 2) ||
@@ -460,10 +460,11 @@ void stream_write(struct stream *s, struct slice bytes)
         return;
     struct buf *queue = stream_output(s);
     if (s->tls && s->out.len + bytes.len >= TLS_RECORD_BYTES) {
-        /* Whole records are sealed from where they lie; only the ragged ends are copied. */
-        size_t topping = s->out.len ? TLS_RECORD_BYTES - LESSER(s->out.len, TLS_RECORD_BYTES) : 0;
-        buf_add(queue, slice_first(bytes, topping));
-        bytes = slice_after(bytes, topping);
+        /* Whole records are sealed from where they lie; only the partial ones are copied. */
+        size_t to_fill_record =
+            s->out.len ? TLS_RECORD_BYTES - LESSER(s->out.len, TLS_RECORD_BYTES) : 0;
+        buf_add(queue, slice_first(bytes, to_fill_record));
+        bytes = slice_after(bytes, to_fill_record);
         if (!s->wire.block)
             buf_reserve(&s->wire, STREAM_OUTPUT_BYTES + 2 * TLS_RECORD_BYTES);
         seal_queue(s);

@@ -46,7 +46,7 @@ struct http_stream *http_connection_open_stream(struct http_connection *c); /* N
 size_t http_connection_streams(const struct http_connection *c);            /* Open now. */
 /* Whether the peer has shown that it speaks this version. If not, on_room or on_closed follows
  * within `head_ms`. */
-bool http_connection_greeted(const struct http_connection *c);
+bool http_connection_version_confirmed(const struct http_connection *c);
 /* The origin of this HTTP/2 connection has asked for HTTP/1.1 instead. It has no room from then on,
  * and the streams that were turned away fail as unprocessed. Valid in on_closed too. */
 bool http_connection_wants_http1(const struct http_connection *c);

@@ -1,6 +1,6 @@
 /* The head of a request or a response, with no HTTP version in it.
  *
- * A codec delivers a head with its framing settled and the hop-by-hop fields gone: Connection and
+ * A codec delivers a head with its framing resolved and the hop-by-hop fields gone: Connection and
  * all that it names, Keep-Alive, Proxy-Connection, Transfer-Encoding, Upgrade, TE, Host and
  * Content-Length are not among `fields`. What they said is in the members below, from which the
  * sending codec writes them afresh. Proxy-Authorization and Expect are ordinary fields. */

@@ -21,7 +21,7 @@ typedef void dial_callback(void *owner, struct dial_outcome *outcome);
 
 /* Calls back once, from the loop, and then frees the dial; NULL without memory. All is borrowed
  * until then, and `session` (which may be NULL) for as long as the transport is read. A dial must
- * be cancelled when the settings change in essence. */
+ * be cancelled when settings_update reports a change. */
 struct dial *dial_start(const struct settings *settings, const struct upstream_request *request,
                         SSL_SESSION **session, dial_callback *done, void *owner);
 void dial_cancel(struct dial *dial); /* Ignores NULL. */

@@ -10,7 +10,7 @@ struct verified_peer {
 };
 
 struct pooled {
-    struct link link; /* In its destination's `roomy` or `full`. */
+    struct link link; /* In its destination's `available` or `full`. */
     struct link idle; /* In the pool's list while it carries no stream. */
     struct destination *destination;
     struct http_connection *http;
@@ -58,7 +58,7 @@ static struct destination *find(const struct pool *pool, const struct upstream_r
     return entry ? CONTAINER_OF(entry, struct destination, entry) : NULL;
 }
 
-static void wake(struct destination *d)
+static void remove_from_dormant(struct destination *d)
 {
     d->pool->dormant_count -= list_linked(&d->dormant);
     list_remove(&d->dormant);
@@ -66,7 +66,7 @@ static void wake(struct destination *d)
 
 static void free_destination(struct destination *d)
 {
-    wake(d);
+    remove_from_dormant(d);
     table_remove(&d->pool->destinations, &d->entry);
     SSL_SESSION_free(d->session);
     free(d);
@@ -84,7 +84,7 @@ struct destination *pool_join(struct pool *pool, const struct upstream_request *
         d->pool = pool;
         d->host = request->url->host;
     }
-    wake(d);
+    remove_from_dormant(d);
     d->users++;
     return d;
 }
@@ -103,23 +103,23 @@ void pool_leave(struct destination *d)
         free_destination(CONTAINER_OF(list_first(&pool->dormant), struct destination, dormant));
 }
 
-static void end_idleness(struct pooled *c)
+static void remove_from_idle(struct pooled *c)
 {
     c->destination->pool->idle_count -= list_linked(&c->idle);
     list_remove(&c->idle);
 }
 
 /* Puts the connection in the lists that fit what it now carries. */
-static void refile(void *owner)
+static void update_lists(void *owner)
 {
     struct pooled *c = owner;
     struct destination *d = c->destination;
     struct pool *pool = d->pool;
-    bool roomy = d->probe != c && http_connection_room(c->http) > 0;
+    bool available = d->probe != c && http_connection_room(c->http) > 0;
     list_remove(&c->link);
-    list_append(roomy ? &d->roomy : &d->full, &c->link);
-    end_idleness(c);
-    if (!roomy || http_connection_streams(c->http))
+    list_append(available ? &d->available : &d->full, &c->link);
+    remove_from_idle(c);
+    if (!available || http_connection_streams(c->http))
         return;
     if (!quota_allows(stream_quota(http_connection_transport(c->http)), QUOTA_OPTIONAL)) {
         http_connection_drain(c->http);
@@ -128,7 +128,7 @@ static void refile(void *owner)
     list_append(&pool->idle, &c->idle);
     if (++pool->idle_count > POOL_IDLE_CONNECTIONS) {
         struct pooled *oldest = CONTAINER_OF(list_first(&pool->idle), struct pooled, idle);
-        end_idleness(oldest);
+        remove_from_idle(oldest);
         http_connection_drain(oldest->http);
     }
 }
@@ -151,23 +151,23 @@ static void retire_connections(struct link *connections, bool closing)
     }
 }
 
-static void heed_wish_for_http1(const struct pooled *c)
+static void switch_to_http1_if_asked(const struct pooled *c)
 {
     struct destination *d = c->destination;
     if (d->wants_http1 || !http_connection_wants_http1(c->http))
         return;
     d->wants_http1 = d->chose_http1 = true;
-    retire_connections(&d->roomy, false);
+    retire_connections(&d->available, false);
     retire_connections(&d->full, false);
 }
 
 static void on_room(void *owner)
 {
     struct pooled *c = owner;
-    heed_wish_for_http1(c);
-    if (c->destination->probe == c && http_connection_greeted(c->http))
+    switch_to_http1_if_asked(c);
+    if (c->destination->probe == c && http_connection_version_confirmed(c->http))
         end_probe(c->destination, true);
-    refile(c);
+    update_lists(c);
 }
 
 static void finish_closing(struct pool *pool)
@@ -182,10 +182,10 @@ static void on_closed(void *owner, const struct http_failure *failure UNUSED)
 {
     struct pooled *c = owner;
     struct pool *pool = c->destination->pool;
-    heed_wish_for_http1(c);
+    switch_to_http1_if_asked(c);
     if (c->destination->probe == c)
         end_probe(c->destination, false);
-    end_idleness(c);
+    remove_from_idle(c);
     list_remove(&c->link);
     pool_leave(c->destination);
     free_wiped(c);
@@ -197,7 +197,7 @@ static bool open_stream(struct pooled *c, struct upstream_result *result)
 {
     *result = (struct upstream_result){
         .stream = http_connection_open_stream(c->http), .peer = &c->peer, .address = c->address};
-    refile(c);
+    update_lists(c);
     return result->stream != NULL;
 }
 
@@ -216,7 +216,7 @@ bool pool_reuse(struct pool *pool, const struct upstream_request *request,
     struct destination *d = request->fresh ? NULL : find(pool, request);
     if (!d)
         return false;
-    for (struct link *link = list_last(&d->roomy); link && link != &d->roomy;
+    for (struct link *link = list_last(&d->available); link && link != &d->available;
          link = link->previous) {
         struct pooled *c = CONTAINER_OF(link, struct pooled, link);
         if (http_connection_room(c->http) && permitted(c, request))
@@ -272,7 +272,7 @@ bool pool_probe(struct destination *d, const struct dial_outcome *outcome,
 {
     d->probe = add_connection(d, outcome, settings);
     if (d->probe)
-        refile(d->probe);
+        update_lists(d->probe);
     return d->probe != NULL;
 }
 
@@ -284,7 +284,7 @@ void pool_retire(struct pool *pool, const uint64_t *sandbox)
         next = table_next(&pool->destinations, next);
         if (sandbox && d->key.pool != *sandbox)
             continue;
-        retire_connections(&d->roomy, pool->emptied != NULL);
+        retire_connections(&d->available, pool->emptied != NULL);
         retire_connections(&d->full, pool->emptied != NULL);
         SSL_SESSION_free(d->session);
         d->session = NULL;

@@ -24,16 +24,16 @@ struct destination {
     struct destination_key key;
     struct host host;
     struct pool *pool;
-    size_t users;            /* Connections and waits. With none, it is dormant. */
-    struct link dormant;     /* In the pool's list. */
-    struct link roomy, full; /* Its connections; the last of `roomy` is the warmest. */
+    size_t users;                /* Connections and waits. With none, it is dormant. */
+    struct link dormant;         /* In the pool's list. */
+    struct link available, full; /* Its connections; the last of `available` was used last. */
     SSL_SESSION *session;
     bool chose_http1; /* At its last handshake or probe. */
     bool wants_http1; /* It has said so over HTTP/2, which it is not offered again. */
     /* A cleartext connection that has offered HTTP/2, and carries nothing until it is answered. */
     struct pooled *probe;
 
-    /* upstream.c's: a dial that may turn out to serve many, and the waits that hope so. */
+    /* upstream.c's: a dial that may turn out to serve many, and the waits that follow it. */
     struct upstream_wait *leader;
     struct link followers;
 };

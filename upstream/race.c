@@ -25,7 +25,7 @@ static bool lacks_family(int error)
     return error == ENETUNREACH || error == EAFNOSUPPORT || error == EADDRNOTAVAIL;
 }
 
-static void lose(struct race_attempt *attempt, int error)
+static void fail_attempt(struct race_attempt *attempt, int error)
 {
     struct race *race = attempt->race;
     stop_attempt(attempt);
@@ -44,7 +44,7 @@ static void on_writable(void *owner, short ready UNUSED)
     struct race *race = attempt->race;
     int error = net_error(attempt->fd);
     if (error) {
-        lose(attempt, error);
+        fail_attempt(attempt, error);
         start_next(race);
         return;
     }
@@ -63,18 +63,18 @@ static void start_next(void *owner)
         struct race_attempt *attempt = &race->attempts[race->started++];
         race->running++;
         if (!quota_allows(race->quota, QUOTA_ORIGIN)) {
-            lose(attempt, EDQUOT);
+            fail_attempt(attempt, EDQUOT);
             continue;
         }
         attempt->fd = net_connect(&attempt->to);
         if (attempt->fd < 0) {
-            lose(attempt, errno);
+            fail_attempt(attempt, errno);
             continue;
         }
         quota_charge(race->quota, 1);
         watch_init(&attempt->watch, race->loop, attempt->fd, on_writable, attempt);
         if (!watch_want(&attempt->watch, EV_WRITE)) {
-            lose(attempt, ENOMEM);
+            fail_attempt(attempt, ENOMEM);
             continue;
         }
         if (race->started < race->count)

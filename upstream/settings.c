@@ -22,17 +22,17 @@ static void describe_parent(const struct parent_proxy_spec *parent, struct buf *
     add_part(out, parent->bypass_ranges, parent->bypass_range_count * sizeof(struct address_range));
 }
 
-static void describe(const struct upstream_spec *spec, const struct upstream_files *material,
+static void describe(const struct upstream_spec *spec, const struct upstream_files *files,
                      struct buf *out)
 {
-    add_slice(out, material->ca_pem);
-    add_slice(out, material->parent_password);
-    add_slice(out, material->etc_hosts);
-    add_part(out, material->listeners, material->listener_count * sizeof(struct endpoint));
+    add_slice(out, files->ca_pem);
+    add_slice(out, files->parent_password);
+    add_slice(out, files->etc_hosts);
+    add_part(out, files->listeners, files->listener_count * sizeof(struct endpoint));
     add_part(out, spec->resolvers, spec->resolver_count * sizeof(struct endpoint));
-    for (size_t i = 0; i < material->client_certificate_count; i++) {
+    for (size_t i = 0; i < files->client_certificate_count; i++) {
         add_slice(out, spec->client_certificates[i].host);
-        add_slice(out, material->client_certificates[i].chain);
+        add_slice(out, files->client_certificates[i].chain);
     }
     for (size_t i = 0; i < spec->host_count; i++) {
         const struct static_host *host = &spec->hosts[i];
@@ -44,7 +44,7 @@ static void describe(const struct upstream_spec *spec, const struct upstream_fil
 }
 
 static bool configure_resolver(struct settings *settings, const struct upstream_spec *spec,
-                               const struct upstream_files *material)
+                               const struct upstream_files *files)
 {
     size_t count = 0;
     for (size_t i = 0; i < spec->host_count; i++)
@@ -55,8 +55,8 @@ static bool configure_resolver(struct settings *settings, const struct upstream_
     struct resolver_config config = {.servers = spec->resolvers,
                                      .server_count = spec->resolver_count,
                                      .hosts = hosts,
-                                     .etc_hosts = material->etc_hosts,
-                                     .resolv_conf = material->resolv_conf};
+                                     .etc_hosts = files->etc_hosts,
+                                     .resolv_conf = files->resolv_conf};
     for (const struct static_host *host = spec->hosts; config.host_count < count; host++)
         for (size_t i = 0; i < host->address_count; i++)
             hosts[config.host_count++] =
@@ -69,39 +69,39 @@ static bool configure_resolver(struct settings *settings, const struct upstream_
 }
 
 /* Fills in `next`, which shares the resolver. That changes last, as nothing can fail after it. */
-static bool prepare(struct settings *next, const struct upstream_files *material,
+static bool prepare(struct settings *next, const struct upstream_files *files,
                     struct problem *problem)
 {
     const struct upstream_spec *spec = &next->policy->gateway.upstream;
     if (next->policy->forwards && !spec->proxy)
         return problem_set(problem, "there is no remote gateway to forward to");
-    if (material->client_certificate_count != spec->client_certificate_count)
+    if (files->client_certificate_count != spec->client_certificate_count)
         return problem_set(problem, "upstream.client_certificates: their files were not read");
-    if (!(next->tls = origin_tls_new(material, problem)))
+    if (!(next->tls = origin_tls_new(files, problem)))
         return false;
-    describe(spec, material, &next->essence);
-    parent_write_authorization(spec->proxy, material->parent_password, &next->parent_authorization);
-    next->listeners = calloc(material->listener_count + 1, sizeof *next->listeners);
-    for (size_t i = 0; next->listeners && i < material->listener_count; i++)
-        next->listeners[next->listener_count++] = material->listeners[i];
-    if (!next->listeners || next->essence.failed || next->parent_authorization.failed ||
-        !configure_resolver(next, spec, material))
+    describe(spec, files, &next->fingerprint);
+    parent_write_authorization(spec->proxy, files->parent_password, &next->parent_authorization);
+    next->listeners = calloc(files->listener_count + 1, sizeof *next->listeners);
+    for (size_t i = 0; next->listeners && i < files->listener_count; i++)
+        next->listeners[next->listener_count++] = files->listeners[i];
+    if (!next->listeners || next->fingerprint.failed || next->parent_authorization.failed ||
+        !configure_resolver(next, spec, files))
         return problem_set(problem, "out of memory");
     return true;
 }
 
 bool settings_update(struct settings *settings, const struct policy *policy,
-                     const struct upstream_files *material, bool *changed, struct problem *problem)
+                     const struct upstream_files *files, bool *changed, struct problem *problem)
 {
     struct settings next = {.loop = settings->loop,
                             .policy = policy_hold(policy),
                             .resolver = settings->resolver,
                             .parent_authorization.sensitive = true,
-                            .essence.sensitive = true};
-    bool prepared = prepare(&next, material, problem);
+                            .fingerprint.sensitive = true};
+    bool prepared = prepare(&next, files, problem);
     struct settings unused = next;
     if (prepared) {
-        *changed = !slice_equal(buf_slice(&settings->essence), buf_slice(&next.essence));
+        *changed = !slice_equal(buf_slice(&settings->fingerprint), buf_slice(&next.fingerprint));
         unused = *settings;
         if (!*changed) { /* Keeps the roots that were looked up, and the sessions. */
             unused.tls = next.tls;
@@ -120,7 +120,7 @@ void settings_free(struct settings *settings)
     resolver_free(settings->resolver);
     origin_tls_free(settings->tls);
     buf_free(&settings->parent_authorization);
-    buf_free(&settings->essence);
+    buf_free(&settings->fingerprint);
     free(settings->listeners);
     *settings = (struct settings){.loop = settings->loop};
 }

@@ -1,4 +1,4 @@
-/* What a policy and its material come to, for dialling. */
+/* What dialling needs of a policy and of the files that it names. */
 #pragma once
 
 #include "dns/resolver.h"
@@ -14,11 +14,10 @@ struct settings {
     struct endpoint *listeners;
     size_t listener_count;
     /* All that bears on where a connection leads and whom it trusts, to compare on a reload. */
-    struct buf essence;
+    struct buf fingerprint;
 };
 
 /* Changes nothing if it fails. `changed` says that connections made before no longer fit. */
 MUST_USE bool settings_update(struct settings *settings, const struct policy *policy,
-                              const struct upstream_files *material, bool *changed,
-                              struct problem *);
+                              const struct upstream_files *files, bool *changed, struct problem *);
 void settings_free(struct settings *settings);

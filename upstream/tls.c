@@ -157,28 +157,28 @@ static bool read_client_certificate(struct client_certificate *out,
            problem_set(problem, "`key` is not the key of the first certificate in `cert`");
 }
 
-static bool read_material(struct origin_tls *tls, const struct upstream_files *material,
-                          struct problem *problem)
+static bool read_files(struct origin_tls *tls, const struct upstream_files *files,
+                       struct problem *problem)
 {
-    if (material->ca_pem.len && !(tls->extra_roots = read_certificates(bio_of(material->ca_pem))))
+    if (files->ca_pem.len && !(tls->extra_roots = read_certificates(bio_of(files->ca_pem))))
         return problem_set(problem, "upstream.ca_files: each must hold certificates in PEM form");
     for (size_t i = 0; i < tls->certificate_count; i++)
-        if (!read_client_certificate(&tls->certificates[i], &material->client_certificates[i],
+        if (!read_client_certificate(&tls->certificates[i], &files->client_certificates[i],
                                      problem))
             return problem_prefix(problem, "upstream.client_certificates, entry %zu", i + 1);
     return true;
 }
 
-struct origin_tls *origin_tls_new(const struct upstream_files *material, struct problem *problem)
+struct origin_tls *origin_tls_new(const struct upstream_files *files, struct problem *problem)
 {
-    size_t count = material->client_certificate_count;
+    size_t count = files->client_certificate_count;
     struct origin_tls *tls = calloc(1, sizeof *tls + count * sizeof tls->certificates[0]);
     if (!tls) {
         problem_set(problem, "out of memory");
         return NULL;
     }
     tls->certificate_count = count;
-    if (read_material(tls, material, problem))
+    if (read_files(tls, files, problem))
         return tls;
     origin_tls_free(tls);
     return NULL;

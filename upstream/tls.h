@@ -8,14 +8,14 @@
 struct origin_tls;
 
 /* Parses the extra roots and the client certificates. */
-struct origin_tls *origin_tls_new(const struct upstream_files *material, struct problem *);
+struct origin_tls *origin_tls_new(const struct upstream_files *files, struct problem *);
 void origin_tls_free(struct origin_tls *tls); /* Connections made with it go on. Ignores NULL. */
 
 struct origin_tls_options {
     const struct host *host;
     bool offer_http2;
     bool has_certificate;
-    size_t certificate; /* Which of the material's. */
+    size_t certificate; /* Its index in upstream_files. */
     /* May be NULL. The session there is resumed, and replaced when the server sends another, so
      * the place must last for as long as the connection is read. */
     SSL_SESSION **session;

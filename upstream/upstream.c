@@ -27,7 +27,7 @@ static bool wants_tunnel(const struct upstream_request *request)
     return request->url->scheme == SCHEME_TCP || request->url->scheme == SCHEME_TLS;
 }
 
-static void dismiss_followers(struct destination *d)
+static void retry_followers(struct destination *d)
 {
     for (struct link *link; (link = list_pop(&d->followers));)
         attempt_soon(CONTAINER_OF(link, struct upstream_wait, link));
@@ -42,7 +42,7 @@ static void stop_dialling(struct upstream_wait *wait)
     if (!d || d->leader != wait)
         return;
     d->leader = NULL;
-    dismiss_followers(d);
+    retry_followers(d);
 }
 
 void upstream_cancel(struct upstream_wait *wait)
@@ -62,8 +62,8 @@ static void deliver(struct upstream_wait *wait, const struct upstream_result *re
 
 static void deliver_failure(struct upstream_wait *wait, const struct upstream_result *result)
 {
-    /* Each follower would take as long to fail in its turn. Only the guard's verdict is personal.
-     */
+    /* Followers fail with it, since each would take as long to fail. Only the guard's verdict
+     * differs between requests.     */
     struct link followers = {0};
     struct destination *d = wait->destination;
     if (d->leader == wait && result->fault != FAULT_ADDRESS_REFUSED)
@@ -183,15 +183,15 @@ struct upstream *upstream_new(struct loop *loop)
     if (!u)
         return NULL;
     u->settings.loop = loop;
-    u->pool.probed = dismiss_followers;
+    u->pool.probed = retry_followers;
     return u;
 }
 
 bool upstream_configure(struct upstream *u, const struct policy *policy,
-                        const struct upstream_files *material, struct problem *problem)
+                        const struct upstream_files *files, struct problem *problem)
 {
     bool changed;
-    if (!settings_update(&u->settings, policy, material, &changed, problem))
+    if (!settings_update(&u->settings, policy, files, &changed, problem))
         return false;
     if (!changed)
         return true;

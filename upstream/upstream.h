@@ -36,7 +36,7 @@ struct upstream *upstream_new(struct loop *loop);
  * if trust, client certificates, the parent or the resolver changed, pooled connections finish
  * their streams and take no more. */
 MUST_USE bool upstream_configure(struct upstream *u, const struct policy *policy,
-                                 const struct upstream_files *material, struct problem *);
+                                 const struct upstream_files *files, struct problem *);
 /* Every wait must be over, and every stream released. Run or free the loop afterwards, since the
  * last of the memory goes in its tasks. */
 void upstream_free(struct upstream *u);

@@ -30,7 +30,7 @@ static void free_stream(void *owner)
     arena_free(&s->arena);
 }
 
-static void part_with_stream(struct h1_connection *c)
+static void detach_stream(struct h1_connection *c)
 {
     struct h1_stream *s = c->stream;
     if (!s)
@@ -41,11 +41,11 @@ static void part_with_stream(struct h1_connection *c)
         task_schedule(s->loop, &s->free_task, free_stream, s);
 }
 
-static struct stream *dismantle(struct h1_connection *c)
+static struct stream *detach_transport(struct h1_connection *c)
 {
     struct stream *transport = c->transport;
     c->transport = NULL;
-    part_with_stream(c);
+    detach_stream(c);
     timer_stop(&c->timer);
     task_schedule(stream_loop(transport), &c->free_task, free, c);
     return transport;
@@ -53,7 +53,7 @@ static struct stream *dismantle(struct h1_connection *c)
 
 static void close_connection(struct h1_connection *c, enum stream_close how)
 {
-    stream_close(dismantle(c), how);
+    stream_close(detach_transport(c), how);
     c->common.handler->on_closed(c->common.owner, NULL);
 }
 
@@ -93,13 +93,13 @@ static void retire_stream(struct h1_connection *c)
         return;
     }
     stream_consume(c->transport, s->input_left);
-    part_with_stream(c);
+    detach_stream(c);
     c->used = true;
     timer_start(&c->timer, c->draining ? HTTP_DRAIN_GRACE_MS : c->common.timeouts.idle_ms);
 }
 
 /* A FIN is not among these: a peer that has half-closed may still be listening. */
-static void check_peer_listens(struct h1_stream *s)
+static void check_peer_connected(struct h1_stream *s)
 {
     const struct h1_connection *c = s->connection;
     if (s->input == IN_ENDED && s->output == OUT_ENDED)
@@ -139,7 +139,7 @@ static void serve_stream(struct h1_stream *s)
     h1_receive(s);
     if (s->released)
         return;
-    check_peer_listens(s);
+    check_peer_connected(s);
     probe_half_closed_client(s->connection);
     if (s->wants_drain && !s->released && s->input != IN_FAILED &&
         !stream_congested(s->connection->transport)) {
@@ -302,7 +302,7 @@ struct stream *http_stream_take_transport(struct http_stream *stream)
     struct h1_stream *s = h1_stream_of(stream);
     INVARIANT(s->connection && s->connect_request && s->output == OUT_UNSTARTED);
     s->released = true;
-    return dismantle(s->connection);
+    return detach_transport(s->connection);
 }
 
 void http_connection_use_proxy(struct http_connection *c, const struct slice *authorization)

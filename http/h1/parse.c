@@ -197,8 +197,8 @@ static struct http_failure split_target(struct http_head *head, struct arena *ar
 }
 
 /* RFC 9112 section 6.3: in each refused case, two hops could disagree on where the body ends. */
-static struct http_failure settle_request_body(struct h1_message *out,
-                                               const struct hop_facts *facts)
+static struct http_failure resolve_request_framing(struct h1_message *out,
+                                                   const struct hop_facts *facts)
 {
     struct http_head *head = &out->head;
     if (facts->coding != CODING_NONE) {
@@ -253,7 +253,7 @@ struct http_failure h1_parse_request(struct slice section, struct arena *arena,
     if (!out->http_1_0 && !facts.host.len && out->head.target.len)
         return HTTP_FAILED(BAD_REQUEST, "the request has no Host field");
     out->keep_alive = persists(out, &facts);
-    return settle_request_body(out, &facts);
+    return resolve_request_framing(out, &facts);
 }
 
 static bool take_status_line(struct slice *rest, struct h1_message *out)
@@ -272,7 +272,7 @@ static bool take_status_line(struct slice *rest, struct h1_message *out)
     return field_value_valid(line);
 }
 
-static void settle_bodiless_response(struct h1_message *out, const struct hop_facts *facts)
+static void resolve_bodiless_response(struct h1_message *out, const struct hop_facts *facts)
 {
     struct http_head *head = &out->head;
     if (head->status == 101)
@@ -286,8 +286,8 @@ static void settle_bodiless_response(struct h1_message *out, const struct hop_fa
     }
 }
 
-static struct http_failure settle_response_body(struct h1_message *out,
-                                                const struct hop_facts *facts)
+static struct http_failure resolve_response_framing(struct h1_message *out,
+                                                    const struct hop_facts *facts)
 {
     if (facts->coding == CODING_OTHER)
         return HTTP_FAILED(BAD_FRAMING, "Transfer-Encoding is not one plain \"chunked\"");
@@ -319,8 +319,8 @@ struct http_failure h1_parse_response(struct slice section, bool answers_head, s
         return http_blame_origin(failure);
     out->keep_alive = persists(out, &facts);
     if (!answers_head && http_status_has_body(out->head.status))
-        return http_blame_origin(settle_response_body(out, &facts));
-    settle_bodiless_response(out, &facts);
+        return http_blame_origin(resolve_response_framing(out, &facts));
+    resolve_bodiless_response(out, &facts);
     return HTTP_PASSED;
 }
 

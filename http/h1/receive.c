@@ -165,7 +165,7 @@ static bool end_input(struct h1_stream *s)
 }
 
 /* The body needs more than the transport holds. */
-static bool starve(struct h1_stream *s)
+static bool await_input(struct h1_stream *s)
 {
     if (stream_input_state(s->connection->transport) == INPUT_OPEN)
         return false;
@@ -182,7 +182,7 @@ static bool receive_sized(struct h1_stream *s)
         return end_input(s);
     struct slice bytes = slice_first(stream_input(transport), s->input_left);
     if (!bytes.len)
-        return starve(s);
+        return await_input(s);
     size_t taken = http_offer_data(&s->common, &s->stalled, bytes);
     stream_consume(transport, taken);
     s->input_left -= taken;
@@ -203,7 +203,7 @@ static bool receive_chunked(struct h1_stream *s)
     if (s->chunks.phase == CHUNK_DONE)
         return end_input(s);
     if (s->chunks.phase != CHUNK_DATA || !rest.len)
-        return starve(s);
+        return await_input(s);
     size_t taken = http_offer_data(&s->common, &s->stalled, slice_first(rest, s->chunks.left));
     stream_consume(transport, taken);
     chunks_took_data(&s->chunks, taken);
@@ -221,7 +221,7 @@ static bool receive_until_close(struct h1_stream *s)
     }
     /* Too many servers leave out close_notify for its absence to be taken as a truncation. */
     enum stream_input state = stream_input_state(transport);
-    return state == INPUT_ENDED || state == INPUT_UNSEALED ? end_input(s) : starve(s);
+    return state == INPUT_ENDED || state == INPUT_UNSEALED ? end_input(s) : await_input(s);
 }
 
 static bool receive_step(struct h1_stream *s)

@@ -4,7 +4,7 @@
 #include "base/buf.h"
 #include "http/message.h"
 
-/* How this hop frames a response, which its head alone does not settle. */
+/* How this hop frames a response, which its head alone does not decide. */
 struct h1_framing {
     bool states_length;
     uint64_t length;

@@ -52,8 +52,8 @@ void h2_block_add(struct h2_block *block, struct arena *arena, struct slice name
         block->failure = HTTP_NO_MEMORY;
 }
 
-static struct http_failure settle_fields(struct h2_block *block, struct arena *arena,
-                                         struct hop_facts *facts)
+static struct http_failure normalize_fields(struct h2_block *block, struct arena *arena,
+                                            struct hop_facts *facts)
 {
     if (block->cookie.len && !block->failure.fault)
         add_field(block, arena, SLICE("cookie"), buf_slice(&block->cookie));
@@ -73,7 +73,7 @@ struct http_failure h2_block_to_request(struct h2_block *block, struct arena *ar
 {
     struct http_head *head = &block->head;
     struct hop_facts facts;
-    struct http_failure failure = settle_fields(block, arena, &facts);
+    struct http_failure failure = normalize_fields(block, arena, &facts);
     if (!failure.fault)
         failure = http_validate_request(head, &facts);
     if (failure.fault)
@@ -92,7 +92,7 @@ struct http_failure h2_block_to_response(struct h2_block *block, struct arena *a
 {
     struct http_head *head = &block->head;
     struct hop_facts facts;
-    struct http_failure failure = settle_fields(block, arena, &facts);
+    struct http_failure failure = normalize_fields(block, arena, &facts);
     if (failure.fault)
         return http_blame_origin(failure);
     if (head->status < 100 || head->status == 101)

@@ -159,11 +159,11 @@ static void close_transport(struct h2_connection *c)
     c->room_changed = true;
 }
 
-static bool is_spent(struct h2_connection *c)
+static bool should_close(struct h2_connection *c)
 {
     if (c->failure.fault || c->abort_fault || stream_input_state(c->transport) != INPUT_OPEN)
         return true;
-    /* An origin's last words may still be unread when a write fails; the input ends soon after. */
+    /* An origin's last frames may still be unread when a write fails; the input ends soon after. */
     if (!h2_faces_origin(c) && stream_write_failed(c->transport))
         return true;
     if (h2_faces_origin(c) && c->phase == H2_DRAINING && !c->stream_count)
@@ -196,13 +196,13 @@ static void exchange_frames(struct h2_connection *c)
             h2_flush(c);
         }
     } while (!list_empty(&c->ready));
-    if (is_spent(c))
+    if (should_close(c))
         close_transport(c);
     else
         time_header_block(c);
 }
 
-static bool owes_news(const struct h2_connection *c)
+static bool has_undelivered_events(const struct h2_connection *c)
 {
     LIST_EACH (link, &c->streams)
         if (CONTAINER_OF(link, struct h2_stream, link)->input < H2_IN_ENDED)
@@ -213,7 +213,7 @@ static bool owes_news(const struct h2_connection *c)
 static void finish(struct h2_connection *c)
 {
     while (!list_empty(&c->streams))
-        h2_stream_part(CONTAINER_OF(list_first(&c->streams), struct h2_stream, link));
+        h2_stream_detach(CONTAINER_OF(list_first(&c->streams), struct h2_stream, link));
     c->phase = H2_OVER;
     task_cancel(&c->task);
     task_schedule(c->loop, &c->task, free, c);
@@ -229,7 +229,7 @@ static void run(void *owner)
         fail_streams(c);
     serve_streams(c);
     task_cancel(&c->task); /* Whatever asked for another run has just been done. */
-    if (c->phase == H2_CLOSED && !owes_news(c)) {
+    if (c->phase == H2_CLOSED && !has_undelivered_events(c)) {
         finish(c);
     } else if (c->room_changed && h2_faces_origin(c)) {
         c->room_changed = false;
@@ -375,7 +375,7 @@ static void abort_soon(struct http_connection *connection, enum fault fault)
     h2_wake(c);
 }
 
-bool http_connection_greeted(const struct http_connection *c)
+bool http_connection_version_confirmed(const struct http_connection *c)
 {
     return c->codec != &h2_codec || connection_of(c)->has_settings;
 }

@@ -47,7 +47,7 @@ static int count_reset(struct h2_connection *c)
     return end_connection(c, HTTP_FAILED(PROTOCOL, "too many HTTP/2 streams were reset"));
 }
 
-static struct http_failure blame_peer(const struct h2_connection *c, const char *why)
+static struct http_failure peer_failure(const struct h2_connection *c, const char *why)
 {
     return (struct http_failure){h2_faces_origin(c) ? FAULT_ORIGIN_PROTOCOL : FAULT_PROTOCOL, why};
 }
@@ -86,7 +86,7 @@ static int on_begin_frame(nghttp2_session *session UNUSED, const nghttp2_frame_h
     }
     if (spend(&c->controls, CONTROL_BURST, CONTROLS_PER_SECOND))
         return 0;
-    return end_connection(c, blame_peer(c, "too many HTTP/2 frames carried nothing"));
+    return end_connection(c, peer_failure(c, "too many HTTP/2 frames carried nothing"));
 }
 
 static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame, void *connection)
@@ -117,7 +117,7 @@ static int on_header(nghttp2_session *session UNUSED, const nghttp2_frame *frame
                      (struct slice){(const char *)name, name_len},
                      (struct slice){(const char *)value, value_len});
     if (c->block.bytes > BLOCK_BOMB_BYTES)
-        return end_connection(c, blame_peer(c, "an HTTP/2 header block is larger than 1 MiB"));
+        return end_connection(c, peer_failure(c, "an HTTP/2 header block is larger than 1 MiB"));
     return 0;
 }
 
@@ -148,7 +148,7 @@ static void take_request(struct h2_stream *s, struct h2_block *block, bool ends)
     struct http_head *head = keep_head(s, block);
     s->head_request = slice_equal(block->head.method, SLICE("HEAD"));
     if (head)
-        h2_stream_announce(s, head, failure);
+        h2_stream_deliver_request(s, head, failure);
 }
 
 static void take_response(struct h2_stream *s, struct h2_block *block, bool ends)
@@ -231,10 +231,10 @@ static int on_invalid_frame(nghttp2_session *session UNUSED, const nghttp2_frame
     struct h2_stream *s = find_stream(c, frame->hd.stream_id);
     clear_block(c);
     if (s)
-        h2_stream_cut(
-            s, blame_peer(c, error == NGHTTP2_ERR_HTTP_HEADER || error == NGHTTP2_ERR_HTTP_MESSAGING
-                                 ? "the HTTP/2 message is malformed"
-                                 : "an HTTP/2 frame broke the protocol"));
+        h2_stream_cut(s, peer_failure(c, error == NGHTTP2_ERR_HTTP_HEADER ||
+                                                 error == NGHTTP2_ERR_HTTP_MESSAGING
+                                             ? "the HTTP/2 message is malformed"
+                                             : "an HTTP/2 frame broke the protocol"));
     return 0;
 }
 
@@ -253,7 +253,7 @@ static struct http_failure why_closed(const struct h2_stream *s, uint32_t code)
     const struct h2_connection *c = s->connection;
     bool refused = code == NGHTTP2_REFUSED_STREAM || code == NGHTTP2_HTTP_1_1_REQUIRED;
     if (!s->reset_by_peer && !refused && code != NGHTTP2_NO_ERROR)
-        return blame_peer(c, "an HTTP/2 stream broke its stated length or its window");
+        return peer_failure(c, "an HTTP/2 stream broke its stated length or its window");
     if (!h2_faces_origin(c))
         return HTTP_FAILED(CLIENT_GONE, "the client reset the stream");
     struct http_failure failure = refused
@@ -303,7 +303,7 @@ static int on_sent(nghttp2_session *session UNUSED, const nghttp2_frame *frame, 
     if (frame->hd.type == NGHTTP2_DATA)
         c->controls.left += CONTROLS_PER_USEFUL_FRAME;
     if (frame->hd.type == NGHTTP2_GOAWAY && frame->goaway.error_code && !c->failure.fault)
-        c->failure = blame_peer(c, "an HTTP/2 frame broke the protocol");
+        c->failure = peer_failure(c, "an HTTP/2 frame broke the protocol");
     if (frame->hd.type == NGHTTP2_RST_STREAM && frame->rst_stream.error_code != NGHTTP2_NO_ERROR &&
         frame->rst_stream.error_code != NGHTTP2_INTERNAL_ERROR)
         count_reset(c);

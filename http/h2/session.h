@@ -89,7 +89,7 @@ struct h2_stream {
     bool stalled, wants_drain, deferred, released;
 };
 
-/* How much more of something cheap for the peer, and dear for us, it may send. */
+/* How much more of something cheap for the peer, and costly for us, it may send. */
 struct h2_allowance {
     int64_t left, refilled_ms;
 };
@@ -166,8 +166,9 @@ void h2_stream_take_data(struct h2_stream *s, struct slice bytes);
 /* Notes the first failure, for the owner to hear unless the exchange is complete without it. */
 void h2_stream_fail(struct h2_stream *s, struct http_failure failure);
 void h2_stream_cut(struct h2_stream *s, struct http_failure failure); /* Also resets it. */
-void h2_stream_announce(struct h2_stream *s, struct http_head *head, struct http_failure failure);
-void h2_stream_part(struct h2_stream *s); /* From its connection. */
+void h2_stream_deliver_request(struct h2_stream *s, struct http_head *head,
+                               struct http_failure failure);
+void h2_stream_detach(struct h2_stream *s); /* From its connection. */
 void h2_resume(struct http_stream *stream);
 void h2_release(struct http_stream *stream);
 

@@ -33,7 +33,7 @@ static void free_stream(void *owner)
     arena_free(&s->arena);
 }
 
-void h2_stream_part(struct h2_stream *s)
+void h2_stream_detach(struct h2_stream *s)
 {
     struct h2_connection *c = s->connection;
     list_remove(&s->link);
@@ -71,7 +71,8 @@ void h2_stream_cut(struct h2_stream *s, struct http_failure failure)
     h2_stream_fail(s, failure);
 }
 
-void h2_stream_announce(struct h2_stream *s, struct http_head *head, struct http_failure failure)
+void h2_stream_deliver_request(struct h2_stream *s, struct http_head *head,
+                               struct http_failure failure)
 {
     const struct http_connection *c = &s->connection->common;
     s->input = failure.fault ? H2_IN_FAILED : H2_IN_BODY;
@@ -161,7 +162,7 @@ static void report_failure(struct h2_stream *s)
 {
     if (s->input == H2_IN_HEAD && !h2_faces_origin(s->connection)) {
         struct http_head nothing = {0}, *head = ARENA_NEW(&s->arena, struct http_head, 1);
-        h2_stream_announce(s, head ? head : &nothing, s->failure);
+        h2_stream_deliver_request(s, head ? head : &nothing, s->failure);
         return;
     }
     s->input = H2_IN_FAILED;
@@ -187,14 +188,14 @@ static void count_unread(struct h2_stream *s)
 }
 
 /* A released stream that nghttp2 still holds either finishes by itself or must be reset. */
-static void wind_up(struct h2_stream *s)
+static void finish_or_reset(struct h2_stream *s)
 {
     struct h2_connection *c = s->connection;
     count_unread(s);
     discard(s, s->backlog.len);
     buf_free(&s->backlog);
     if (!s->in_session) {
-        h2_stream_part(s);
+        h2_stream_detach(s);
         return;
     }
     bool peer_finished = nghttp2_session_get_stream_remote_close(c->session, s->id) == 1;
@@ -225,7 +226,7 @@ void h2_stream_serve(struct h2_stream *s)
         s->common.handler->on_drain(s->common.owner);
     }
     if (s->released)
-        wind_up(s);
+        finish_or_reset(s);
 }
 
 void h2_resume(struct http_stream *stream)

@@ -118,7 +118,7 @@ static void test_a_released_stream_is_cancelled_and_frees_its_room(void **state 
 static void test_an_origin_that_is_not_http_2_is_never_greeted(void **state UNUSED)
 {
     rig_connect(HTTP_2);
-    assert_false(http_connection_greeted(rig.near->connection));
+    assert_false(http_connection_version_confirmed(rig.near->connection));
     rig_send(SLICE("HTTP/1.1 400 Bad Request\r\n\r\n"));
     assert_told("<closed origin_protocol_error>");
 

@@ -43,7 +43,7 @@ static void test_a_connection_serves_many_requests(void **state UNUSED)
         rig_settle();
         assert_int_equal(http_connection_streams(rig.near->connection), 0);
     }
-    assert_true(http_connection_greeted(rig.near->connection));
+    assert_true(http_connection_version_confirmed(rig.near->connection));
 }
 
 static void test_a_stalled_reader_pushes_back_and_loses_nothing(void **state UNUSED)
