@@ -1,3 +1,13 @@
+# Adds the label "threads", which CI runs under TSan, to a test whose source matches the pattern.
+add_custom_target(threaded_tests)
+function(yett_label_threads test target source pattern)
+  file(STRINGS ${source} matches REGEX ${pattern} LIMIT_COUNT 1)
+  if(matches)
+    set_property(TEST ${test} APPEND PROPERTY LABELS threads)
+    add_dependencies(threaded_tests ${target})
+  endif()
+endfunction()
+
 # tests/unit/FOLDER/NAME_test.c is a cmocka program, linked with FOLDER's library and with the
 # other C files beside it.
 if(YETT_TESTS)
@@ -22,12 +32,14 @@ if(YETT_TESTS)
                COMMAND unshare --map-root-user --net ${CMAKE_CURRENT_SOURCE_DIR}/unit/with-loopback
                        $<TARGET_FILE:${folder}_${stem}>)
       set_tests_properties(${folder}_${stem} PROPERTIES LABELS unit TIMEOUT 120)
+      yett_label_threads(${folder}_${stem} ${folder}_${stem} ${source} pthread_create)
     endforeach()
   endforeach()
 endif()
 
-# Each tests/e2e/test_NAME.py is the test e2e_NAME. The cases marked slow make one test of their
-# own, which starts first and sleeps beside the others.
+# Each tests/e2e/test_NAME.py is the test e2e_NAME. ctest runs several at once, each in its own
+# network namespace. The cases marked slow make one test of their own, which starts first and sleeps
+# beside the others.
 function(yett_pytest name)
   add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND /usr/bin/python3 -m pytest -q ${ARGN})
@@ -40,12 +52,13 @@ if(YETT_TESTS)
   foreach(source IN LISTS files)
     string(REGEX REPLACE ".*/test_(.*)\\.py$" "e2e_\\1" name ${source})
     yett_pytest(${name} -m "not slow and not vm" ${source})
+    yett_label_threads(${name} yett ${source} "\"workers\": [^01]|workers=[^01]|[.]reload[(]")
     if(NOT DEFINED ENV{CI})
       # pytest's status when a whole file is skipped for want of a program.
       set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5)
     endif()
   endforeach()
-  yett_pytest(e2e_slow -m slow --numprocesses 4)
+  yett_pytest(e2e_slow -m slow --numprocesses 8)
   set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")
   set_tests_properties(e2e_package PROPERTIES LABELS "e2e;once")
 endif()

@@ -106,6 +106,7 @@ def test_the_unit_permits_every_call_that_the_gateway_makes(origin, serve, tmp_p
 # the host's.
 UNDER_SYSTEMD = r"""
 ip link set lo up
+mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p /run/upper /run/work /run/units /var/lib /var/log
 mount -t overlay -o lowerdir=/etc,upperdir=/run/upper,workdir=/run/work overlay /etc
 mount -t tmpfs -o mode=755 tmpfs /usr/local/bin
