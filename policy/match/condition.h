@@ -1,7 +1,7 @@
 /* What a rule may ask of a request beside its URL: methods, query parameters and headers. */
 #pragma once
 
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 #include "policy/verdict.h"
 
 enum { REQUEST_MAX_METHODS = 4 };

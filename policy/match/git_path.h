@@ -1,7 +1,7 @@
 /* The URLs beneath a repository that git and Git LFS use (gitprotocol-http(5)). */
 #pragma once
 
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 
 struct git_request {
     struct symbols repository; /* Without ".git". */

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "policy/match/condition.h"
-#include "policy/match/host.h"
 #include "policy/match/trie.h"
+#include "policy/pattern/host.h"
 
 #define SCHEME_BIT(scheme) (1U << (scheme))
 

@@ -1,7 +1,7 @@
 /* A path as it was written, and what else an origin might make of it. */
 #pragma once
 
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 
 /* Each is something that one origin does and another does not. A reading is a set of them. */
 enum path_quirk {

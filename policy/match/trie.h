@@ -5,7 +5,7 @@
 
 #include "base/arena.h"
 #include "base/table.h"
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 
 struct trie_item {
     struct trie_item *next;

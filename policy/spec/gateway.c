@@ -1,7 +1,7 @@
 /* Questions put to the `gateway:` section. It is read in load/gateway.c. */
 #include "policy/spec/gateway.h"
 
-#include "policy/match/host.h"
+#include "policy/pattern/host.h"
 #include "policy/spec/govern.h"
 
 bool gateway_has_identity(const struct gateway_spec *gateway)

@@ -1,4 +1,4 @@
-#include "policy/match/host.h"
+#include "policy/pattern/host.h"
 
 struct symbols host_symbols(struct slice name, uint16_t out[HOST_MAX_SYMBOLS])
 {

@@ -1,6 +1,6 @@
 /* Both levels go back only to the latest wildcard, so the work is at most the product of the two
  * lengths, and there is no recursion. */
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 
 bool symbols_equal(struct symbols a, struct symbols b)
 {

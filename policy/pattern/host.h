@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/url.h"
-#include "policy/match/glob.h"
+#include "policy/pattern/glob.h"
 
 enum { HOST_MAX_SYMBOLS = HOST_MAX_BYTES + 3 };
 

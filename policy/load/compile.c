@@ -1,3 +1,4 @@
+/* Implements policy/policy.h: reads the sections of a policy in order, and owns the result. */
 #include "policy/policy.h"
 
 #include "policy/host_names.h"
