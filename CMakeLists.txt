@@ -26,7 +26,8 @@ yett_folder(upstream USES dns http base)
 yett_folder(secrets USES upstream)
 yett_folder(tenant USES dns ca PACKAGES hiredis)
 yett_folder(proxy USES tenant secrets PACKAGES zlib)
-yett_folder(gateway USES proxy PACKAGES libseccomp)
+yett_folder(gateway USES proxy)
+yett_seccomp_filter(gateway worker_filter gateway/generate/worker_filter.c)
 yett_folder(sandbox USES policy ca audit base
             PACKAGES libmnl libnftnl libnetfilter_queue)
 yett_seccomp_filter(sandbox sandbox_filter sandbox/confine/generate/main.c

@@ -16,12 +16,15 @@ endif()
 function(yett_seccomp_filter folder name)
   set(generator ${PROJECT_BINARY_DIR}/generate_${name})
   set(output ${PROJECT_BINARY_DIR}/include/${folder}/${name}.inc)
-  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE inputs)
+  set(inputs ${ARGN} base/confine/generate/generator.c base/confine/generate/generator.h)
+  list(TRANSFORM inputs PREPEND ${PROJECT_SOURCE_DIR}/)
+  get_directory_property(definitions COMPILE_DEFINITIONS)
+  list(TRANSFORM definitions PREPEND -D)
   set(sources ${inputs})
   list(FILTER sources INCLUDE REGEX "\\.c$")
   add_custom_command(
     OUTPUT ${output} DEPENDS ${inputs} VERBATIM
-    COMMAND ${seccomp_compiler} -D_GNU_SOURCE -Wall -I${PROJECT_SOURCE_DIR} ${seccomp_CFLAGS}
+    COMMAND ${seccomp_compiler} ${definitions} -Wall -I${PROJECT_SOURCE_DIR} ${seccomp_CFLAGS}
             -o ${generator} ${sources} ${seccomp_LDFLAGS}
     COMMAND ${generator} ${seccomp_architecture} ${output})
   add_custom_target(${name} DEPENDS ${output})

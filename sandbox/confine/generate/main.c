@@ -1,24 +1,17 @@
-/* Usage: generate ARCHITECTURE OUTPUT
- *
- * Compiles the table in calls.c with libseccomp, and writes the program as C for filter.c. This is
- * done at build time because it takes longer than the rest of a launch. It runs on the machine that
- * builds, which may be of another architecture than the target.
+/* Compiles the table in calls.c with libseccomp, and writes the program as C for filter.c. This is
+ * done at build time because it takes longer than the rest of a launch.
  *
  * libseccomp does not say which of two matching rules wins, so no two rules of different kinds
  * may match one call. It compares all 64 bits of an argument, of which the kernel often reads 32,
  * so a rule either masks the high half or refuses every call that has a bit set there. */
+#include "base/confine/generate/generator.h"
 #include "sandbox/confine/calls.h"
 
-#include <err.h>
-#include <linux/filter.h>
 #include <linux/net.h>
 #include <linux/netlink.h>
 #include <linux/sched.h>
 #include <linux/seccomp.h>
-#include <seccomp.h>
-#include <stdbool.h>
 #include <stddef.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -30,7 +23,6 @@ enum {
         CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET,
     MEMFD_NEVER_EXECUTABLE = 0x8,
     PID_BITS = (1 << 22) - 1, /* PID_MAX_LIMIT. */
-    BINARY_TREE = 2,
     I386_SOCKET = 359,
     I386_SOCKETPAIR = 360,
     I386_CONNECT = 362,
@@ -58,18 +50,13 @@ static const struct sock_filter prologue[] = {
 
 static scmp_filter_ctx filter;
 
-static void check(int result, const char *what)
-{
-    if (result < 0)
-        errx(1, "%s: %s", what, strerror(-result));
-}
-
 static void add(const struct call *call, enum call_kind kind, unsigned count,
                 const struct scmp_arg_cmp *conditions)
 {
-    check(seccomp_rule_add_array(filter, ACTION(kind), seccomp_syscall_resolve_name(call->name),
-                                 count, conditions),
-          call->name);
+    generator_check(seccomp_rule_add_array(filter, ACTION(kind),
+                                           seccomp_syscall_resolve_name(call->name), count,
+                                           conditions),
+                    call->name);
 }
 
 static void add_if(const struct call *call, enum call_kind kind, struct scmp_arg_cmp condition)
@@ -200,43 +187,6 @@ static void add_call(const struct call *call)
     }
 }
 
-static void compile(const uint32_t *abis)
-{
-    filter = seccomp_init(SCMP_ACT_ALLOW);
-    if (!filter)
-        errx(1, "cannot start libseccomp");
-    check(seccomp_arch_remove(filter, SCMP_ARCH_NATIVE), "removing this machine's ABI");
-    for (; *abis; abis++)
-        check(seccomp_arch_add(filter, *abis), "adding an ABI");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, ACTION(KIND_UNKNOWN)), "other ABIs");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_TREE), "optimising");
-    for (const struct call *call = calls; call->name; call++)
-        if (!call->number)
-            add_call(call);
-}
-
-static void write_instruction(FILE *out, const struct sock_filter *instruction)
-{
-    fprintf(out, "    {%#x, %u, %u, %#x},\n", instruction->code, instruction->jt, instruction->jf,
-            instruction->k);
-}
-
-static void write_program(FILE *out)
-{
-    FILE *compiled = tmpfile();
-    if (!compiled)
-        err(1, "cannot make a temporary file");
-    check(seccomp_export_bpf(filter, fileno(compiled)), "compiling");
-    rewind(compiled);
-    fputs("static const struct sock_filter program[] = {\n", out);
-    for (size_t i = 0; i < sizeof prologue / sizeof *prologue; i++)
-        write_instruction(out, &prologue[i]);
-    for (struct sock_filter next; fread(&next, sizeof next, 1, compiled) == 1;)
-        write_instruction(out, &next);
-    fputs("};\n", out);
-    fclose(compiled);
-}
-
 /* Negative if the ABI lacks the call. */
 static int number_of(const struct call *call, uint32_t abi)
 {
@@ -260,31 +210,20 @@ static void write_numbers(FILE *out, const uint32_t *abis)
     fputs("};\n", out);
 }
 
-/* The flags and ioctls above come from this machine's headers. These agree on all of them. */
-static bool has_generic_constants(uint32_t abi)
-{
-    return abi == SCMP_ARCH_X86_64 || abi == SCMP_ARCH_AARCH64 || abi == SCMP_ARCH_RISCV64;
-}
-
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        errx(2, "usage: generate ARCHITECTURE OUTPUT");
-    uint32_t target = seccomp_arch_resolve_name(argv[1]), native = seccomp_arch_native();
-    if (strcmp(argv[1], "native") == 0)
-        target = native;
-    if (target != native && !(has_generic_constants(target) && has_generic_constants(native)))
-        errx(1, "cannot make a filter for %s on this machine; build on the target", argv[1]);
-    const uint32_t abis[] = {target, target == SCMP_ARCH_X86_64 ? SCMP_ARCH_X86 : 0, 0};
-    compile(abis);
-
-    FILE *out = fopen(argv[2], "w");
-    if (!out)
-        err(1, "%s", argv[2]);
-    write_program(out);
-    write_numbers(out, abis);
-    if (ferror(out) || fclose(out) != 0)
-        err(1, "%s", argv[2]);
-    seccomp_release(filter);
+    struct generator generator = generator_start(argc, argv, SCMP_ACT_ALLOW);
+    const uint32_t abis[] = {generator.abi, generator.abi == SCMP_ARCH_X86_64 ? SCMP_ARCH_X86 : 0,
+                             0};
+    filter = generator.filter;
+    if (abis[1])
+        generator_check(seccomp_arch_add(filter, abis[1]), "adding the 32-bit ABI");
+    generator_check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, ACTION(KIND_UNKNOWN)),
+                    "other ABIs");
+    for (const struct call *call = calls; call->name; call++)
+        if (!call->number)
+            add_call(call);
+    write_numbers(generator.out, abis);
+    generator_finish(&generator, prologue, sizeof prologue / sizeof *prologue);
     return 0;
 }
