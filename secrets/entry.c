@@ -6,10 +6,11 @@
 #include "secrets/lease_revoke.h"
 
 static void start_fetch(struct entry *entry);
+static void gather(struct entry *entry);
 
 void entry_record(const struct entry *entry, const char *action, const char *error)
 {
-    struct audit_log *log = entry->shelf->log;
+    struct audit_log *log = entry->table->log;
     if (!log)
         return;
     audit_begin(log, "secret", entry->sandbox_id);
@@ -47,12 +48,12 @@ static void send_state(const struct entry *entry, struct channel *worker)
     channel_send(worker, message);
 }
 
-/* Only what rules send has fields: a worker hears of no login. */
+/* Only what rules send has fields, so no login is sent to a worker. */
 static void tell_workers(struct entry *entry)
 {
     entry->worker_waits = false;
-    for (size_t i = 0; entry->source->field_count && i < entry->shelf->channel_count; i++)
-        send_state(entry, entry->shelf->channels[i]);
+    for (size_t i = 0; entry->source->field_count && i < entry->table->channel_count; i++)
+        send_state(entry, entry->table->channels[i]);
 }
 
 static void entry_free(struct entry *entry)
@@ -70,19 +71,19 @@ static void entry_free(struct entry *entry)
     free(entry);
 }
 
-void secret_table_discard(struct secret_table *shelf)
+void secret_table_discard(struct secret_table *table)
 {
-    LIST_EACH (link, &shelf->all)
+    LIST_EACH (link, &table->all)
         entry_wait_cancel(&CONTAINER_OF(link, struct entry, link)->input_wait);
-    for (struct link *link; (link = list_pop(&shelf->all));)
+    for (struct link *link; (link = list_pop(&table->all));)
         entry_free(CONTAINER_OF(link, struct entry, link));
-    table_free(&shelf->by_name);
+    table_free(&table->by_name);
 }
 
 static void finish_closing(void *owner)
 {
     struct entry *entry = owner;
-    struct secret_table *shelf = entry->shelf;
+    struct secret_table *table = entry->table;
     struct wait_group *wait_group = entry->wait_group;
     for (size_t i = 0; i < SECRET_MAX_INPUTS; i++)
         if (entry->inputs[i])
@@ -90,20 +91,20 @@ static void finish_closing(void *owner)
     entry_free(entry);
     if (wait_group && --wait_group->pending == 0)
         wait_group->callback(wait_group->owner);
-    if (list_empty(&shelf->all) && shelf->on_empty)
-        shelf->on_empty(shelf->owner);
+    if (list_empty(&table->all) && table->on_empty)
+        table->on_empty(table->owner);
 }
 
 void entry_check_closed(struct entry *entry)
 {
     if (entry->references == 0 && !entry->job && list_empty(&entry->revocations))
-        task_schedule(entry->shelf->loop, &entry->closing, finish_closing, entry);
+        task_schedule(entry->table->loop, &entry->closing, finish_closing, entry);
 }
 
 static void revoke_all(struct entry *entry)
 {
     lease_revoke_plan(entry, entry->value, 0);
-    lease_revokes_hurry(entry);
+    lease_revokes_start_now(entry);
     entry_check_closed(entry);
 }
 
@@ -111,7 +112,7 @@ void entry_release(struct entry *entry, struct wait_group *wait_group)
 {
     if (--entry->references > 0)
         return;
-    table_remove(&entry->shelf->by_name, &entry->by_name);
+    table_remove(&entry->table->by_name, &entry->by_name);
     timer_stop(&entry->timer);
     entry_wait_cancel(&entry->input_wait);
     tell_workers(entry);
@@ -130,7 +131,11 @@ void entry_release(struct entry *entry, struct wait_group *wait_group)
 
 static void on_timer(void *owner)
 {
-    start_fetch(owner);
+    struct entry *entry = owner;
+    if (entry->phase == ENTRY_PAUSED)
+        gather(entry);
+    else
+        start_fetch(entry);
 }
 
 static bool is_vault_login(enum secret_kind kind)
@@ -139,38 +144,38 @@ static bool is_vault_login(enum secret_kind kind)
            kind == SECRET_VAULT_KUBERNETES;
 }
 
-struct entry *secret_table_find(const struct secret_table *shelf, struct secret_name name)
+struct entry *secret_table_find(const struct secret_table *table, struct secret_name name)
 {
-    struct table_entry *found = table_find(&shelf->by_name, secret_name_bytes(&name));
+    struct table_entry *found = table_find(&table->by_name, secret_name_bytes(&name));
     return found ? CONTAINER_OF(found, struct entry, by_name) : NULL;
 }
 
-struct entry *entry_obtain(struct secret_table *shelf, const struct policy *policy,
+struct entry *entry_obtain(struct secret_table *table, const struct policy *policy,
                            const struct secret_source *source, uint64_t sandbox, const char *id)
 {
     struct secret_name name = secret_name_of(source, sandbox);
-    struct entry *entry = secret_table_find(shelf, name);
+    struct entry *entry = secret_table_find(table, name);
     if (entry) {
         entry->references++;
         return entry;
     }
-    entry = shelf->by_name.count < SECRET_TABLE_MAX_ENTRIES ? calloc(1, sizeof *entry) : NULL;
+    entry = table->by_name.count < SECRET_TABLE_MAX_ENTRIES ? calloc(1, sizeof *entry) : NULL;
     if (!entry)
         return NULL;
-    *entry = (struct entry){.name = name, .shelf = shelf, .references = 1, .source = source};
+    *entry = (struct entry){.name = name, .table = table, .references = 1, .source = source};
     entry->policy = policy_hold(policy);
     entry->sandbox_id = strdup(name.sandbox ? id : "");
     /* A Vault token that lapses takes its leases with it. */
     entry->kept_fresh = source->name || is_vault_login(source->kind);
-    timer_init(&entry->timer, shelf->loop, on_timer, entry);
+    timer_init(&entry->timer, table->loop, on_timer, entry);
     if (!entry->sandbox_id ||
-        !table_add(&shelf->by_name, &entry->by_name, secret_name_bytes(&entry->name))) {
+        !table_add(&table->by_name, &entry->by_name, secret_name_bytes(&entry->name))) {
         entry_free(entry);
         return NULL;
     }
-    list_append(&shelf->all, &entry->link);
+    list_append(&table->all, &entry->link);
     for (size_t i = 0; i < source->input_count; i++) {
-        entry->inputs[i] = entry_obtain(shelf, policy, source->inputs[i], 0, "");
+        entry->inputs[i] = entry_obtain(table, policy, source->inputs[i], 0, "");
         if (!entry->inputs[i]) {
             entry_release(entry, NULL);
             return NULL;
@@ -183,6 +188,7 @@ static void end_fetch(struct entry *entry, int64_t next_ms)
 {
     entry->phase = ENTRY_IDLE;
     entry->forced = entry->login_retried = false;
+    entry->quick_retries = 0;
     if (entry->references == 0) {
         revoke_all(entry);
         return;
@@ -193,7 +199,7 @@ static void end_fetch(struct entry *entry, int64_t next_ms)
         tell_workers(entry);
     for (struct link *link; (link = list_pop(&entry->waits));) {
         struct entry_wait *wait = CONTAINER_OF(link, struct entry_wait, link);
-        task_schedule(entry->shelf->loop, &wait->task, wait->callback, wait->owner);
+        task_schedule(entry->table->loop, &wait->task, wait->callback, wait->owner);
     }
 }
 
@@ -218,7 +224,7 @@ static void fetch_failed(struct entry *entry, enum job_outcome outcome, const ch
     free(entry->error);
     entry->error = strdup(cause);
     entry->outcome = outcome;
-    entry->retry_ms = clock_ms() + back_off_ms(entry);
+    entry->retry_ms = GREATER(clock_ms() + back_off_ms(entry), entry->not_before_ms);
     entry->failures++;
     end_fetch(entry, entry->retry_ms);
 }
@@ -232,14 +238,14 @@ static const char *name_action(const struct entry *entry, bool changed)
     return entry->failures ? "recovered" : NULL;
 }
 
-static void fetch_succeeded(struct entry *entry, struct secret_value *value)
+static void fetch_succeeded(struct entry *entry, const struct job *job)
 {
-    struct secret_value *old = entry->value;
+    struct secret_value *old = entry->value, *value = job->value;
     bool changed = !old || !value_same(old, value);
     const char *action = name_action(entry, changed);
-    if (action && (entry->source->name || value->revocable))
+    if (action && !job->unchanged && (entry->source->name || value->revocable))
         entry_record(entry, action, NULL);
-    /* A worker whose copy runs out asks again, so a later end is no news. */
+    /* A worker asks again when its copy expires, so it need not be told of a later expiry. */
     entry->worker_waits |= old && (changed || value->expires_ms < old->expires_ms);
     if (changed) {
         bool still_needed = entry->handed_in || !secret_is_minted(entry->source);
@@ -258,23 +264,40 @@ static void fetch_succeeded(struct entry *entry, struct secret_value *value)
     end_fetch(entry, value->refresh_ms);
 }
 
+/* Only the start of an outage is worth the wait. A call that timed out has taken long already. */
+static bool pause_for_quick_retry(struct entry *entry, const struct job *job)
+{
+    bool awaited = entry->worker_waits || !list_empty(&entry->waits);
+    int64_t pause_ms =
+        GREATER((int64_t)QUICK_RETRY_FIRST_MS << entry->quick_retries, job->retry_after_ms);
+    if (job->outcome != JOB_UNAVAILABLE || !awaited || !entry->references ||
+        (entry->failures && !entry->forced) || entry->quick_retries == QUICK_RETRIES ||
+        pause_ms > QUICK_RETRY_LONGEST_MS || clock_ms() - job->started_ms >= job->timeout_ms)
+        return false;
+    entry->quick_retries++;
+    entry->phase = ENTRY_PAUSED;
+    timer_start(&entry->timer, pause_ms);
+    return true;
+}
+
 static void on_job_end(void *owner)
 {
     struct entry *entry = owner;
     struct job *job = entry->job;
     entry->job = NULL;
-    if (job->outcome == JOB_DONE && !value_settle(job->value, entry->source, &job->problem))
+    if (job->outcome == JOB_DONE && !value_validate(job->value, entry->source, &job->problem))
         job->outcome = JOB_FAILED;
     if (job->outcome != JOB_DONE && !(entry->value && value_same(entry->value, job->value)))
         lease_revoke_plan(entry, job->value, 0);
 
     if (job->outcome == JOB_DONE) {
-        fetch_succeeded(entry, job->value);
+        fetch_succeeded(entry, job);
     } else if (job->outcome == JOB_LOGIN_REFUSED && !entry->login_retried && entry->references) {
         entry->login_retried = true;
         entry->phase = ENTRY_IDLE;
         start_fetch(entry);
-    } else {
+    } else if (!pause_for_quick_retry(entry, job)) {
+        entry->not_before_ms = job->retry_after_ms ? clock_ms() + job->retry_after_ms : 0;
         fetch_failed(entry, job->outcome, job->problem.text);
     }
     job_free(job);
@@ -291,8 +314,8 @@ struct job *entry_job_new(struct entry *entry, struct secret_value *previous, lo
         return NULL;
     }
     const struct secret_source *source = entry->source;
-    *job = (struct job){.loop = entry->shelf->loop,
-                        .network = entry->shelf->network,
+    *job = (struct job){.loop = entry->table->loop,
+                        .network = entry->table->network,
                         .source = source,
                         .sandbox_id = entry->sandbox_id,
                         .previous = value_hold(previous),
@@ -362,8 +385,8 @@ void entry_demand(struct entry *entry, bool forced, struct entry_wait *wait,
 {
     wait->callback = callback;
     wait->owner = owner;
-    if (!forced && !fetch_is_due(entry)) {
-        task_schedule(entry->shelf->loop, &wait->task, callback, owner);
+    if (forced ? clock_ms() < entry->not_before_ms : !fetch_is_due(entry)) {
+        task_schedule(entry->table->loop, &wait->task, callback, owner);
         return;
     }
     entry->forced |= forced;

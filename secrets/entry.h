@@ -7,6 +7,8 @@
 #include "secrets/job.h"
 
 enum { RETRY_FIRST_MS = 250, RETRY_LONGEST_MS = 30 * 1000, SECRET_TABLE_MAX_ENTRIES = 200000 };
+/* A fetch that someone waits for is repeated this often, at pauses that double, before it fails. */
+enum { QUICK_RETRIES = 3, QUICK_RETRY_FIRST_MS = 100 };
 
 /* Counts down to a callback. */
 struct wait_group {
@@ -40,13 +42,14 @@ enum entry_phase {
     ENTRY_IDLE,      /* The timer may be running. */
     ENTRY_GATHERING, /* Waiting for input `next_input`. */
     ENTRY_FETCHING,  /* `job` exists. */
+    ENTRY_PAUSED,    /* The timer is running, for a quick retry. */
 };
 
 struct entry {
     struct table_entry by_name;
     struct secret_name name;
     struct link link;
-    struct secret_table *shelf;
+    struct secret_table *table;
     unsigned references; /* At 0 it is closing, and out of the table. */
     const struct policy *policy;
     const struct secret_source *source;
@@ -66,7 +69,8 @@ struct entry {
 
     enum job_outcome outcome; /* Of the last fetch. */
     char *error;              /* Its cause, if it failed. */
-    unsigned failures;
+    unsigned failures, quick_retries;
+    int64_t not_before_ms; /* From Retry-After. It holds back a forced fetch too. */
     int64_t interval_ms, retry_ms;
 
     struct link revocations;
@@ -76,13 +80,13 @@ struct entry {
 
 /* A reference to the entry, which is made, but not fetched, if there is none. NULL without memory.
  */
-struct entry *entry_obtain(struct secret_table *shelf, const struct policy *policy,
+struct entry *entry_obtain(struct secret_table *table, const struct policy *policy,
                            const struct secret_source *source, uint64_t sandbox, const char *id);
 /* If that was the last reference, the wait_group (or NULL) counts the entry until it is revoked. */
 void entry_release(struct entry *entry, struct wait_group *wait_group);
-struct entry *secret_table_find(const struct secret_table *shelf,
+struct entry *secret_table_find(const struct secret_table *table,
                                 struct secret_name name); /* Borrowed. */
-void secret_table_discard(struct secret_table *shelf);    /* Frees every entry at once. */
+void secret_table_discard(struct secret_table *table);    /* Frees every entry at once. */
 
 /* Calls back from the loop, after a fetch if one is due or `forced`. */
 void entry_demand(struct entry *entry, bool forced, struct entry_wait *wait,
@@ -92,7 +96,7 @@ struct secret_value *entry_value(const struct entry *entry); /* NULL unless it i
 void entry_explain(const struct entry *entry, struct problem *problem); /* Why the fetch failed. */
 void entry_answer(struct entry *entry, struct channel *worker); /* At once, or after a fetch. */
 
-/* For revocation.c. */
+/* For lease_revoke.c. */
 struct job *entry_job_new(struct entry *entry, struct secret_value *previous, loop_callback *on_end,
                           void *owner);
 void entry_check_closed(struct entry *entry);

@@ -89,7 +89,7 @@ void job_succeed_lasting(struct job *job, int64_t lifetime_ms)
 
 struct slice job_input(const struct job *job, size_t index)
 {
-    return job->inputs[index] ? job->inputs[index]->text : (struct slice){0};
+    return job->inputs[index] ? without_final_newline(job->inputs[index]->text) : (struct slice){0};
 }
 
 struct slice job_keep(struct job *job, struct buf *buf)

@@ -8,6 +8,9 @@
 
 enum { JOB_TIMEOUT_MS = 10 * 1000, REVOKE_TIMEOUT_MS = 3 * 1000 };
 
+/* The longest Retry-After that is obeyed, and the longest that anyone is kept waiting for. */
+enum { RETRY_AFTER_LONGEST_MS = 60 * 60 * 1000, QUICK_RETRY_LONGEST_MS = 5 * 1000 };
+
 enum job_outcome {
     JOB_DONE,
     JOB_FAILED,        /* The backend said no, or its answer is unusable. */
@@ -31,7 +34,10 @@ struct job {
     struct secret_value *value;
     struct arena arena; /* Scratch, wiped with the job. */
     void *state;
+    void *context; /* What a backend keeps from one step to the next. `state` is the step's own. */
     unsigned redirects;
+    int64_t retry_after_ms; /* How long the service asked to be left alone; or 0. */
+    bool unchanged;         /* The value is the previous one, and the service was not asked. */
     void (*cancel)(struct job *job); /* Set while something is under way outside. */
 
     enum job_outcome outcome;
@@ -57,7 +63,7 @@ void job_succeed_static(struct job *job, int64_t usual_refresh_ms);
 /* For one that lasts so long from the start of the job. It is refreshed after two thirds. */
 void job_succeed_lasting(struct job *job, int64_t lifetime_ms);
 
-/* The input's text. Empty if the source has no such input. */
+/* The input's text, without one final newline. Empty if the source has no such input. */
 struct slice job_input(const struct job *job, size_t index);
 /* A copy that lives as long as the job. The buf is freed. */
 struct slice job_keep(struct job *job, struct buf *buf);

@@ -37,10 +37,12 @@ static void report_failure(const struct entry *entry, const char *cause)
 static void on_job_end(void *owner)
 {
     struct lease_revoke *r = owner;
-    if (r->job->outcome == JOB_UNAVAILABLE && r->tries < REVOKE_TRIES) {
+    int64_t pause_ms = GREATER(REVOKE_PAUSE_MS, r->job->retry_after_ms);
+    if (r->job->outcome == JOB_UNAVAILABLE && r->tries < REVOKE_TRIES &&
+        pause_ms <= QUICK_RETRY_LONGEST_MS) {
         job_free(r->job);
         r->job = NULL;
-        timer_start(&r->timer, REVOKE_PAUSE_MS);
+        timer_start(&r->timer, pause_ms);
         return;
     }
     if (r->job->outcome == JOB_DONE)
@@ -80,12 +82,12 @@ void lease_revoke_plan(struct entry *entry, struct secret_value *value, int64_t 
     }
     *r = (struct lease_revoke){.entry = entry, .value = value_hold(value)};
     list_append(&entry->revocations, &r->link);
-    timer_init(&r->timer, entry->shelf->loop, on_timer, r);
+    timer_init(&r->timer, entry->table->loop, on_timer, r);
     if (after_ms != SECRET_NEVER || value->revoke_by_ms != SECRET_NEVER)
         timer_start(&r->timer, LESSER(after_ms, value->revoke_by_ms - now_ms + 1));
 }
 
-void lease_revokes_hurry(struct entry *entry)
+void lease_revokes_start_now(struct entry *entry)
 {
     LIST_EACH (link, &entry->revocations) {
         struct lease_revoke *r = CONTAINER_OF(link, struct lease_revoke, link);

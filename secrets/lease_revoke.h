@@ -10,7 +10,7 @@ enum {
 };
 
 /* Does nothing for NULL, or for a value that cannot be revoked or has expired by then. With
- * SECRET_NEVER it waits for lease_revokes_hurry. */
+ * SECRET_NEVER it waits for lease_revokes_start_now. */
 void lease_revoke_plan(struct entry *entry, struct secret_value *value, int64_t after_ms);
-void lease_revokes_hurry(struct entry *entry);
+void lease_revokes_start_now(struct entry *entry);
 void lease_revokes_discard(struct entry *entry);

@@ -1,6 +1,6 @@
 #include "secrets/secret_set.h"
 
-struct holding {
+struct set_item {
     struct link link;
     struct secret_set *secrets;
     struct entry *entry;
@@ -12,7 +12,7 @@ struct holding {
 static bool secret_set_have(const struct secret_set *secrets, const struct entry *entry)
 {
     LIST_EACH (link, &secrets->items)
-        if (CONTAINER_OF(link, struct holding, link)->entry == entry)
+        if (CONTAINER_OF(link, struct set_item, link)->entry == entry)
             return true;
     return false;
 }
@@ -23,21 +23,21 @@ void secret_set_add(struct secret_set *secrets, struct entry *entry, const char 
         entry_release(entry, NULL);
         return;
     }
-    struct holding *item = entry ? calloc(1, sizeof *item) : NULL;
+    struct set_item *item = entry ? calloc(1, sizeof *item) : NULL;
     if (!item) {
         secrets->out_of_memory = true;
         if (entry)
             entry_release(entry, NULL);
         return;
     }
-    *item = (struct holding){.secrets = secrets, .entry = entry, .label = label};
+    *item = (struct set_item){.secrets = secrets, .entry = entry, .label = label};
     list_append(&secrets->items, &item->link);
 }
 
 static void stop_waiting(struct secret_set *secrets)
 {
     LIST_EACH (link, &secrets->items) {
-        struct holding *item = CONTAINER_OF(link, struct holding, link);
+        struct set_item *item = CONTAINER_OF(link, struct set_item, link);
         entry_wait_cancel(&item->wait);
         item->awaited = false;
     }
@@ -63,7 +63,7 @@ static void count_down(void *owner)
 /* A backend that is merely down does not hold up a reload while its last value is good. */
 static void on_entry(void *owner)
 {
-    struct holding *item = owner;
+    struct set_item *item = owner;
     const struct entry *entry = item->entry;
     item->awaited = false;
     if (entry_value(entry) && (entry->outcome == JOB_DONE || entry->outcome == JOB_UNAVAILABLE)) {
@@ -83,7 +83,7 @@ void secret_set_await(struct secret_set *secrets, struct loop *loop)
     secrets->awaited++;
     task_schedule(loop, &secrets->task, count_down, secrets);
     LIST_EACH (link, &secrets->items) {
-        struct holding *item = CONTAINER_OF(link, struct holding, link);
+        struct set_item *item = CONTAINER_OF(link, struct set_item, link);
         if (item->demanded)
             continue;
         item->demanded = item->awaited = true;
@@ -98,7 +98,7 @@ void secret_set_release(struct secret_set *secrets, struct wait_group *wait_grou
     if (!unwanted)
         stop_waiting(secrets);
     LIST_EACH (link, &secrets->items) {
-        struct holding *item = CONTAINER_OF(link, struct holding, link);
+        struct set_item *item = CONTAINER_OF(link, struct set_item, link);
         if (item->awaited || (unwanted && !unwanted(context, item->entry)))
             continue;
         list_remove(link);

@@ -32,7 +32,7 @@ struct secret_store *secret_store_new(struct loop *loop, struct audit_log *log)
         network_free(network);
         return NULL;
     }
-    store->shelf =
+    store->table =
         (struct secret_table){.loop = loop, .log = log, .network = network, .owner = store};
     timer_init(&store->retirement, loop, end_retirement, store);
     return store;
@@ -57,7 +57,7 @@ static void report_closed(void *owner)
 static void on_table_empty(void *owner)
 {
     struct secret_store *store = owner;
-    task_schedule(store->shelf.loop, &store->task, report_closed, store);
+    task_schedule(store->table.loop, &store->task, report_closed, store);
 }
 
 void secret_store_close(struct secret_store *store, secret_done *done, void *owner)
@@ -65,10 +65,10 @@ void secret_store_close(struct secret_store *store, secret_done *done, void *own
     store->closed = true;
     store->done = done;
     store->owner = owner;
-    store->shelf.channel_count = 0;
-    store->shelf.on_empty = on_table_empty;
+    store->table.channel_count = 0;
+    store->table.on_empty = on_table_empty;
     release_all(store);
-    if (list_empty(&store->shelf.all))
+    if (list_empty(&store->table.all))
         on_table_empty(store);
 }
 
@@ -76,12 +76,12 @@ void secret_store_free(struct secret_store *store)
 {
     if (!store)
         return;
-    store->shelf.channel_count = 0;
+    store->table.channel_count = 0;
     release_all(store);
-    secret_table_discard(&store->shelf);
+    secret_table_discard(&store->table);
     sandboxes_free(store);
-    network_free(store->shelf.network);
-    free(store->shelf.channels);
+    network_free(store->table.network);
+    free(store->table.channels);
     free(store);
 }
 
@@ -93,12 +93,12 @@ static const struct secret_source *parent_password(const struct policy *policy)
 
 static void use_network_of(struct secret_store *store, const struct policy *policy)
 {
-    network_follow(store->shelf.network, policy, secret_store_read(store, parent_password(policy)));
+    network_follow(store->table.network, policy, secret_store_read(store, parent_password(policy)));
 }
 
 static void hold(struct generation *g, const struct secret_source *source, const char *label)
 {
-    struct entry *entry = entry_obtain(&g->store->shelf, g->policy, source, 0, "");
+    struct entry *entry = entry_obtain(&g->store->table, g->policy, source, 0, "");
     if (entry && source->label == label)
         entry->kept_fresh = true;
     secret_set_add(&g->secrets, entry, label);
@@ -135,7 +135,7 @@ static void on_secrets_ready(void *owner, const struct problem *failure)
         hold(g, g->only, g->only->label);
     else
         hold_all(g);
-    secret_set_await(&g->secrets, store->shelf.loop);
+    secret_set_await(&g->secrets, store->table.loop);
 }
 
 static void report_no_memory(void *owner)
@@ -152,7 +152,7 @@ void secret_store_prepare(struct secret_store *store, const struct policy *polic
     store->owner = owner;
     struct generation *g = store->prepared = calloc(1, sizeof *g);
     if (!g) {
-        task_schedule(store->shelf.loop, &store->task, report_no_memory, store);
+        task_schedule(store->table.loop, &store->task, report_no_memory, store);
         return;
     }
     *g =
@@ -162,7 +162,7 @@ void secret_store_prepare(struct secret_store *store, const struct policy *polic
         use_network_of(store, policy);
         hold(g, password, password->label);
     }
-    secret_set_await(&g->secrets, store->shelf.loop);
+    secret_set_await(&g->secrets, store->table.loop);
 }
 
 void secret_store_commit(struct secret_store *store)
@@ -203,7 +203,7 @@ const struct secret_source *store_find_source(const struct secret_store *store,
 struct slice secret_store_read(struct secret_store *store, const struct secret_source *source)
 {
     const struct entry *entry =
-        source ? secret_table_find(&store->shelf, secret_name_of(source, 0)) : NULL;
+        source ? secret_table_find(&store->table, secret_name_of(source, 0)) : NULL;
     const struct secret_value *value = entry ? entry_value(entry) : NULL;
     return value ? value->text : (struct slice){0};
 }

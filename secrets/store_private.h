@@ -19,7 +19,7 @@ struct generation {
 };
 
 struct secret_store {
-    struct secret_table shelf;
+    struct secret_table table;
     struct generation *prepared, *current, *retired; /* Each may be NULL. */
     struct timer retirement;
     secret_done *done; /* Of the prepare or the close that is under way. */

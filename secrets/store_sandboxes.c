@@ -65,7 +65,7 @@ static void on_minted(void *owner, const struct problem *failure)
         if (failure || !secret_is_handed_to(s, sandbox->ruleset->name))
             continue;
         struct entry *entry =
-            secret_table_find(&sandbox->store->shelf, secret_name_of(s, sandbox->serial));
+            secret_table_find(&sandbox->store->table, secret_name_of(s, sandbox->serial));
         value_write_hand_in(entry->value, s->hand_in, &hand_ins);
         entry_record(entry, "handed_in", NULL);
     }
@@ -93,12 +93,12 @@ bool secret_store_begin(struct secret_store *store, const struct secret_sandbox 
         bool handed = secret_is_handed_to(s, ruleset->name);
         if (!handed && !(secret_is_minted(s) && ruleset_uses_secret(ruleset, s)))
             continue;
-        struct entry *entry = entry_obtain(&store->shelf, policy, s, terms->serial, terms->id);
+        struct entry *entry = entry_obtain(&store->table, policy, s, terms->serial, terms->id);
         if (entry)
             entry->handed_in = handed;
         secret_set_add(&sandbox->secrets, entry, s->label);
     }
-    secret_set_await(&sandbox->secrets, store->shelf.loop);
+    secret_set_await(&sandbox->secrets, store->table.loop);
     return true;
 }
 
@@ -161,25 +161,25 @@ void sandboxes_drop_unused(struct secret_store *store)
                            store);
 }
 
-static bool remember(struct secret_table *shelf, struct channel *channel)
+static bool remember(struct secret_table *table, struct channel *channel)
 {
-    for (size_t i = 0; i < shelf->channel_count; i++)
-        if (shelf->channels[i] == channel)
+    for (size_t i = 0; i < table->channel_count; i++)
+        if (table->channels[i] == channel)
             return true;
-    struct channel **grown = reallocarray(shelf->channels, shelf->channel_count + 1, sizeof *grown);
+    struct channel **grown = reallocarray(table->channels, table->channel_count + 1, sizeof *grown);
     if (!grown)
         return false;
-    grown[shelf->channel_count++] = channel;
-    shelf->channels = grown;
+    grown[table->channel_count++] = channel;
+    table->channels = grown;
     return true;
 }
 
 void secret_store_forget(struct secret_store *store, struct channel *channel)
 {
-    struct secret_table *shelf = &store->shelf;
-    for (size_t i = 0; i < shelf->channel_count; i++)
-        if (shelf->channels[i] == channel)
-            shelf->channels[i] = shelf->channels[--shelf->channel_count];
+    struct secret_table *table = &store->table;
+    for (size_t i = 0; i < table->channel_count; i++)
+        if (table->channels[i] == channel)
+            table->channels[i] = table->channels[--table->channel_count];
 }
 
 /* A worker is not trusted: it may have only the secrets that some rule sends. */
@@ -195,10 +195,10 @@ static struct entry *entry_for_worker(struct secret_store *store, struct secret_
         if (!sandbox)
             return NULL;
         secret_set_add(&sandbox->secrets,
-                       entry_obtain(&store->shelf, policy, source, name.sandbox, sandbox_id),
+                       entry_obtain(&store->table, policy, source, name.sandbox, sandbox_id),
                        source->label);
     }
-    return secret_table_find(&store->shelf, name);
+    return secret_table_find(&store->table, name);
 }
 
 struct secret_request {
@@ -215,7 +215,7 @@ static void on_get(void *owner, struct message *message)
     if (!secret_name_read(message, &name))
         return;
     struct entry *entry = NULL;
-    if (!store->closed && remember(&store->shelf, from))
+    if (!store->closed && remember(&store->table, from))
         entry = entry_for_worker(store, name, message_text(message, "id"));
     if (entry)
         entry_answer(entry, from);

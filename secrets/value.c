@@ -1,6 +1,7 @@
 #include "secrets/value.h"
 
 #include "base/field.h"
+#include "secrets/json_path.h"
 
 struct secret_value *value_new(void)
 {
@@ -21,6 +22,9 @@ struct secret_value *value_copy(const struct secret_value *value)
     copy->renewable = value->renewable;
     copy->revocable = value->revocable;
     copy->granted_ms = value->granted_ms;
+    copy->revoke_by_ms = value->revoke_by_ms;
+    copy->lease_refresh_ms = value->lease_refresh_ms;
+    copy->lease_expires_ms = value->lease_expires_ms;
     copy->lease = arena_copy(&copy->arena, value->lease);
     copy->granted_to = arena_copy(&copy->arena, value->granted_to);
     return copy;
@@ -59,22 +63,34 @@ void value_add_field(struct secret_value *value, struct slice name, struct slice
     value->field_count++;
 }
 
+static void add_member(struct secret_value *value, struct slice name, const json_t *member)
+{
+    if (json_is_string(member)) {
+        struct slice text = {json_string_value(member), json_string_length(member)};
+        value_add_field(value, name, text);
+    } else if (member && !json_is_null(member)) {
+        char *text = json_dumps(member, JSON_COMPACT | JSON_ENCODE_ANY);
+        value->arena.failed |= !text;
+        value_add_field(value, name, slice_of(text));
+        free_wiped(text);
+    }
+}
+
 void value_add_fields(struct secret_value *value, json_t *object)
 {
     const char *name;
     json_t *member;
     json_object_foreach(object, name, member)
     {
-        if (json_is_string(member)) {
-            struct slice text = {json_string_value(member), json_string_length(member)};
-            value_add_field(value, slice_of(name), text);
-        } else if (!json_is_null(member)) {
-            char *text = json_dumps(member, JSON_COMPACT | JSON_ENCODE_ANY);
-            value->arena.failed |= !text;
-            value_add_field(value, slice_of(name), slice_of(text));
-            free_wiped(text);
-        }
+        add_member(value, slice_of(name), member);
     }
+}
+
+struct slice without_final_newline(struct slice text)
+{
+    if (slice_ends(text, SLICE("\r\n")))
+        return slice_first(text, text.len - 2);
+    return slice_ends(text, SLICE("\n")) ? slice_first(text, text.len - 1) : text;
 }
 
 static bool names_alike(struct slice a, struct slice b)
@@ -184,18 +200,73 @@ static void read_json_fields(struct secret_value *value)
     json_decref(json);
 }
 
-bool value_settle(struct secret_value *value, const struct secret_source *source,
-                  struct problem *problem)
+/* Makes a field of what the path leads to, unless some field has that very name. */
+static void add_nested_field(struct secret_value *value, struct slice path)
+{
+    if (path.len == 0 || field_text(value, path).len)
+        return;
+    size_t count = value->field_count;
+    for (const struct value_field *f = value->fields; f && count == value->field_count;
+         f = f->next) {
+        struct slice rest = path;
+        bool is_pointer = slice_starts(path, SLICE("/"));
+        if (!json_path_take(&rest, is_pointer, f->name))
+            continue;
+        if (rest.len == 0) {
+            value_add_field(value, path, f->text);
+            return;
+        }
+        json_t *json = json_loadb(f->text.at, f->text.len, 0, NULL);
+        add_member(value, path, json_path_find(json, is_pointer, rest));
+        json_decref(json);
+    }
+}
+
+static void add_fields_of_items(struct secret_value *value, struct secret_pairs items)
+{
+    for (size_t i = 0; i < items.count; i++) {
+        struct slice rest = slice_of(items.at[i].value), literal, name;
+        while (rest.len && secret_template_take(&rest, &literal, &name))
+            add_nested_field(value, name);
+    }
+}
+
+static void add_nested_fields(struct secret_value *value, const struct secret_source *source)
+{
+    add_nested_field(value, slice_of(source->field));
+    for (size_t i = 0; i < source->field_count; i++)
+        add_nested_field(value, slice_of(source->fields[i].name));
+    if (source->hand_in) {
+        add_fields_of_items(value, source->hand_in->variables);
+        add_fields_of_items(value, source->hand_in->files);
+    }
+}
+
+/* A key that was stored with `echo` ends in a newline, which no request can carry. */
+static void drop_final_newlines(struct secret_value *value, enum secret_kind kind)
+{
+    /* Local sources have dropped theirs already. */
+    if (kind != SECRET_ENV && kind != SECRET_FILE && kind != SECRET_COMMAND)
+        value->text = without_final_newline(value->text);
+    for (struct value_field *field = value->fields; field; field = field->next)
+        field->text = without_final_newline(field->text);
+}
+
+bool value_validate(struct secret_value *value, const struct secret_source *source,
+                    struct problem *problem)
 {
     read_json_fields(value);
+    if (!source->field && value->text.len == 0 && value->field_count == 1)
+        value->text = value->fields->text;
+    add_nested_fields(value, source);
+    if (source->field_count && !source->hand_in)
+        drop_final_newlines(value, source->kind);
     if (value->arena.failed)
         return problem_set(problem, "out of memory");
     if (source->field) {
         if (!check_field(value, slice_of(source->field), false, problem))
             return false;
         value->text = value_field(value, source->field);
-    } else if (value->text.len == 0 && value->field_count == 1) {
-        value->text = value->fields->text;
     }
     if ((value->field_count <= 1 || value->text.len) &&
         !check_field(value, SLICE(""), false, problem))

@@ -1,4 +1,4 @@
-/* A secret as the keeper holds it: text, named fields, or both. Immutable once it is settled,
+/* A secret as the keeper holds it: text, named fields, or both. Immutable once it is validated,
  * reference-counted, and wiped at its last release. */
 #pragma once
 
@@ -28,7 +28,8 @@ struct secret_value {
     int64_t revoke_by_ms;    /* It may be good at the backend until then, whatever `ttl:` says. */
     int64_t granted_ms;      /* The length of the first grant. */
     struct slice lease;      /* Vault's id for it. */
-    struct slice granted_to; /* The Vault token that it lives and dies with. */
+    struct slice granted_to; /* The Vault token that made it, and whose end ends it. */
+    int64_t lease_refresh_ms, lease_expires_ms; /* The lease's own, whatever that token's are. */
 };
 
 /* Additions that find no memory leave `arena.failed` set. */
@@ -48,10 +49,12 @@ void value_add_fields(struct secret_value *value, json_t *object);
  * without underscores, and under AWS's other names for it. Empty if there is none. */
 struct slice value_field(const struct secret_value *value, const char *name);
 
+struct slice without_final_newline(struct slice text); /* LF, or CR LF. */
+
 /* Picks `key:`, and checks that every field that the policy uses is there and fit for its place.
  * The problem quotes no value. */
-MUST_USE bool value_settle(struct secret_value *value, const struct secret_source *source,
-                           struct problem *problem);
+MUST_USE bool value_validate(struct secret_value *value, const struct secret_source *source,
+                             struct problem *problem);
 /* The fields that rules use, as in secrets/protocol.h. */
 void value_write_fields(const struct secret_value *value, const struct secret_source *source,
                         struct buf *out);

@@ -274,8 +274,9 @@ bool secret_source_read(struct reader *reader, const struct node *node, struct s
 
 static uint64_t digest_settings(const struct secret_source *s)
 {
-    const char *texts[] = {s->name,   s->subject, s->field, s->endpoint,  s->directory,
-                           s->region, s->space,   s->role,  s->second_url};
+    const char *texts[] = {s->name,       s->subject, s->field,  s->endpoint,
+                           s->directory,  s->region,  s->space,  s->role,
+                           s->second_url, s->profile, s->kv_path};
     int64_t numbers[] = {s->kind,       s->refresh_ms,  s->ttl_ms,
                          s->timeout_ms, s->nested_data, s->login_in_body};
     uint64_t digest = secret_digest(0, (struct slice){(const char *)numbers, sizeof numbers});

@@ -55,6 +55,7 @@ struct secret_field {
     bool optional;
 };
 
+#define AWS_INSTANCE_ENDPOINT "http://169.254.169.254"
 #define HAND_IN_DIRECTORY "/run/secrets/"
 
 /* Each value is text with ${field} in it. */
@@ -88,6 +89,8 @@ struct secret_source {
     struct secret_pairs parameters;
     const char *directory;  /* A command runs there. */
     const char *region;     /* AWS. */
+    const char *profile;    /* Of an AWS login. */
+    const char *kv_path;    /* As for `vault kv get`, if the policy states no KV version. */
     const char *space;      /* A Vault namespace. */
     const char *role;       /* Of a Kubernetes login. */
     const char *second_url; /* OAuth's revocation; Google's impersonation. */

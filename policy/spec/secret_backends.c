@@ -55,6 +55,9 @@ static bool read_vault_login(struct source_reader *r, const struct node *setting
     login->subject = way;
     if (!read_string(r->reader, node_get(node, "mount"), &login->subject))
         return false;
+    login->subject = vault_clean_path(r->reader, slice_of(login->subject));
+    if (!login->subject)
+        return false;
     if (way_is(way, "approle")) {
         login->kind = SECRET_VAULT_APPROLE;
         return read_map(r->reader, node, NAMES("role_id", "secret_id", "mount")) &&
@@ -107,8 +110,8 @@ static bool read_aws_login(struct source_reader *r, const struct node *settings,
                            struct secret_source *login)
 {
     const char *way;
-    if (!choose_way(r->reader, settings, NAMES("access_key_id", "web_identity", "instance_role"),
-                    &way))
+    if (!choose_way(r->reader, settings,
+                    NAMES("access_key_id", "profile", "web_identity", "instance_role"), &way))
         return false;
     if (way_is(way, "access_key_id") || node_get(settings, "secret_access_key")) {
         login->kind = SECRET_AWS_KEYS;
@@ -117,9 +120,11 @@ static bool read_aws_login(struct source_reader *r, const struct node *settings,
     if (!way)
         return true;
     const struct node *node = node_get(settings, way);
+    if (way_is(way, "profile"))
+        return read_string(r->reader, node, &login->profile);
     if (way_is(way, "instance_role")) {
         login->kind = SECRET_AWS_INSTANCE;
-        return read_instance_role(r->reader, node, "http://169.254.169.254", login);
+        return read_instance_role(r->reader, node, AWS_INSTANCE_ENDPOINT, login);
     }
     login->kind = SECRET_AWS_WEB_IDENTITY;
     return read_settings(r->reader, node, NAMES("role_arn", "token", "token_file"),
@@ -135,8 +140,8 @@ static bool read_aws(struct source_reader *r, const struct node *node, const str
     if (!login ||
         !read_settings(r->reader, node,
                        NAMES("region", "endpoint", "secrets_endpoint", "sts_endpoint",
-                             "access_key_id", "secret_access_key", "session_token", "web_identity",
-                             "instance_role"),
+                             "access_key_id", "secret_access_key", "session_token", "profile",
+                             "web_identity", "instance_role"),
                        NAMES("secretsmanager_endpoint", "secrets_endpoint", "endpoint_url",
                              "endpoint", "address", "endpoint"),
                        &node) ||

@@ -59,6 +59,20 @@ static bool read_command(struct source_reader *r, const struct node *settings,
            (!beside || read_private_path(r->reader, node_list_item(list, 0), &script));
 }
 
+const char *vault_clean_path(struct reader *reader, struct slice path)
+{
+    char *clean = READER_NEW(reader, char, path.len + 1);
+    size_t used = 0;
+    while (clean && path.len) {
+        struct slice step = slice_take_item(&path, '/');
+        if (used && step.len)
+            clean[used++] = '/';
+        memcpy(clean + used, step.at, step.len);
+        used += step.len;
+    }
+    return clean;
+}
+
 static bool read_vault_path(struct source_reader *r, const struct node *settings,
                             struct secret_source *s)
 {
@@ -73,8 +87,8 @@ static bool read_vault_path(struct source_reader *r, const struct node *settings
     s->timeout_ms = login->timeout_ms;
     if (!read_required_string(r->reader, settings, "path", &s->subject))
         return false;
-    s->subject += strspn(s->subject, "/");
-    return read_string(r->reader, node_get(settings, "namespace"), &s->space) &&
+    s->subject = vault_clean_path(r->reader, slice_of(s->subject));
+    return s->subject && read_string(r->reader, node_get(settings, "namespace"), &s->space) &&
            read_pairs(r->reader, node_get(settings, "data"), &s->parameters);
 }
 
@@ -97,9 +111,17 @@ static bool read_vault(struct source_reader *r, const struct node *settings,
     if (s->parameters.count || (revision && version == 1))
         return node_error(r->reader, settings, "'data' is for leases, and 'revision' for KV 2");
     struct slice path = slice_of(s->subject);
+    mount = slice_of(vault_clean_path(r->reader, mount));
+    if (!mount.at)
+        return false;
     if (!mount.len && (!slice_take_until(&path, '/', &mount) || !path.len))
         return node_error(r->reader, node_get(settings, "path"),
                           "expected MOUNT/PATH as for 'vault kv get', such as secret/ci/github");
+    if (!node_get(settings, "version")) {
+        s->kv_path = reader_printf(r->reader, "%.*s/%.*s", SLICE_ARG(mount), SLICE_ARG(path));
+        if (!s->kv_path)
+            return false;
+    }
     s->nested_data = version == 2;
     s->subject = reader_printf(r->reader, "%.*s/%s%.*s", SLICE_ARG(mount),
                                s->nested_data ? "data/" : "", SLICE_ARG(path));

@@ -43,6 +43,8 @@ MUST_USE bool read_required_string(struct reader *, const struct node *map, cons
 MUST_USE bool read_endpoint(struct reader *, const struct node *, const char **url);
 MUST_USE bool read_variable(struct reader *, const struct node *, const char **name);
 MUST_USE bool read_pairs(struct reader *, const struct node *, struct secret_pairs *);
+/* With no slash at either end and none doubled, as Vault's own client makes it. */
+const char *vault_clean_path(struct reader *, struct slice path);
 /* Does nothing if `value` is NULL. */
 MUST_USE bool add_pair(struct reader *, struct secret_pairs *, const char *name, const char *value);
 const char *reader_printf(struct reader *, const char *format, ...) PRINTF_LIKE(2, 3);

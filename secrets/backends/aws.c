@@ -1,6 +1,6 @@
-/* AWS: Secrets Manager, STS, and the gateway's own identity. Credentials are a value with the
+/* AWS: Secrets Manager and STS. Credentials are a value with the
  * fields access_key_id, secret_access_key and perhaps session_token. */
-#include "secrets/backends/call.h"
+#include "secrets/backends/aws.h"
 
 #include "base/clock.h"
 #include "base/encoding.h"
@@ -8,32 +8,46 @@
 #include "secrets/sigv4.h"
 
 #define STS_VERSION SLICE("2011-06-15")
-#define INSTANCE_ROLES "/latest/meta-data/iam/security-credentials/"
 
 enum { SESSION_NAME_BYTES = 64, KEYS_REFRESH_MS = 1000, ARN_REGION_INDEX = 3 };
 
-static void set_credentials(struct job *job, struct slice id, struct slice key, struct slice token)
+void aws_set_credentials(struct job *job, const struct aws_credentials *credentials)
 {
-    value_add_field(job->value, SLICE("access_key_id"), id);
-    value_add_field(job->value, SLICE("secret_access_key"), key);
-    if (token.len)
-        value_add_field(job->value, SLICE("session_token"), token);
+    value_add_field(job->value, SLICE("access_key_id"), credentials->id);
+    value_add_field(job->value, SLICE("secret_access_key"), credentials->key);
+    if (credentials->token.len)
+        value_add_field(job->value, SLICE("session_token"), credentials->token);
+}
+
+static struct aws_credentials credentials_of(const struct secret_value *login)
+{
+    return (struct aws_credentials){value_field(login, "access_key_id"),
+                                    value_field(login, "secret_access_key"),
+                                    value_field(login, "session_token")};
 }
 
 void aws_keys_fetch(struct job *job)
 {
-    set_credentials(job, job_input(job, 0), job_input(job, 1), job_input(job, 2));
+    aws_set_credentials(
+        job, &(struct aws_credentials){job_input(job, 0), job_input(job, 1), job_input(job, 2)});
     job_succeed_static(job, KEYS_REFRESH_MS);
     for (size_t i = 0; i < job->source->input_count; i++)
         job->value->expires_ms = LESSER(job->value->expires_ms, job->inputs[i]->expires_ms);
 }
 
-static struct slice variable(const char *name)
+static struct slice region_of_profile(struct job *job)
 {
-    return slice_of(getenv(name));
+    const struct secret_source *source = job->source;
+    bool is_login = source->kind != SECRET_AWS && source->kind != SECRET_STS;
+    struct aws_files files;
+    struct problem ignored; /* A login that needs the files reports it. */
+    if (!aws_files_read(job, &files, &ignored))
+        return (struct slice){0};
+    return aws_profile_get(&files, aws_profile_name(is_login ? source : source->inputs[0]),
+                           "region");
 }
 
-static struct slice region_of(const struct job *job)
+static struct slice region_of(struct job *job)
 {
     struct slice arn = slice_of(job->source->subject), region = {0};
     for (size_t i = 0; i <= ARN_REGION_INDEX && slice_has_byte(arn, ':'); i++)
@@ -41,40 +55,53 @@ static struct slice region_of(const struct job *job)
     if (!slice_starts(slice_of(job->source->subject), SLICE("arn:")) || region.len == 0)
         region = slice_of(job->source->region);
     if (region.len == 0)
-        region = variable("AWS_REGION");
-    return region.len ? region : variable("AWS_DEFAULT_REGION");
+        region = env_value("AWS_REGION");
+    if (region.len == 0)
+        region = env_value("AWS_DEFAULT_REGION");
+    return region.len ? region : region_of_profile(job);
 }
 
-static struct slice service_url(struct job *job, const char *service, struct slice region)
+const char *aws_domain(struct slice region)
+{
+    static const char *const partitions[][2] = {
+        {"cn-", "amazonaws.com.cn"},    {"eusc-", "amazonaws.eu"},
+        {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
+        {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
+    };
+    for (size_t i = 0; i < COUNT_OF(partitions); i++)
+        if (slice_starts(region, slice_of(partitions[i][0])))
+            return partitions[i][1];
+    return "amazonaws.com";
+}
+
+static struct slice service_url(struct job *job, const char *service, const char *url_variable,
+                                struct slice region)
 {
     struct slice given = slice_of(job->source->endpoint);
     if (given.len == 0)
-        given = variable("AWS_ENDPOINT_URL");
+        given = env_value(url_variable);
+    if (given.len == 0)
+        given = env_value("AWS_ENDPOINT_URL");
     if (given.len)
         return given;
-    if (region.len == 0)
-        return arena_printf(&job->arena, "https://%s.amazonaws.com/", service);
-    const char *country = slice_starts(region, SLICE("cn-")) ? ".cn" : "";
-    return arena_printf(&job->arena, "https://%s.%.*s.amazonaws.com%s/", service, SLICE_ARG(region),
-                        country);
+    return arena_printf(&job->arena, "https://%s.%.*s%s%s/", service, SLICE_ARG(region),
+                        region.len ? "." : "", aws_domain(region));
 }
 
-static void sign_and_send(struct job *job, struct call *call, const char *service,
-                          struct slice region)
+static void sign_and_send(struct job *job, struct call *call, const struct aws_credentials *caller,
+                          const char *service, struct slice region)
 {
-    const struct secret_value *login = job->inputs[0];
     struct buf host = {0}, authorization = {.sensitive = true};
     struct sigv4_signer signer = {0};
     char digest[SIGV4_HEX_BYTES + 1];
     struct url url;
     if (!url_parse(call->url, &url) ||
-        !sigv4_begin(&signer, value_field(login, "secret_access_key"), clock_wall_ms(), region,
-                     slice_of(service))) {
+        !sigv4_begin(&signer, caller->key, clock_wall_ms(), region, slice_of(service))) {
         job_fail(job, JOB_FAILED, "the region or the address of %s is not valid", call->service);
         return;
     }
     call_add_field(call, "X-Amz-Date", arena_copy(&job->arena, slice_of(signer.time)));
-    call_add_field(call, "X-Amz-Security-Token", value_field(login, "session_token"));
+    call_add_field(call, "X-Amz-Security-Token", arena_copy(&job->arena, caller->token));
     url_write_authority(&url, &host);
     struct call with_host = *call;
     call_add_field(&with_host, "Host", job_keep(job, &host));
@@ -85,7 +112,7 @@ static void sign_and_send(struct job *job, struct call *call, const char *servic
                                     .field_count = with_host.field_count,
                                     .payload = {digest, SIGV4_HEX_BYTES}};
     if (!sha256_hex(call->body, digest) ||
-        !sigv4_sign(&signer, &request, value_field(login, "access_key_id"), &authorization))
+        !sigv4_sign(&signer, &request, caller->id, &authorization))
         job->arena.failed = true;
     explicit_bzero(&signer, sizeof signer);
     call_add_field(call, "Authorization", job_keep(job, &authorization));
@@ -95,11 +122,18 @@ static void sign_and_send(struct job *job, struct call *call, const char *servic
 static void aws_fail(struct job *job, const struct answer *answer, struct slice code,
                      const char *advice)
 {
+    static const char *const transient[] = {"Throttl",
+                                            "RequestThrottled",
+                                            "TooManyRequests",
+                                            "RequestLimitExceeded",
+                                            "RequestTimeout",
+                                            "PriorRequestNotComplete",
+                                            "InternalServiceError",
+                                            "IDPCommunicationError"};
     enum job_outcome outcome = JOB_FAILED;
-    if (slice_starts(code, SLICE("Throttling")) || slice_equal(code, SLICE("RequestTimeout")) ||
-        slice_equal(code, SLICE("InternalServiceError")) ||
-        slice_equal(code, SLICE("IDPCommunicationError")))
-        outcome = JOB_UNAVAILABLE;
+    for (size_t i = 0; i < COUNT_OF(transient); i++)
+        if (slice_starts(code, slice_of(transient[i])))
+            outcome = JOB_UNAVAILABLE;
     if (slice_starts(code, SLICE("ExpiredToken")) ||
         slice_equal(code, SLICE("InvalidIdentityToken")))
         outcome = JOB_LOGIN_REFUSED;
@@ -137,11 +171,14 @@ void aws_secret_fetch(struct job *job)
     struct buf object = {0};
     object_add(&object, "SecretId", slice_of(job->source->subject));
     object_add_pairs(&object, job->source->parameters);
-    struct call call = {"Secrets Manager", "POST", service_url(job, "secretsmanager", region),
-                        job_keep(job, &object), .on_answer = on_secret};
+    struct call call = {
+        "Secrets Manager", "POST",
+        service_url(job, "secretsmanager", "AWS_ENDPOINT_URL_SECRETS_MANAGER", region),
+        job_keep(job, &object), .on_answer = on_secret};
     call_add_field(&call, "Content-Type", SLICE("application/x-amz-json-1.1"));
     call_add_field(&call, "X-Amz-Target", SLICE("secretsmanager.GetSecretValue"));
-    sign_and_send(job, &call, "secretsmanager", region);
+    struct aws_credentials caller = credentials_of(job->inputs[0]);
+    sign_and_send(job, &call, &caller, "secretsmanager", region);
 }
 
 /* The text after an opening tag. What STS puts there (base64, dates, codes) needs no entity. */
@@ -151,34 +188,45 @@ static struct slice xml_text(struct slice xml, const char *tag)
     return slice_trim(slice_take_item(&xml, '<'));
 }
 
-static void succeed_until(struct job *job, struct slice expiration)
+void aws_succeed_until(struct job *job, const struct aws_credentials *credentials)
 {
     int64_t lifetime_ms;
-    if (value_field(job->value, "access_key_id").len == 0 ||
-        value_field(job->value, "secret_access_key").len == 0 ||
-        !time_until(expiration, &lifetime_ms))
-        call_fail_lacking(job, "credentials");
-    else
+    aws_set_credentials(job, credentials);
+    if (time_until(credentials->expiration, &lifetime_ms))
         job_succeed_lasting(job, lifetime_ms);
+    else
+        job_fail(job, JOB_FAILED, "the Expiration of its AWS credentials is not an RFC 3339 date");
 }
 
-static void on_role(struct job *job, const struct answer *answer)
+/* STS has one code for every bad parameter, so only its message tells them apart. */
+static const char *role_advice(struct slice message)
+{
+    if (slice_find(message, SLICE("role chaining")) < message.len)
+        return "the gateway's own identity is a role, so 'duration' is at most 1h";
+    if (slice_find(message, SLICE("DurationSeconds")) < message.len)
+        return "shorten 'duration', or raise the role's MaxSessionDuration";
+    return "check the role, and whom it trusts";
+}
+
+bool aws_read_role(struct job *job, const struct answer *answer,
+                   struct aws_credentials *credentials)
 {
     struct slice xml = answer->body;
-    if (!answer_ok(answer)) {
-        aws_fail(job, answer, xml_text(xml, "<Code>"), "check the role, and whom it trusts");
-        return;
-    }
-    set_credentials(job, xml_text(xml, "<AccessKeyId>"), xml_text(xml, "<SecretAccessKey>"),
-                    xml_text(xml, "<SessionToken>"));
-    succeed_until(job, xml_text(xml, "<Expiration>"));
+    *credentials =
+        (struct aws_credentials){xml_text(xml, "<AccessKeyId>"), xml_text(xml, "<SecretAccessKey>"),
+                                 xml_text(xml, "<SessionToken>"), xml_text(xml, "<Expiration>")};
+    if (!answer_ok(answer))
+        aws_fail(job, answer, xml_text(xml, "<Code>"), role_advice(xml_text(xml, "<Message>")));
+    else if (!credentials->id.len || !credentials->key.len || !credentials->expiration.len)
+        call_fail_lacking(job, "credentials");
+    else
+        return true;
+    return false;
 }
 
 /* Names the sandbox in CloudTrail. */
 static struct slice session_name(struct job *job)
 {
-    if (job->source->role)
-        return slice_of(job->source->role);
     struct slice name = arena_printf(&job->arena, "yett-%.*s", SESSION_NAME_BYTES - 5,
                                      *job->sandbox_id ? job->sandbox_id : "gateway");
     for (size_t i = 0; i < name.len; i++)
@@ -187,105 +235,39 @@ static struct slice session_name(struct job *job)
     return name;
 }
 
-static struct call sts_call(struct job *job, const char *action, struct slice role,
-                            struct slice identity_token)
+void aws_send_assume_role(struct job *job, const struct aws_role *role,
+                          const struct aws_credentials *caller, answer_handler *on_answer)
 {
+    struct slice region = region_of(job);
     struct buf form = {.sensitive = true};
-    form_add(&form, "Action", slice_of(action));
+    form_add(&form, "Action", slice_of(caller ? "AssumeRole" : "AssumeRoleWithWebIdentity"));
     form_add(&form, "Version", STS_VERSION);
-    form_add(&form, "RoleArn", role);
-    form_add(&form, "RoleSessionName", session_name(job));
-    form_add(&form, "WebIdentityToken", identity_token);
+    form_add(&form, "RoleArn", role->arn);
+    form_add(&form, "RoleSessionName",
+             role->session_name.len ? role->session_name : session_name(job));
+    form_add(&form, "ExternalId", role->external_id);
+    form_add(&form, "DurationSeconds", role->duration_seconds);
+    form_add(&form, "WebIdentityToken", role->identity_token);
     form_add_pairs(&form, job->source->parameters);
-    struct call call = {"STS", "POST", service_url(job, "sts", region_of(job)),
-                        job_keep(job, &form), .on_answer = on_role};
+    struct call call = {"STS", "POST", service_url(job, "sts", "AWS_ENDPOINT_URL_STS", region),
+                        job_keep(job, &form), .on_answer = on_answer};
     call_add_field(&call, "Content-Type", SLICE(FORM_TYPE "; charset=utf-8"));
-    return call;
+    if (caller)
+        sign_and_send(job, &call, caller, "sts", region.len ? region : SLICE("us-east-1"));
+    else
+        call_send(job, &call);
+}
+
+static void on_role(struct job *job, const struct answer *answer)
+{
+    struct aws_credentials credentials;
+    if (aws_read_role(job, answer, &credentials))
+        aws_succeed_until(job, &credentials);
 }
 
 void aws_assume_role(struct job *job)
 {
-    struct slice region = region_of(job);
-    struct call call = sts_call(job, "AssumeRole", slice_of(job->source->subject), SLICE(""));
-    sign_and_send(job, &call, "sts", region.len ? region : SLICE("us-east-1"));
-}
-
-static void assume_with_token(struct job *job, struct slice role, struct slice token)
-{
-    struct call call = sts_call(job, "AssumeRoleWithWebIdentity", role, token);
-    call_send(job, &call);
-}
-
-void aws_web_identity_login(struct job *job)
-{
-    assume_with_token(job, slice_of(job->source->subject), job_input(job, 0));
-}
-
-void aws_environment_login(struct job *job)
-{
-    struct slice id = variable("AWS_ACCESS_KEY_ID"), key = variable("AWS_SECRET_ACCESS_KEY");
-    struct slice role = variable("AWS_ROLE_ARN"), path = variable("AWS_WEB_IDENTITY_TOKEN_FILE");
-    struct slice token;
-    if (id.len && key.len) {
-        set_credentials(job, id, key, variable("AWS_SESSION_TOKEN"));
-        job_succeed_static(job, REMOTE_REFRESH_MS);
-    } else if (role.len == 0 || path.len == 0) {
-        job_fail(job, JOB_FAILED,
-                 "the gateway has no AWS identity; export AWS_ACCESS_KEY_ID and "
-                 "AWS_SECRET_ACCESS_KEY, or set keys, 'web_identity' or 'instance_role' here");
-    } else if (job_read_file(job, path.at, &token)) {
-        assume_with_token(job, role, token);
-    }
-}
-
-/* The next step of IMDSv2: a GET with the session's token. */
-static void instance_get(struct job *job, struct slice role, struct slice session,
-                         answer_handler *on_answer)
-{
-    struct call call = {"the instance metadata service", "GET", .to_metadata = true};
-    call.url = arena_printf(&job->arena, "%s" INSTANCE_ROLES "%.*s", job->source->endpoint,
-                            SLICE_ARG(role));
-    call.on_answer = on_answer;
-    call_add_field(&call, "X-aws-ec2-metadata-token", session);
-    call_send(job, &call);
-}
-
-static void on_instance_credentials(struct job *job, const struct answer *answer)
-{
-    const json_t *json = answer->json;
-    if (!answer_ok(answer)) {
-        call_fail(job, answer, SLICE(""), "check the instance's role");
-        return;
-    }
-    set_credentials(job, json_text(json, "AccessKeyId"), json_text(json, "SecretAccessKey"),
-                    json_text(json, "Token"));
-    succeed_until(job, json_text(json, "Expiration"));
-}
-
-static void on_instance_role(struct job *job, const struct answer *answer)
-{
-    struct slice roles = answer->body;
-    if (answer_ok(answer))
-        instance_get(job, slice_trim(slice_take_item(&roles, '\n')),
-                     call_last(job)->fields[0].value, on_instance_credentials);
-    else
-        call_fail(job, answer, SLICE(""), "give the instance a role");
-}
-
-static void on_instance_session(struct job *job, const struct answer *answer)
-{
-    if (answer_ok(answer))
-        instance_get(job, SLICE(""), arena_copy(&job->arena, slice_trim(answer->body)),
-                     on_instance_role);
-    else
-        call_fail(job, answer, SLICE(""), "IMDSv2 must be enabled");
-}
-
-void aws_instance_login(struct job *job)
-{
-    struct call call = {"the instance metadata service", "PUT",
-                        job_url(job, job->source->endpoint, SLICE("latest/api/token")),
-                        .to_metadata = true, .on_answer = on_instance_session};
-    call_add_field(&call, "X-aws-ec2-metadata-token-ttl-seconds", SLICE("60"));
-    call_send(job, &call);
+    struct aws_role role = {slice_of(job->source->subject), slice_of(job->source->role)};
+    struct aws_credentials caller = credentials_of(job->inputs[0]);
+    aws_send_assume_role(job, &role, &caller, on_role);
 }

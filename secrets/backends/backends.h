@@ -12,7 +12,13 @@ void command_fetch(struct job *job);
 /* Reads a secret's file into the job's arena, without one final newline. Ends the job if it fails.
  */
 MUST_USE bool job_read_file(struct job *job, const char *path, struct slice *text);
-struct slice without_final_newline(struct slice text);
+struct slice env_value(const char *name); /* Without one final newline. Empty if it is not set. */
+/* The path in the variable, or else `usual` in the home directory. NULL if there is no home. */
+const char *job_home_path(struct job *job, const char *name, const char *usual);
+/* Runs a program, which messages call `name`. If it succeeds, `on_output` goes on with the job. */
+typedef void output_handler(struct job *job, struct slice output);
+void job_run_command(struct job *job, const char *name, char **arguments,
+                     output_handler *on_output);
 
 void vault_login(struct job *job);
 void vault_logout(struct job *job);

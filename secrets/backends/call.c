@@ -5,6 +5,8 @@
 #include "secrets/network.h"
 #include "upstream/client.h"
 
+#include <time.h>
+
 enum { QUOTED_CODE_BYTES = 48, LONGEST_LIFETIME_S = 10 * 365 * 24 * 60 * 60 };
 
 struct call_state {
@@ -29,6 +31,21 @@ static void cancel_call(struct job *job)
     client_cancel(((struct call_state *)job->state)->under_way);
 }
 
+/* RFC 9110 section 10.2.3: seconds, or a date. 0 if there is neither. */
+static int64_t read_retry_after(const struct http_fields *fields)
+{
+    struct slice value = http_field_value(fields, SLICE("Retry-After"));
+    char text[sizeof "Sun, 06 Nov 1994 08:49:37 GMT"];
+    struct tm date = {0};
+    uint64_t seconds;
+    if (slice_to_u64(value, &seconds))
+        return (int64_t)LESSER(seconds, RETRY_AFTER_LONGEST_MS / 1000) * 1000;
+    if (!slice_to_text(value, text, sizeof text) || !strptime(text, "%a, %d %b %Y %T GMT", &date))
+        return 0;
+    int64_t ms = (int64_t)timegm(&date) * 1000 - clock_wall_ms();
+    return LESSER(GREATER(ms, 0), RETRY_AFTER_LONGEST_MS);
+}
+
 static void on_response(void *owner, const struct client_response *response)
 {
     struct job *job = owner;
@@ -39,6 +56,7 @@ static void on_response(void *owner, const struct client_response *response)
         return;
     }
     struct answer answer = {response->status, response->body, NULL, &response->fields};
+    job->retry_after_ms = read_retry_after(answer.fields);
     if (answer.body.len)
         answer.json = json_loadb(answer.body.at, answer.body.len, 0, NULL);
     call->on_answer(job, &answer);
@@ -75,6 +93,19 @@ void call_send(struct job *job, const struct call *call)
         job_fail(job, JOB_UNAVAILABLE, "out of memory");
 }
 
+bool call_redirect(struct job *job, const struct answer *answer)
+{
+    struct call call = *call_last(job);
+    struct slice location = http_field_value(answer->fields, SLICE("Location"));
+    bool downgrade = slice_starts_nocase(call.url, SLICE("https:")) &&
+                     !slice_starts_nocase(location, SLICE("https:"));
+    if (downgrade || job->redirects++ >= CALL_MAX_REDIRECTS)
+        return false;
+    call.url = arena_copy(&job->arena, location);
+    call_send(job, &call);
+    return true;
+}
+
 bool answer_ok(const struct answer *answer)
 {
     return answer->status / 100 == 2;
@@ -95,7 +126,12 @@ void call_fail_as(struct job *job, enum job_outcome outcome, const struct answer
         outcome = JOB_UNAVAILABLE;
     if (!is_short_word(code))
         code.len = 0;
-    bool advised = advice && outcome != JOB_UNAVAILABLE;
+    if (outcome == JOB_UNAVAILABLE)
+        advice = !job->retry_after_ms ? NULL
+                                      : arena_printf(&job->arena, "it asks for a wait of %lld s",
+                                                     (long long)(job->retry_after_ms + 999) / 1000)
+                                            .at;
+    bool advised = advice != NULL;
     job_fail(job, outcome, "%s answered %u%s%.*s%s%s", call_last(job)->service, answer->status,
              code.len ? " " : "", SLICE_ARG(code), advised ? "; " : "", advised ? advice : "");
 }

@@ -4,7 +4,7 @@
 #include "http/message.h"
 #include "secrets/backends/backends.h"
 
-enum { CALL_MAX_FIELDS = 8 };
+enum { CALL_MAX_FIELDS = 12, CALL_MAX_REDIRECTS = 2 };
 
 #define FORM_TYPE "application/x-www-form-urlencoded"
 #define JSON_TYPE "application/json"
@@ -35,6 +35,9 @@ void call_add_field(struct call *call, const char *name, struct slice value); /*
 /* Ends the job if no answer comes, or if the job's arena has failed. */
 void call_send(struct job *job, const struct call *call);
 const struct call *call_last(const struct job *job);
+/* Repeats the last call at the answer's Location, and returns true, unless there have been too many
+ * redirects, or that would take it from https:// to anything else. */
+bool call_redirect(struct job *job, const struct answer *answer);
 
 bool answer_ok(const struct answer *answer);
 /* Ends the job for an answer that is no success. Only `code` is quoted, if it is a short word: free

@@ -22,6 +22,8 @@ struct child {
     struct watch watch;
     struct timer poll;
     int64_t poll_ms;
+    const char *name;
+    output_handler *on_output;
 };
 
 static void stop_reading(struct child *child)
@@ -60,14 +62,14 @@ static bool read_output(struct child *child)
         if (child->text.failed || child->text.len > SECRET_VALUE_BYTES + SLICE("\r\n").len) {
             child_stop(child->job);
             job_fail(child->job, JOB_FAILED, "the output of %s is too large: over %d bytes",
-                     child->job->source->subject, SECRET_VALUE_BYTES);
+                     child->name, SECRET_VALUE_BYTES);
             return false;
         }
     }
     return true;
 }
 
-static void on_output(void *owner, short ready UNUSED)
+static void on_readable(void *owner, short ready UNUSED)
 {
     struct child *child = owner;
     if (read_output(child) && child->output < 0) {
@@ -79,19 +81,20 @@ static void on_output(void *owner, short ready UNUSED)
 static void conclude(struct child *child, int status)
 {
     struct job *job = child->job;
-    const char *program = job->source->subject;
+    const char *program = child->name;
     child->pid = 0;
     if (!read_output(child))
         return;
-    value_set_text(job->value, without_final_newline(buf_slice(&child->text)));
+    struct slice output = without_final_newline(job_keep(job, &child->text));
     child_stop(job);
+    job->cancel = NULL;
     if (WIFSIGNALED(status))
         job_fail(job, JOB_FAILED, "%s was ended by signal %d", program, WTERMSIG(status));
     else if (WEXITSTATUS(status) != 0)
         job_fail(job, JOB_FAILED, "%s exited with status %d; run it by hand to see why", program,
                  WEXITSTATUS(status));
     else
-        job_succeed_static(job, REMOTE_REFRESH_MS);
+        child->on_output(job, output);
 }
 
 static void on_poll(void *owner)
@@ -104,7 +107,7 @@ static void on_poll(void *owner)
     } else if (clock_ms() - job->started_ms >= job->timeout_ms) {
         child_stop(job);
         job_fail(job, JOB_UNAVAILABLE, "%s timed out after %.3g s; raise 'timeout' if it is slow",
-                 job->source->subject, (double)job->timeout_ms / 1000);
+                 child->name, (double)job->timeout_ms / 1000);
     } else {
         timer_start(&child->poll, child->poll_ms);
         child->poll_ms = LESSER(2 * child->poll_ms, POLL_LONGEST_MS);
@@ -112,7 +115,7 @@ static void on_poll(void *owner)
 }
 
 /* Returns an error number. */
-static int spawn(const struct secret_source *source, char **arguments, int output, pid_t *pid)
+static int spawn(const char *directory, char **arguments, int output, pid_t *pid)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -130,39 +133,57 @@ static int spawn(const struct secret_source *source, char **arguments, int outpu
         !posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0) &&
         !posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0) &&
         !posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) &&
-        !posix_spawn_file_actions_addchdir_np(&actions, source->directory))
-        error = posix_spawnp(pid, source->subject, &actions, &attributes, arguments, environ);
+        !posix_spawn_file_actions_addchdir_np(&actions, directory))
+        error = posix_spawnp(pid, arguments[0], &actions, &attributes, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return error;
 }
 
-void command_fetch(struct job *job)
+void job_run_command(struct job *job, const char *name, char **arguments, output_handler *on_output)
 {
-    const struct secret_source *source = job->source;
     struct child *child = job->state = ARENA_NEW(&job->arena, struct child, 1);
-    char **arguments = ARENA_NEW(&job->arena, char *, source->word_count + 1);
     int ends[2];
-    if (!child || !arguments || pipe2(ends, O_CLOEXEC) != 0) {
-        job_fail(job, JOB_UNAVAILABLE, "cannot run %s: %s", source->subject, strerror(errno));
+    if (job->arena.failed || pipe2(ends, O_CLOEXEC) != 0) {
+        job_fail(job, JOB_UNAVAILABLE, "cannot run %s: %s", name, strerror(errno));
         return;
     }
-    for (size_t i = 0; i < source->word_count; i++)
-        arguments[i] = (char *)source->words[i].at;
-    *child = (struct child){job, 0, ends[0], {.sensitive = true}, .poll_ms = POLL_LONGEST_MS};
-    watch_init(&child->watch, job->loop, child->output, on_output, child);
+    *child = (struct child){job,
+                            0,
+                            ends[0],
+                            {.sensitive = true},
+                            .poll_ms = POLL_LONGEST_MS,
+                            .name = name,
+                            .on_output = on_output};
+    watch_init(&child->watch, job->loop, child->output, on_readable, child);
     timer_init(&child->poll, job->loop, on_poll, child);
 
-    int error = spawn(source, arguments, ends[1], &child->pid);
+    const char *directory = job->source->directory ? job->source->directory : "/";
+    int error = spawn(directory, arguments, ends[1], &child->pid);
     close(ends[1]);
     if (!error &&
         (fcntl(child->output, F_SETFL, O_NONBLOCK) || !watch_want(&child->watch, EV_READ)))
         error = errno;
     if (error) {
         child_stop(job);
-        job_fail(job, JOB_FAILED, "cannot run %s: %s", source->subject, strerror(error));
+        job_fail(job, JOB_FAILED, "cannot run %s: %s", name, strerror(error));
         return;
     }
     job->cancel = child_stop;
     timer_start(&child->poll, child->poll_ms);
+}
+
+static void take_output(struct job *job, struct slice output)
+{
+    value_set_text(job->value, output);
+    job_succeed_static(job, REMOTE_REFRESH_MS);
+}
+
+void command_fetch(struct job *job)
+{
+    const struct secret_source *source = job->source;
+    char **arguments = ARENA_NEW(&job->arena, char *, source->word_count + 1);
+    for (size_t i = 0; arguments && i < source->word_count; i++)
+        arguments[i] = (char *)source->words[i].at;
+    job_run_command(job, source->subject, arguments, take_output);
 }

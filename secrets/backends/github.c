@@ -2,10 +2,13 @@
 #include "secrets/backends/call.h"
 #include "secrets/backends/jwt.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
+#include "base/url.h"
 
 /* GitHub allows ten minutes, by its own clock. */
 enum { JWT_BACKDATED_S = 60, JWT_AHEAD_S = 9 * 60 };
+enum { SECONDARY_LIMIT_MS = 60 * 1000 }; /* The wait that GitHub asks for if it names none. */
 
 static struct call github_call(struct job *job, const char *method, struct slice path,
                                struct slice authorization, answer_handler *on_answer)
@@ -18,12 +21,59 @@ static struct call github_call(struct job *job, const char *method, struct slice
     return call;
 }
 
-static void github_fail(struct job *job, const struct answer *answer)
+/* A repository that was renamed or moved has a new address. The login stays on the same origin. */
+static bool follow_redirect(struct job *job, const struct answer *answer)
 {
-    const char *advice = "check that the app is installed there, with those repositories and "
-                         "permissions";
-    call_fail(job, answer, SLICE(""),
-              answer->status == 401 ? "check 'app_id', the private key and the clock" : advice);
+    struct url from, to;
+    unsigned status = answer->status;
+    return (status == 301 || status == 302 || status == 307 || status == 308) &&
+           url_parse(call_last(job)->url, &from) &&
+           url_parse(http_field_value(answer->fields, SLICE("Location")), &to) &&
+           from.scheme == to.scheme && from.port == to.port &&
+           slice_equal(host_slice(&from.host), host_slice(&to.host)) && call_redirect(job, answer);
+}
+
+/* How long a rate limit lasts, or 0 if the answer is about something else. */
+static int64_t rate_limit_ms(const struct job *job, const struct answer *answer)
+{
+    const struct http_fields *fields = answer->fields;
+    struct slice message = json_text(answer->json, "message");
+    uint64_t reset_s;
+    if (answer->status != 403 && answer->status != 429)
+        return 0;
+    if (http_field_find(fields, SLICE("Retry-After")))
+        return GREATER(job->retry_after_ms, 1);
+    if (slice_equal(http_field_value(fields, SLICE("X-RateLimit-Remaining")), SLICE("0")) &&
+        slice_to_u64(http_field_value(fields, SLICE("X-RateLimit-Reset")), &reset_s)) {
+        int64_t ms = (int64_t)LESSER(reset_s, UINT32_MAX) * 1000 - clock_wall_ms();
+        return LESSER(GREATER(ms, 1000), RETRY_AFTER_LONGEST_MS);
+    }
+    bool limited = answer->status == 429 || slice_find(message, SLICE("rate limit")) < message.len;
+    return limited ? SECONDARY_LIMIT_MS : 0;
+}
+
+static const char *advice_for(unsigned status)
+{
+    if (status / 100 == 3)
+        return "it redirects to another host, or too often; check 'endpoint'";
+    if (status == 401)
+        return "check 'app_id', the private key and the clock";
+    return "check that the app is installed there, with those permissions, and those repositories "
+           "under their present names";
+}
+
+/* Follows a redirect, or ends the job. */
+static void handle_failure(struct job *job, const struct answer *answer)
+{
+    int64_t limit_ms = rate_limit_ms(job, answer);
+    if (limit_ms) {
+        job->retry_after_ms = limit_ms;
+        job_fail(job, JOB_UNAVAILABLE,
+                 "GitHub answered %u; its rate limit is reached, for %lld s more", answer->status,
+                 (long long)(limit_ms + 999) / 1000);
+    } else if (!follow_redirect(job, answer)) {
+        call_fail(job, answer, SLICE(""), advice_for(answer->status));
+    }
 }
 
 static void on_token(struct job *job, const struct answer *answer)
@@ -31,7 +81,7 @@ static void on_token(struct job *job, const struct answer *answer)
     struct slice token = json_text(answer->json, "token");
     int64_t lifetime_ms;
     if (!answer_ok(answer)) {
-        github_fail(job, answer);
+        handle_failure(job, answer);
     } else if (token.len == 0 || !time_until(json_text(answer->json, "expires_at"), &lifetime_ms)) {
         call_fail_lacking(job, "token");
     } else {
@@ -73,12 +123,26 @@ static void on_installation(struct job *job, const struct answer *answer)
 {
     long long id = json_integer_value(json_object_get(answer->json, "id"));
     if (!answer_ok(answer))
-        github_fail(job, answer);
+        handle_failure(job, answer);
     else if (id <= 0)
         call_fail_lacking(job, "installation id");
     else
         mint(job, arena_printf(&job->arena, "app/installations/%lld", id),
              call_last(job)->fields[0].value);
+}
+
+/* An owner that is no organization may be a person. */
+static void on_organization(struct job *job, const struct answer *answer)
+{
+    if (answer->status != 404) {
+        on_installation(job, answer);
+        return;
+    }
+    struct slice rest = slice_after(slice_of(job->source->subject), SLICE("orgs/").len);
+    struct slice path = arena_printf(&job->arena, "users/%.*s", SLICE_ARG(rest));
+    struct call call =
+        github_call(job, "GET", path, call_last(job)->fields[0].value, on_installation);
+    call_send(job, &call);
 }
 
 void github_mint(struct job *job)
@@ -93,7 +157,9 @@ void github_mint(struct job *job)
         mint(job, subject, job_bearer(job, jwt));
         return;
     }
-    struct call call = github_call(job, "GET", subject, job_bearer(job, jwt), on_installation);
+    struct call call =
+        github_call(job, "GET", subject, job_bearer(job, jwt),
+                    slice_starts(subject, SLICE("orgs/")) ? on_organization : on_installation);
     call_send(job, &call);
 }
 
@@ -103,7 +169,7 @@ static void on_revoked(struct job *job, const struct answer *answer)
     if (answer_ok(answer) || answer->status == 401)
         job_succeed(job);
     else
-        call_fail(job, answer, SLICE(""), NULL);
+        handle_failure(job, answer);
 }
 
 void github_revoke(struct job *job)

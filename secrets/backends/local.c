@@ -1,4 +1,4 @@
-/* Secrets that are at hand: variables, files, and ids written in the policy. */
+/* Local secrets: variables, files, and ids written in the policy. */
 #include "secrets/backends/backends.h"
 
 #include "base/file.h"
@@ -11,7 +11,7 @@
  * renaming, or swapping a link as Kubernetes does. */
 enum { FILE_REFRESH_MS = 1000 };
 
-static void succeed_for_good(struct job *job, struct slice text)
+static void succeed_without_expiry(struct job *job, struct slice text)
 {
     value_set_text(job->value, text);
     job->value->refresh_ms = job->value->expires_ms = SECRET_NEVER;
@@ -20,27 +20,36 @@ static void succeed_for_good(struct job *job, struct slice text)
 
 void literal_fetch(struct job *job)
 {
-    succeed_for_good(job, slice_of(job->source->subject));
+    succeed_without_expiry(job, slice_of(job->source->subject));
+}
+
+/* Kubernetes fills a variable from a file's bytes, its final newline included. */
+struct slice env_value(const char *name)
+{
+    struct slice value = without_final_newline(slice_of(getenv(name)));
+    slice_take_prefix(&value, SLICE("\xef\xbb\xbf"));
+    return value;
+}
+
+const char *job_home_path(struct job *job, const char *name, const char *usual)
+{
+    struct slice path = env_value(name), home = env_value("HOME");
+    if (path.len && !slice_take_prefix(&path, SLICE("~/")))
+        return arena_copy(&job->arena, path).at;
+    if (path.len == 0)
+        path = slice_of(usual);
+    return home.len ? arena_printf(&job->arena, "%.*s/%.*s", SLICE_ARG(home), SLICE_ARG(path)).at
+                    : NULL;
 }
 
 void env_fetch(struct job *job)
 {
     const char *name = job->source->subject, *text = getenv(name);
-    /* Kubernetes fills a variable from a file's bytes, its final newline included. */
-    struct slice value = without_final_newline(slice_of(text));
-    slice_take_prefix(&value, SLICE("\xef\xbb\xbf"));
-    if (value.len)
-        succeed_for_good(job, value);
+    if (env_value(name).len)
+        succeed_without_expiry(job, env_value(name));
     else
         job_fail(job, JOB_FAILED, "the variable %s is %s; export it to yett", name,
                  text ? "empty" : "not set");
-}
-
-struct slice without_final_newline(struct slice text)
-{
-    if (slice_ends(text, SLICE("\r\n")))
-        return slice_first(text, text.len - 2);
-    return slice_ends(text, SLICE("\n")) ? slice_first(text, text.len - 1) : text;
 }
 
 bool job_read_file(struct job *job, const char *path, struct slice *text)

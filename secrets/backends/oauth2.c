@@ -49,12 +49,12 @@ void oauth2_take_token(struct job *job, const struct answer *answer)
 }
 
 /* RFC 6749 section 2.3.1: id and secret are each form-encoded before they are joined. */
-static struct slice basic_login(struct job *job)
+struct slice oauth2_basic(struct job *job, struct slice id, struct slice secret)
 {
     struct buf login = {.sensitive = true}, header = {.sensitive = true};
-    percent_encode(&login, job_input(job, 0));
+    percent_encode(&login, id);
     buf_add_byte(&login, ':');
-    percent_encode(&login, job_input(job, 1));
+    percent_encode(&login, secret);
     buf_add(&header, SLICE("Basic "));
     base64_encode(&header, job_keep(job, &login));
     return job_keep(job, &header);
@@ -68,7 +68,8 @@ static struct call call_as_client(struct job *job, const char *url, struct buf *
     }
     struct call call = oauth2_call(job, "the OAuth server", slice_of(url), form);
     if (!job->source->login_in_body)
-        call_add_field(&call, "Authorization", basic_login(job));
+        call_add_field(&call, "Authorization",
+                       oauth2_basic(job, job_input(job, 0), job_input(job, 1)));
     return call;
 }
 

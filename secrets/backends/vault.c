@@ -2,20 +2,15 @@
  * its full length, and replaced when Vault starts to cut it short. */
 #include "secrets/backends/call.h"
 
-enum { MAX_REDIRECTS = 2 };
+#include "base/clock.h"
 
-/* A standby points to the active node. The token follows only to a place as safe as this one. */
+/* Vault rounds what is left of a token to seconds, so 0 may also mean that it is about to end. */
+enum { LAST_SECOND_MS = 1000, LEASE_CHECK_LEAST_MS = 100 };
+
+/* A standby points to the active node. */
 static bool follow_redirect(struct job *job, const struct answer *answer)
 {
-    struct call call = *call_last(job);
-    struct slice location = http_field_value(answer->fields, SLICE("Location"));
-    bool downgrade = slice_starts_nocase(call.url, SLICE("https:")) &&
-                     !slice_starts_nocase(location, SLICE("https:"));
-    if (answer->status != 307 || downgrade || job->redirects++ == MAX_REDIRECTS)
-        return false;
-    call.url = arena_copy(&job->arena, location);
-    call_send(job, &call);
-    return true;
+    return answer->status == 307 && call_redirect(job, answer);
 }
 
 static struct call vault_call(struct job *job, const char *path, struct slice token,
@@ -111,7 +106,10 @@ static void on_lookup(struct job *job, const struct answer *answer)
     }
     value_set_text(job->value, job_input(job, 0));
     job->value->renewable = json_is_true(json_object_get(data, "renewable"));
-    succeed_with_token(job, json_seconds(data, "ttl"));
+    job->value->granted_ms = json_seconds(data, "ttl");
+    if (!job->value->granted_ms && json_text(data, "expire_time").len)
+        job->value->granted_ms = LAST_SECOND_MS;
+    succeed_with_token(job, job->value->granted_ms);
 }
 
 static void log_in_anew(struct job *job)
@@ -190,17 +188,66 @@ static void refuse_lease(struct job *job, struct slice lease)
     job_fail(job, JOB_FAILED, "that path issues leases; write 'vault_lease' for 'vault'");
 }
 
+/* A read of the key-value store, first at the path that the policy implies. */
+struct kv_read {
+    bool nested_data;
+    unsigned first_status; /* Once that has failed, and Vault is asked how the path is mounted. */
+};
+
+static void fail_to_read(struct job *job, unsigned status)
+{
+    vault_fail(job, &(struct answer){status},
+               "not found or deleted: check the path, 'mount' and 'version' (1 or 2); "
+               "a dynamic secret is a 'vault_lease'");
+}
+
+static void read_at(struct job *job, const char *path);
+
+static void on_mount(struct job *job, const struct answer *answer)
+{
+    struct kv_read *read = job->context;
+    const json_t *data = json_object_get(answer->json, "data");
+    struct slice mount = json_text(data, "path"), rest = slice_of(job->source->kv_path);
+    if (follow_redirect(job, answer))
+        return;
+    if (!slice_equal(json_text(data, "type"), SLICE("kv")) || !slice_take_prefix(&rest, mount)) {
+        fail_to_read(job, is_down(answer) ? answer->status : read->first_status);
+        return;
+    }
+    read->nested_data =
+        slice_equal(json_text(json_object_get(data, "options"), "version"), SLICE("2"));
+    struct slice path = arena_printf(&job->arena, "%.*s%s%.*s", SLICE_ARG(mount),
+                                     read->nested_data ? "data/" : "", SLICE_ARG(rest));
+    bool lacks_revisions = !read->nested_data && job->source->parameters.count;
+    if (lacks_revisions || slice_equal(path, slice_of(job->source->subject)))
+        fail_to_read(job, read->first_status);
+    else
+        read_at(job, path.at);
+}
+
+/* As `vault kv get` does. That call has no promise of compatibility, so it comes second. */
+static void look_up_mount(struct job *job)
+{
+    struct slice path =
+        arena_printf(&job->arena, "sys/internal/ui/mounts/%s", job->source->kv_path);
+    struct call call = vault_call(job, path.at, job_input(job, 0), on_mount);
+    call_send(job, &call);
+}
+
 static void on_read(struct job *job, const struct answer *answer)
 {
+    struct kv_read *read = job->context;
     json_t *data = json_object_get(answer->json, "data");
-    if (job->source->nested_data)
+    if (read->nested_data)
         data = json_object_get(data, "data");
     if (follow_redirect(job, answer))
         return;
-    if (!answer_ok(answer)) {
-        vault_fail(job, answer,
-                   "not found or deleted: check the path, 'mount' and 'version' (1 or 2); "
-                   "a dynamic secret is a 'vault_lease'");
+    if ((answer->status == 403 || answer->status == 404) && job->source->kv_path &&
+        !read->first_status) {
+        read->first_status = answer->status;
+        look_up_mount(job);
+    } else if (!answer_ok(answer)) {
+        fail_to_read(job, answer->status);
     } else if (json_text(answer->json, "lease_id").len) {
         refuse_lease(job, json_text(answer->json, "lease_id"));
     } else if (!json_is_object(data)) {
@@ -211,9 +258,9 @@ static void on_read(struct job *job, const struct answer *answer)
     }
 }
 
-void vault_read(struct job *job)
+static void read_at(struct job *job, const char *path)
 {
-    struct call call = vault_call(job, job->source->subject, job_input(job, 0), on_read);
+    struct call call = vault_call(job, path, job_input(job, 0), on_read);
     AUTO_BUF struct buf query = {0};
     form_add_pairs(&query, job->source->parameters);
     job->arena.failed |= query.failed;
@@ -222,15 +269,36 @@ void vault_read(struct job *job)
     call_send(job, &call);
 }
 
-/* A lease ends with the token that made it. It is looked at again between that token's next
- * renewal and its end, in case the token has been replaced. */
-static void succeed_with_lease(struct job *job, int64_t lifetime_ms)
+void vault_read(struct job *job)
+{
+    struct kv_read *read = job->context = ARENA_NEW(&job->arena, struct kv_read, 1);
+    if (read)
+        read->nested_data = job->source->nested_data;
+    read_at(job, job->source->subject);
+}
+
+/* A lease ends with the token that made it. It is checked between that token's next refresh and its
+ * end, by when the token has been either renewed or replaced. */
+static void limit_to_token(struct job *job)
 {
     const struct secret_value *token = job->inputs[0];
+    struct secret_value *value = job->value;
+    value->refresh_ms = value->lease_refresh_ms;
+    value->expires_ms = value->lease_expires_ms;
+    if (!token->granted_ms)
+        return;
+    int64_t now_ms = clock_ms();
+    int64_t check_ms = GREATER(token->refresh_ms, now_ms) / 2 + token->expires_ms / 2;
+    value->refresh_ms = LESSER(value->refresh_ms, GREATER(check_ms, now_ms + LEASE_CHECK_LEAST_MS));
+    value->expires_ms = LESSER(value->expires_ms, token->expires_ms);
+}
+
+static void succeed_with_lease(struct job *job, int64_t lifetime_ms)
+{
     job_succeed_lasting(job, lifetime_ms);
-    if (token->granted_ms)
-        job->value->refresh_ms =
-            LESSER(job->value->refresh_ms, token->refresh_ms / 2 + token->expires_ms / 2);
+    job->value->lease_refresh_ms = job->value->refresh_ms;
+    job->value->lease_expires_ms = job->value->expires_ms;
+    limit_to_token(job);
 }
 
 static void on_lease(struct job *job, const struct answer *answer)
@@ -287,7 +355,15 @@ static void on_lease_renewal(struct job *job, const struct answer *answer)
 void vault_lease(struct job *job)
 {
     const struct secret_value *lease = job->previous;
-    if (!lease || !lease->renewable || !slice_equal(lease->granted_to, job_input(job, 0))) {
+    bool same_token = lease && slice_equal(lease->granted_to, job_input(job, 0));
+    if (same_token && job->inputs[0]->granted_ms && clock_ms() < lease->lease_refresh_ms) {
+        keep_previous(job);
+        limit_to_token(job);
+        job->unchanged = true;
+        job_succeed(job);
+        return;
+    }
+    if (!same_token || !lease->renewable) {
         lease_anew(job);
         return;
     }

@@ -42,6 +42,31 @@ def test_a_key_that_is_pasted_for_a_name_is_not_repeated(run):
     assert "Pasted" not in done.stderr + done.stdout
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_final_newline_is_no_part_of_a_key(origin, serve, tmp_path, ending):
+    api = origin("api.test")
+    (tmp_path / "login").write_text(json.dumps({"token": "second" + ending}))
+    policy = policy_for({"env": "KEY"}, {"headers": {"Authorization": "${key} ${member}"}})
+    policy["secrets"]["member"] = {"file": "login", "key": "token"}
+    assert injected(serve(policy, env={"KEY": "first" + ending}), api) == "first second"
+
+
+def test_key_reaches_into_nested_json(origin, serve, yett, site, tmp_path):
+    api = origin("api.test")
+    (tmp_path / "login").write_text(json.dumps({
+        "a": {"b": "shadowed", "list": [{"id": 7}], "x.y": {"z": "dotted"}, "s/t~": "escaped"},
+        "a.b": "literal", "/a": "slash"}))
+    keys = {"a.b": "literal", "/a/b": "shadowed", "a.list.0.id": "7", "/a/list/0/id": "7",
+            "a.x.y.z": "dotted", "/a/s~1t~0": "escaped", "/a": "slash"}
+    names = " ".join(f"${{k{i}}}" for i in range(len(keys)))
+    policy = policy_for({"file": "login"},
+                        {"headers": {"Authorization": names + " ${key.a.list.0.id}"}})
+    policy["secrets"].update({f"k{i}": {"file": "login", "key": key} for i, key in enumerate(keys)})
+    assert injected(serve(policy), api).split() == [*keys.values(), "7"]
+    assert "field 'a.list.1.id' is missing" in start_up_error(
+        yett, site, policy_for({"file": "login", "key": "a.list.1.id"}))
+
+
 def test_the_largest_value_is_taken(origin, serve, tmp_path):
     origin("api.test")
     (tmp_path / "key").write_text("x" * 65536 + "\n")

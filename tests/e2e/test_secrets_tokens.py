@@ -199,8 +199,12 @@ class GitHub:
         if claims.get("iss") != "42" or claims["exp"] > time.time() + 600:
             return Reply(401, {"message": f"bad token {bearer}"})
         if request.path in ("/api/v3/repos/acme/app/installation",
-                            "/api/v3/orgs/acme/installation"):
+                            "/api/v3/orgs/acme/installation", "/api/v3/users/ann/installation"):
             return Reply(200, {"id": 7})
+        if request.path.startswith("/api/v3/repos/moved-to-"):
+            host = request.path.split("/")[4].removeprefix("moved-to-")
+            return Reply(301, {},
+                         {"Location": f"https://{host}/api/v3/repos/acme/app/installation"})
         if (request.method, request.path) != ("POST", "/api/v3/app/installations/7/access_tokens"):
             return Reply(404, {})
         self.live, self.narrowing = True, request.json()
@@ -217,6 +221,8 @@ def github_app(**settings):
      {"repositories": ["app", "lib"], "permissions": {"contents": "read"}}),
     ({"installation_id": 7, "repositories": "app"}, {"repositories": ["app"]}),
     ({"owner": "acme"}, {}),
+    ({"owner": "ann"}, {}),
+    ({"repositories": "moved-to-hub.test/app"}, {"repositories": ["app"]}),
 ])
 def test_a_github_token_is_narrowed_and_revoked(origin, run, tmp_path, key_pair, settings,
                                                 narrowing):
@@ -232,6 +238,7 @@ def test_a_github_token_is_narrowed_and_revoked(origin, run, tmp_path, key_pair,
 
 @pytest.mark.parametrize("settings, cause", [
     ({"installation_id": 7, "app_id": 43}, "401; check 'app_id'"),
+    ({"repositories": "moved-to-other.test/app"}, "301; it redirects to another host"),
     ({"owner": "other"}, "404; check that the app is installed"),
     ({"installation_id": 7, "private_key": {"env": "CLIENT_SECRET"}}, "must be RSA"),
 ])
@@ -240,6 +247,17 @@ def test_github_mistakes_are_named(origin, run, tmp_path, key_pair, settings, ca
     (tmp_path / "app.pem").write_text(key_pair.pem)
     done = run(["true"], policy=policy_for(github_app(**settings)), env=ENV)
     assert done.returncode == 125 and cause in done.stderr and "eyJ" not in done.stderr
+
+
+@pytest.mark.parametrize("headers, least", [
+    ({"Retry-After": "120"}, 120), ({}, 60),
+    ({"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "4000000000"}, 3600)])
+def test_githubs_rate_limit_is_named_and_not_pressed(origin, run, tmp_path, key_pair, headers,
+                                                     least):
+    hub = origin("hub.test", lambda _: Reply(403, {"message": "a rate limit is hit"}, headers))
+    (tmp_path / "app.pem").write_text(key_pair.pem)
+    done = run(["true"], policy=policy_for(github_app(installation_id=7)))
+    assert f"rate limit is reached, for {least} s" in done.stderr and len(hub.requests) == 1
 
 
 class Google:
@@ -253,6 +271,8 @@ class Google:
         bearer = request.headers.get("authorization")
         if request.path == "/token":
             return self.log_in(form_of(request))
+        if request.path == "/identity" and request.headers.get("metadata") == "True":
+            return Reply(200, {"id": "a.web.identity"})
         if request.path == "/act-as" and bearer == "Bearer federated":
             return Reply(200, {"accessToken": "access", "expireTime": in_an_hour()})
         if request.path == "/computeMetadata/v1/instance/service-accounts/default/token":
@@ -268,6 +288,9 @@ class Google:
         if form["grant_type"] == "urn:ietf:params:oauth:grant-type:token-exchange":
             assert (form["subject_token"], form["audience"]) == ("a.web.identity", "//pool")
             return Reply(200, {"access_token": "federated", "expires_in": 3600})
+        if form["grant_type"] == "refresh_token":
+            assert (form["client_id"], form["client_secret"]) == ("gcloud", "hidden")
+            return Reply(200, {"access_token": form["refresh_token"], "expires_in": 3600})
         assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
         wanted = {"iss": "gate@p.test", "kid": "k1", "scope": self.SCOPE,
                   "aud": "https://oauth2.googleapis.com/token"}
@@ -279,7 +302,7 @@ class Google:
 @pytest.fixture
 def google(origin, key_pair, tmp_path):
     mock = Google(key_pair)
-    origin("google.test", mock)
+    mock.origin = origin("google.test", mock)
     (tmp_path / "account.json").write_text(json.dumps({
         "client_email": "gate@p.test", "private_key": key_pair.pem, "private_key_id": "k1",
         "token_uri": "https://google.test/token"}))
@@ -304,6 +327,40 @@ def test_a_google_secret_is_read_with_each_identity(origin, serve, google, tmp_p
              "instance_role": {"instance_role": {"endpoint": f"http://127.0.0.1:{metadata.port}"}}}
     env = {} if login[way] else {"GOOGLE_APPLICATION_CREDENTIALS": tmp_path / "account.json"}
     assert injected(serve(google_policy("s", **login[way]), env=env), api) == "123456789"
+
+
+USER = {"type": "authorized_user", "client_id": "gcloud", "client_secret": "hidden",
+        "refresh_token": "access", "token_uri": "https://google.test/token"}
+ACT_AS = {"service_account_impersonation_url": "https://google.test/act-as"}
+EXTERNAL = {"type": "external_account", "audience": "//pool", **ACT_AS,
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": "https://google.test/token"}
+
+
+@pytest.mark.parametrize("way", ["user", "impersonated", "file", "url"])
+def test_each_type_of_google_credentials_file_is_read(origin, serve, google, site, tmp_path, way):
+    api = origin("api.test")
+    content = {
+        "user": {**USER, "quota_project_id": "billed"},
+        "impersonated": {"type": "impersonated_service_account", "delegates": [], **ACT_AS,
+                         "source_credentials": {**USER, "refresh_token": "federated"}},
+        "file": {**EXTERNAL, "credential_source": {"file": str(tmp_path / "jwt")}},
+        "url": {**EXTERNAL, "credential_source": {
+            "url": "https://google.test/identity", "headers": {"Metadata": "True"},
+            "format": {"type": "json", "subject_token_field_name": "id"}}}}[way]
+    (site.home / ".config/gcloud").mkdir(parents=True)
+    (site.home / ".config/gcloud/application_default_credentials.json").write_text(
+        json.dumps(content))
+    assert injected(serve(google_policy("s")), api) == "123456789"
+    assert google.origin.requests[-1].headers.get("x-goog-user-project") == content.get(
+        "quota_project_id")
+
+
+def test_a_google_credential_source_that_is_not_read_is_named(yett, site, google, tmp_path):
+    (tmp_path / "external.json").write_text(json.dumps(
+        {**EXTERNAL, "credential_source": {"executable": {"command": "true"}}}))
+    assert "a file or a url" in start_up_error(yett, site,
+                                               google_policy("s", key_file="external.json"))
 
 
 def test_google_mistakes_are_named(yett, site, google):

@@ -111,6 +111,21 @@ def test_both_versions_of_the_key_value_store(vault, origin, serve):
     assert injected(serve(policy, env=ENV), api) == "second-value someone first-value third-value"
 
 
+def test_what_vault_kv_get_reads_is_read(vault, origin, serve):
+    api = origin("api.test")
+    vault.put("tidy/x", token="second\n")
+    for mount, version in (("team/one", "1"), ("team/two", "2")):
+        vault.call("POST", f"sys/mounts/{mount}", {"type": "kv", "options": {"version": version}})
+    vault.call("POST", "team/one/x", {"token": "first"})
+    wait_until(lambda: "data" in vault.call("POST", "team/two/data/x", {"data": {"token": "third"}},
+                                            expect=range(600)))
+    policy = vault.policy({"vault": "team/one/x"}, inject={
+        "headers": {"Authorization": "${key} ${slashes} ${deep}"}})
+    policy["secrets"].update(slashes={"vault": "/tidy//x/", "mount": "secret/", "version": 2},
+                             deep={"vault": "team/two/x"})
+    assert injected(serve(policy, env=ENV), api) == "first second third"
+
+
 @pytest.mark.parametrize("source, token, cause", [
     ({"vault": "secret/absent", "key": "a"}, ROOT, "404; not found"),
     ({"vault": "secret/pair", "key": "c"}, ROOT, "field 'c' is missing"),
@@ -296,3 +311,28 @@ def test_leases_and_logins_are_renewed_and_then_replaced_without_a_gap(vault, or
     assert gateway.audit.events(type="secret", action="renewed")
     assert gateway.stop() == 0
     wait_until(lambda: not broker.users)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replaced_early", [True, False])
+def test_a_lease_is_replaced_when_the_token_in_a_file_ends(vault, origin, serve, tmp_path,
+                                                           replaced_early):
+    def write_token(ttl):
+        auth = vault.call("POST", "auth/token/create",
+                          {"policies": ["access"], "ttl": ttl, "renewable": False})["auth"]
+        (tmp_path / "next").write_text(auth["client_token"] + "\n")
+        (tmp_path / "next").rename(tmp_path / "token")
+    broker, api = Broker(vault, origin), origin("api.test")
+    write_token("5s")
+    gateway = serve(vault.policy(broker.source, {"token": {"file": "token"}}))
+    first = injected(gateway, api)
+    assert list(broker.users.values()) == [first]
+    if replaced_early:
+        write_token("1h")
+    wait_until(lambda: first not in broker.users.values())
+    if not replaced_early:
+        wait_until(lambda: injected(gateway, api) is None)
+        write_token("1h")
+    wait_until(lambda: injected(gateway, api) in broker.users.values())
+    assert gateway.stop() == 0
+    assert len(gateway.audit.events(type="secret", action="minted")) == 2
