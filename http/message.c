@@ -99,6 +99,7 @@ struct slice http_usual_reason(unsigned status)
         {414, "URI Too Long"},
         {416, "Range Not Satisfiable"},
         {422, "Unprocessable Content"},
+        {426, "Upgrade Required"},
         {429, "Too Many Requests"},
         {431, "Request Header Fields Too Large"},
         {500, "Internal Server Error"},

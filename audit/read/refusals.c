@@ -2,6 +2,7 @@
 #include "audit/read/refusals.h"
 
 #include "audit/read/view.h"
+#include "base/fault.h"
 
 static void add_pair(struct buf *out, struct slice kind, struct slice target)
 {
@@ -28,20 +29,47 @@ static bool describe(struct buf *out, const struct audit_event *event)
     return out->len > 0;
 }
 
-void refusals_add(struct refusals *refusals, const struct audit_event *event)
+static void add(struct refusals *refusals, const struct audit_event *event, bool with_reason)
 {
     AUTO_BUF struct buf key = {0};
-    if (!event->denied || !describe(&key, event))
+    if (!describe(&key, event))
         return;
     struct slice hint = event_text(event, "hint");
     buf_add_byte(&key, '\n');
-    view_ascii(&key, hint.len ? hint : event_text(event, "reason"));
+    if (with_reason || !hint.len)
+        view_ascii(&key, event_text(event, "reason"));
+    if (with_reason && hint.len)
+        buf_add_text(&key, "; ");
+    view_ascii(&key, hint);
 
     struct tally *tally = &refusals->tally;
     struct tally_row *row =
         event_flag(event, "mixed") ? &tally->others : tally_row(tally, buf_slice(&key));
     row->sums[0] += event->count;
     refusals->total += event->count;
+}
+
+void refusals_add(struct refusals *refusals, const struct audit_event *event)
+{
+    if (event->denied)
+        add(refusals, event, false);
+}
+
+/* A client that gave up, and a stream that the end of its sandbox cut, need no remedy. */
+static bool needs_remedy(struct slice error)
+{
+    static const enum fault harmless[] = {FAULT_NONE, FAULT_CLIENT_GONE, FAULT_REVOKED,
+                                          FAULT_SHUTDOWN};
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        if (slice_equal(error, slice_of(fault_name(harmless[i]))))
+            return false;
+    return true;
+}
+
+void refusals_add_failure(struct refusals *refusals, const struct audit_event *event)
+{
+    if (event->allowed && needs_remedy(event_text(event, "error")))
+        add(refusals, event, true);
 }
 
 void refusals_write(const struct refusals *refusals, size_t limit, const char *margin,

@@ -1,4 +1,4 @@
-/* The distinct attempts on the network that were refused, each with what would permit it. */
+/* The distinct attempts on the network that were refused, or that failed, each with its remedy. */
 #pragma once
 
 #include "audit/read/event.h"
@@ -16,7 +16,9 @@ struct refusals {
         .tally.max_rows = REFUSALS_KEPT                                                            \
     }
 
-void refusals_add(struct refusals *refusals, const struct audit_event *event); /* Any event. */
+/* Both take any event. The second keeps what the rules allowed and yett could not carry out. */
+void refusals_add(struct refusals *refusals, const struct audit_event *event);
+void refusals_add_failure(struct refusals *refusals, const struct audit_event *event);
 /* Appends the first `limit` of them, and a count of the rest. Each line begins with `margin`, and
  * has nothing in it that a terminal or a YAML comment would act on. */
 void refusals_write(const struct refusals *refusals, size_t limit, const char *margin,

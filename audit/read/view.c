@@ -178,8 +178,8 @@ static void add_columns(struct buf *out, const struct audit_event *event, struct
 
 static bool says_nothing(const char *name, const json_t *value)
 {
-    static const char *const shown_elsewhere[] = {"v",     "ts",     "sandbox", "type", "verdict",
-                                                  "count", "reason", "hint",    NULL};
+    static const char *const not_listed[] = {"v",     "ts",     "sandbox", "type",       "verdict",
+                                             "count", "reason", "hint",    "request_id", NULL};
     if (json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
         (json_is_array(value) && !json_array_size(value)))
         return true;
@@ -187,7 +187,7 @@ static bool says_nothing(const char *name, const json_t *value)
         return json_is_true(value);
     if (slice_starts(slice_of(name), SLICE("bytes_")))
         return json_number_value(value) == 0;
-    return json_is_false(value) || listed(name, shown_elsewhere);
+    return json_is_false(value) || listed(name, not_listed);
 }
 
 /* The value shows its unit. */

@@ -17,8 +17,8 @@ struct audit_monitor {
     bool live;
     struct view_style style;
     uint64_t unshown;     /* Events since standard error last took one. The sink's thread's own. */
-    pthread_mutex_t lock; /* Over the two below. */
-    struct refusals refusals;
+    pthread_mutex_t lock; /* Over the three below. */
+    struct refusals refusals, failures;
     uint64_t learned;
 };
 
@@ -66,12 +66,13 @@ static void see(void *owner, struct slice line)
     struct audit_monitor *monitor = owner;
     /* Parsing every line would cost a run more than serving its request did. */
     bool wanted = monitor->live || holds(line, SLICE("\"verdict\":\"deny\"")) ||
-                  holds(line, SLICE("\"learned\":true"));
+                  holds(line, SLICE("\"learned\":true")) || holds(line, SLICE("\"error\":"));
     struct audit_event event;
     if (!wanted || !audit_event_parse(line, &event))
         return;
     pthread_mutex_lock(&monitor->lock);
     refusals_add(&monitor->refusals, &event);
+    refusals_add_failure(&monitor->failures, &event);
     monitor->learned += (event.type == EVENT_HTTP || event.type == EVENT_TCP) && event.allowed &&
                         event_flag(&event, "learned");
     pthread_mutex_unlock(&monitor->lock);
@@ -90,6 +91,7 @@ struct audit_monitor *audit_monitor_new(bool live)
         .style = {.colour = live && view_wants_colour(STDERR_FILENO), .one_run = true},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .refusals = REFUSALS_INIT,
+        .failures = REFUSALS_INIT,
     };
     return monitor;
 }
@@ -124,6 +126,12 @@ void audit_monitor_summarize(struct audit_monitor *monitor, const char *path)
         refusals_write(&monitor->refusals, REFUSALS_SHOWN, "  ", &text);
         add_next_step(&text, "to see them all: yett log --verdict deny", path);
     }
+    double failed = monitor->failures.total;
+    if (failed > 0) {
+        buf_printf(&text, "yett: %.0f allowed %s failed:\n", failed,
+                   failed == 1 ? "attempt" : "attempts");
+        refusals_write(&monitor->failures, REFUSALS_SHOWN, "  ", &text);
+    }
     if (monitor->learned) {
         buf_printf(&text, "yett: --learn let through %llu %s that no rule allows\n",
                    (unsigned long long)monitor->learned,
@@ -131,6 +139,7 @@ void audit_monitor_summarize(struct audit_monitor *monitor, const char *path)
         add_next_step(&text, "to draft a policy: yett learn", path);
     }
     refusals_free(&monitor->refusals);
+    refusals_free(&monitor->failures);
     monitor->learned = 0;
     pthread_mutex_unlock(&monitor->lock);
     print(&text);
@@ -141,6 +150,7 @@ void audit_monitor_free(struct audit_monitor *monitor)
     if (!monitor || monitor->outlived)
         return;
     refusals_free(&monitor->refusals);
+    refusals_free(&monitor->failures);
     pthread_mutex_destroy(&monitor->lock);
     free(monitor);
 }

@@ -1,9 +1,9 @@
 #include "proxy/conn/client.h"
 
-#include "dns/name_map.h"
 #include "proxy/conn/detect.h"
+#include "proxy/conn/refusal.h"
 #include "proxy/conn/socks5.h"
-#include "proxy/conn/tunnel.h"
+#include "proxy/exchange/reply.h"
 #include "tenant/identity.h"
 
 #include <unistd.h>
@@ -37,9 +37,24 @@ void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_in
     detect_begin(c, listener->tls);
 }
 
+void client_use_private_pool(struct client *c)
+{
+    /* Pools belong to one thread, and no sandbox's serial has the top bit. */
+    if (!c->private_pool)
+        c->private_pool = UINT64_C(1) << 63 | ++c->pipeline->private_pool_count;
+}
+
+static void close_private_pool(struct client *c)
+{
+    if (c->private_pool)
+        upstream_forget(c->pipeline->worker->upstream, c->private_pool);
+    c->private_pool = 0;
+}
+
 static enum fault adopt(struct client *c, struct tenant *tenant, const char **why)
 {
     if (c->tenant) {
+        close_private_pool(c);
         atomic_fetch_sub(&c->tenant->connections, 1);
         tenant_release(c->tenant);
     } else {
@@ -61,8 +76,8 @@ static enum fault adopt(struct client *c, struct tenant *tenant, const char **wh
 enum fault client_identify(struct client *c, struct slice authorization, struct tenant **tenant,
                            const char **why)
 {
-    bool settled = c->destination.port || (!authorization.len && !c->tenant_by_token);
-    if (c->tenant && settled && !c->over_limit) {
+    bool identified = c->destination.port || (!authorization.len && !c->tenant_by_token);
+    if (c->tenant && identified && !c->over_limit) {
         *tenant = tenant_hold(c->tenant);
         return FAULT_NONE;
     }
@@ -90,18 +105,11 @@ enum conn_mode client_decide(const struct client *c, const struct ruleset *rules
     return tenant_decide(c->tenant, ruleset, &access, decision).mode;
 }
 
-void client_aim(struct client *c, const struct host *host, uint16_t port)
+void client_set_destination(struct client *c, const struct host *host, uint16_t port)
 {
-    struct address address;
-    struct host name;
-    bool synthetic = host->is_address && c->tenant && address_parse(host_slice(host), &address) &&
-                     name_map_name(c->tenant->names, &address, &name);
-    c->destination = (struct destination){
-        .host = synthetic ? name : *host,
-        .port = port,
-        .named = synthetic || c->listener.kind == LISTENER_PROXY,
-        .port_known = true,
-    };
+    c->destination = (struct client_destination){.host = *host, .port = port, .port_known = true};
+    c->destination.named =
+        target_restore_name(c->tenant, &c->destination.host) || c->listener.kind == LISTENER_PROXY;
 }
 
 void client_send_pending_reply(struct client *c, struct stream *transport)
@@ -113,7 +121,17 @@ void client_send_pending_reply(struct client *c, struct stream *transport)
     c->pending_reply = CONNECT_REPLY_NONE;
 }
 
-struct stream *client_hand_over(struct client *c)
+bool client_send_pending_refusal(struct client *c, struct stream *transport,
+                                 const struct reply *reply)
+{
+    if (c->pending_reply == CONNECT_REPLY_CONNECT)
+        reply_send_raw(reply, transport);
+    else if (c->pending_reply == CONNECT_REPLY_SOCKS)
+        socks5_write_reply(stream_output(transport), reply->fault);
+    return c->pending_reply != CONNECT_REPLY_NONE;
+}
+
+struct stream *client_take_transport(struct client *c)
 {
     struct stream *transport = c->transport;
     c->transport = NULL;
@@ -121,44 +139,6 @@ struct stream *client_hand_over(struct client *c)
     timer_stop(&c->deadline);
     leaf_wait_cancel(&c->leaf);
     return transport;
-}
-
-static enum scheme tunnel_scheme(const struct client *c)
-{
-    return c->destination.tls ? SCHEME_TLS : SCHEME_TCP;
-}
-
-void client_refuse(struct client *c, enum fault fault, const char *reason, const char *hint)
-{
-    struct transit *t = tunnel_new(c, tunnel_scheme(c));
-    if (!t)
-        return;
-    exchange_refuse(&t->x, fault, "%s", reason ? reason : "");
-    exchange_hint(&t->x, "%s", hint ? hint : "");
-    transit_deny(t);
-}
-
-void client_refuse_server_name(struct client *c)
-{
-    client_refuse(c, FAULT_NAME_MISMATCH, "the TLS server name is not the host connected to",
-                  "send that host's own name as the server name (SNI)");
-}
-
-bool client_refuse_if_denied(struct client *c)
-{
-    const struct ruleset *ruleset = client_ruleset(c);
-    const struct destination *to = &c->destination;
-    struct decision decision;
-    if (to->sni_differs) {
-        client_refuse_server_name(c);
-        return true;
-    }
-    if (!ruleset || !to->port_known || client_decide(c, ruleset, &decision) != CONN_MODE_NONE)
-        return false;
-    struct transit *t = tunnel_new(c, tunnel_scheme(c));
-    if (t)
-        transit_deny_connection(t, &decision, c->pending_reply == CONNECT_REPLY_SOCKS);
-    return true;
 }
 
 void client_drain(struct client *c)
@@ -176,6 +156,7 @@ static void leave_pipeline(struct client *c)
         return;
     metrics_add(&c->pipeline->worker->metrics, METRIC_CONNECTIONS_CLOSED, 1);
     c->pipeline->unidentified_count -= !c->tenant;
+    close_private_pool(c);
     c->pipeline = NULL;
     list_remove(&c->link);
 }
@@ -201,7 +182,7 @@ static void destroy(void *client)
 void client_close(struct client *c)
 {
     INVARIANT(c->phase != CLIENT_CLOSED);
-    stream_close(client_hand_over(c), CLOSE_NOW);
+    stream_close(client_take_transport(c), CLOSE_NOW);
     c->phase = CLIENT_CLOSED;
     leave_pipeline(c);
     if (c->tenant)

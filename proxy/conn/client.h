@@ -3,14 +3,15 @@
 
 #include "ca/leaf_cache.h"
 #include "http/connection.h"
-#include "proxy/exchange/state.h"
+#include "proxy/conn/pipeline_state.h"
+#include "proxy/exchange/target.h"
 #include "tenant/decision.h"
 
 /* Connections of one thread that have not shown whose they are. Past it the oldest is closed. */
 enum { UNIDENTIFIED_MAX = 1024 };
 
 enum client_phase {
-    /* Up to CLIENT_HTTP the client has its transport, and intake.c reads it. */
+    /* Up to CLIENT_HTTP the client has its transport, and detect.c reads it. */
     CLIENT_LISTENER_TLS, /* Shaking hands with a proxy listener that speaks TLS. */
     CLIENT_PROXY_START,  /* No destination. Its first bytes will tell HTTP from SOCKS. */
     CLIENT_SOCKS_LOGIN,
@@ -19,22 +20,12 @@ enum client_phase {
     CLIENT_LEAF,      /* Has sent a ClientHello, and waits for a certificate. */
     CLIENT_HANDSHAKE, /* With that certificate. */
     CLIENT_HTTP,      /* `http` has the transport, and requests.c gets its requests. */
-    CLIENT_TUNNEL,    /* A transit has the transport, and will close the client. */
+    CLIENT_TUNNEL,    /* A tunnel has the transport, and will close the client. */
     CLIENT_CLOSED,    /* No pipeline, no transport. Only waiting to be freed. */
 };
 
 /* The answer that a client is waiting for before it goes on. */
 enum connect_reply { CONNECT_REPLY_NONE, CONNECT_REPLY_CONNECT, CONNECT_REPLY_SOCKS };
-
-/* What binds the requests of a connection to one name. */
-struct destination {
-    struct host host;
-    uint16_t port;   /* 0: the client is talking to the proxy, and each request says where to. */
-    bool named;      /* If not, `host` is just the address dialled, and SNI or Host may name it. */
-    bool port_known; /* If not, the client dialled the listener itself, and Host gives the port. */
-    bool tls;
-    bool sni_differs; /* From a name that it had given before. Every request is refused. */
-};
 
 struct client {
     struct pipeline *pipeline; /* NULL once it has been aborted. */
@@ -45,13 +36,17 @@ struct client {
     struct listener_info listener;
     struct address peer;
     X509 *certificate;     /* Borrowed from the listener's TLS; or NULL. */
-    struct tenant *tenant; /* NULL for a stranger. */
+    struct tenant *tenant; /* NULL until it is identified. */
     bool tenant_by_token;  /* Then a request to the proxy must show the token again. */
     bool over_limit;       /* It is one connection too many for its sandbox. */
-    bool hurried;          /* `deadline` is the short one for its first byte. */
+    bool short_deadline;   /* `deadline` is the short one for its first byte. */
     bool cleartext_http2;
-    bool on_record; /* An event tells of this connection, or will. */
-    struct destination destination;
+    bool had_request;        /* Since its destination was set. */
+    int64_t silent_since_ms; /* When it entered CLIENT_START. */
+    /* 0, or the pool of origin connections that only this client may use, since it has logged in to
+     * one with NTLM or Negotiate. */
+    uint64_t private_pool;
+    struct client_destination destination;
     struct stream *transport;
     struct http_connection *http;
     struct leaf_wait leaf;
@@ -69,18 +64,13 @@ enum conn_mode client_decide(const struct client *c, const struct ruleset *rules
                              struct decision *decision);
 
 /* Sets the destination. A synthetic address becomes the name that it stands for. */
-void client_aim(struct client *c, const struct host *host, uint16_t port);
-void client_send_pending_reply(
-    struct client *c,
-    struct stream *transport); /* Sends the CONNECT reply, if it is still pending. */
-struct stream *client_hand_over(struct client *c); /* Enters CLIENT_TUNNEL. */
+void client_set_destination(struct client *c, const struct host *host, uint16_t port);
+/* These two send the CONNECT or SOCKS reply, if it is still pending. The second says if it was. */
+void client_send_pending_reply(struct client *c, struct stream *transport);
+bool client_send_pending_refusal(struct client *c, struct stream *transport, const struct reply *);
+struct stream *client_take_transport(struct client *c); /* Enters CLIENT_TUNNEL. */
 
-/* Records the refusal, tells the client if it is owed an answer, and closes. */
-void client_refuse(struct client *c, enum fault fault, const char *reason, const char *hint);
-void client_refuse_server_name(struct client *c);
-/* The same for a destination that the rules refuse, or that was given two names. False, with
- * nothing done, for any other. */
-bool client_refuse_if_denied(struct client *c);
+void client_use_private_pool(struct client *c); /* For the rest of its requests. */
 
 void client_drain(struct client *c);
 void client_abort(struct client *c, enum fault fault);

@@ -1,9 +1,11 @@
 #include "proxy/conn/detect.h"
 
+#include "base/clock.h"
 #include "base/encoding.h"
 #include "base/net.h"
 #include "proxy/conn/client_hello.h"
 #include "proxy/conn/client_tls.h"
+#include "proxy/conn/refusal.h"
 #include "proxy/conn/requests.h"
 #include "proxy/conn/socks5.h"
 #include "proxy/conn/tunnel.h"
@@ -14,6 +16,7 @@
 /* A captured client gets this long to show that it speaks HTTP or TLS to a port that nothing
  * allows, and so can be told why. One that waits for the server to speak is reset afterwards. */
 enum { REFUSED_PORT_WAIT_MS = 200, UNNAMED_PORT_WAIT_MS = 750 };
+enum { SILENT_CLIENT_MS = 900 };
 
 static const struct gateway_spec *settings(const struct client *c)
 {
@@ -25,13 +28,32 @@ static bool input_over(const struct client *c)
     return stream_input_state(c->transport) != INPUT_OPEN;
 }
 
-/* A connection that ends without a word is an attempt only if it was to a refused place. */
+static bool is_web_port(uint16_t port)
+{
+    return port == scheme_port(SCHEME_HTTP) || port == scheme_port(SCHEME_HTTPS);
+}
+
+/* As clients of MySQL and SMTP do. A port check closes at once, and a browser's spare connection is
+ * to a web port. */
+static bool waited_for_server(const struct client *c)
+{
+    return c->phase == CLIENT_START && c->destination.port_known &&
+           !is_web_port(c->destination.port) && !c->pipeline->draining &&
+           clock_ms() - c->silent_since_ms >= SILENT_CLIENT_MS;
+}
+
+/* A connection that sent nothing is recorded only if it was to a refused destination, or seems to
+ * need a tunnel. */
 static void give_up(struct client *c, enum fault fault, const char *reason)
 {
     if (client_refuse_if_denied(c))
         return;
     if (stream_input(c->transport).len || c->phase == CLIENT_HANDSHAKE)
         client_refuse(c, fault, reason, NULL);
+    else if (waited_for_server(c))
+        client_refuse_protocol(c, fault,
+                               "the client waited for the server to speak first, and the rules "
+                               "allow only HTTP on this port");
     else
         client_close(c);
 }
@@ -54,13 +76,6 @@ static bool identify(struct client *c, struct slice authorization, enum fault *f
     *fault = client_identify(c, authorization, &tenant, why);
     tenant_release(tenant);
     return *fault == FAULT_NONE;
-}
-
-static void start_tunnel(struct client *c, enum scheme scheme)
-{
-    struct transit *t = tunnel_new(c, scheme);
-    if (t)
-        transit_judge(t);
 }
 
 static enum conn_mode find_conn_mode(const struct client *c)
@@ -104,7 +119,7 @@ static void open_tls(struct client *c, const struct host *name)
 
 static void follow_server_name(struct client *c, const struct host *name)
 {
-    struct destination *to = &c->destination;
+    struct client_destination *to = &c->destination;
     to->tls = true;
     if (name->len && !to->named)
         to->host = *name;
@@ -118,8 +133,8 @@ static void follow_server_name(struct client *c, const struct host *name)
     if (conn_mode == CONN_MODE_TLS && (to->sni_differs || !(name->len || to->host.is_address)))
         client_refuse_server_name(c);
     else if (conn_mode == CONN_MODE_TLS || conn_mode == CONN_MODE_TCP)
-        start_tunnel(c, conn_mode == CONN_MODE_TLS ? SCHEME_TLS : SCHEME_TCP);
-    else /* A refused host is opened too, so that its client can read why. */
+        tunnel_start(c, conn_mode == CONN_MODE_TLS ? SCHEME_TLS : SCHEME_TCP);
+    else /* TLS is terminated for a refused host too, so that its client can read why. */
         open_tls(c, name->len ? name : &to->host);
 }
 
@@ -131,19 +146,30 @@ static bool may_be_http(struct slice input)
            (field_name_valid(word) || slice_starts(input, SLICE("\r")));
 }
 
+static void refuse_other_protocol(struct client *c)
+{
+    const char *reason = "the client speaks neither HTTP nor TLS, and no rule allows a tunnel here";
+    if (c->destination.port_known)
+        client_refuse_protocol(c, FAULT_PROTOCOL, reason);
+    else
+        client_refuse(c, FAULT_PROTOCOL, reason, NULL);
+}
+
 static void read_start(struct client *c)
 {
     struct slice input = stream_input(c->transport);
     struct host name;
-    if (input.len && c->hurried && !c->pipeline->draining) {
-        c->hurried = false;
+    if (input.len && c->short_deadline && !c->pipeline->draining) {
+        c->short_deadline = false;
         timer_start(&c->deadline, settings(c)->timeouts.head_ms);
     }
     if (!input.len) {
         await_more(c);
     } else if (!client_hello_begins(input)) {
-        if (may_be_http(input) || !client_refuse_if_denied(c))
+        if (may_be_http(input))
             start_cleartext_http(c);
+        else if (!client_refuse_if_denied(c))
+            refuse_other_protocol(c);
     } else {
         enum hello_result result = client_hello_read(input, &name);
         if (result == HELLO_READ)
@@ -254,7 +280,7 @@ static void read_socks_connect(struct client *c)
     enum fault fault;
     const char *why;
     bool known = c->tenant_by_token || identify(c, SLICE(""), &fault, &why);
-    client_aim(c, &host, port);
+    client_set_destination(c, &host, port);
     if (!known)
         client_refuse(c, fault, why, NULL);
     else if (!client_refuse_if_denied(c))
@@ -306,11 +332,10 @@ static void transport_changed(void *client)
 
 static int64_t first_bytes_wait_ms(const struct client *c, enum conn_mode conn_mode)
 {
-    const struct destination *to = &c->destination;
-    bool web_port = to->port == scheme_port(SCHEME_HTTP) || to->port == scheme_port(SCHEME_HTTPS);
+    const struct client_destination *to = &c->destination;
     /* Where allowed names resolve to ordinary addresses, any address may turn out to be one. */
     bool may_be_named = !to->named && (!to->port_known || settings(c)->dns.mode != DNS_SYNTHETIC);
-    if (conn_mode != CONN_MODE_NONE || web_port || may_be_named)
+    if (conn_mode != CONN_MODE_NONE || is_web_port(to->port) || may_be_named)
         return settings(c)->timeouts.head_ms;
     return to->named ? REFUSED_PORT_WAIT_MS : UNNAMED_PORT_WAIT_MS;
 }
@@ -319,14 +344,15 @@ void detect_follow_destination(struct client *c)
 {
     enum conn_mode conn_mode = find_conn_mode(c);
     if (conn_mode == CONN_MODE_TCP && c->destination.port_known) {
-        start_tunnel(c, SCHEME_TCP);
+        tunnel_start(c, SCHEME_TCP);
         return;
     }
     client_send_pending_reply(c, c->transport);
     c->phase = CLIENT_START;
+    c->silent_since_ms = clock_ms();
     stream_set_owner(c->transport, transport_changed, c);
     int64_t wait_ms = first_bytes_wait_ms(c, conn_mode);
-    c->hurried = wait_ms < settings(c)->timeouts.head_ms;
+    c->short_deadline = wait_ms < settings(c)->timeouts.head_ms;
     timer_start(&c->deadline, wait_ms);
 }
 
@@ -344,7 +370,7 @@ static void begin_captured(struct client *c)
         original = local;
     bool known = identify(c, SLICE(""), &fault, &why);
     host_from_address(&original.address, &host);
-    client_aim(c, &host, original.port);
+    client_set_destination(c, &host, original.port);
     c->destination.port_known = redirected || c->destination.named;
     if (known)
         detect_follow_destination(c);

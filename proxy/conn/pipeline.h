@@ -11,7 +11,8 @@ void pipeline_free(struct pipeline *pipeline);
 /* Takes the descriptor. */
 void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_info *listener,
                      const struct endpoint *peer);
-/* After the policy has changed or a tenant has ended: closes what is no longer allowed. */
+/* After the policy or a tenant's own rules have changed, or a tenant has ended: decides every open
+ * exchange again, and closes what is no longer allowed. */
 void pipeline_rejudge(struct pipeline *pipeline);
 
 /* From now on, connections close as soon as they have no request. */

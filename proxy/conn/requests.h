@@ -1,4 +1,4 @@
-/* Serves HTTP on a client's connection: each request becomes a transit, and a CONNECT becomes the
+/* Serves HTTP on a client's connection: each request becomes an exchange, and a CONNECT becomes the
  * connection's destination. */
 #pragma once
 

@@ -2,16 +2,17 @@
  * then on. A side under TLS (to a listener or a parent proxy) or a throttle keeps being copied. */
 #include "proxy/conn/tunnel.h"
 
-#include "proxy/conn/socks5.h"
+#include "proxy/conn/refusal.h"
 #include "proxy/conn/splice.h"
-#include "proxy/exchange/reply.h"
+#include "proxy/exchange/chain.h"
+#include "proxy/exchange/exchange.h"
 
 #include <unistd.h>
 
 enum side { SIDE_CLIENT, SIDE_ORIGIN };
 
 struct tunnel {
-    struct transit t;
+    struct exchange x;
     struct client *client;
     struct stream *streams[2]; /* NULL while spliced; the origin's also before it is connected. */
     bool ended[2];             /* That side has sent its last byte. */
@@ -20,56 +21,50 @@ struct tunnel {
     struct splice splice;
 };
 
-static struct tunnel *tunnel_of(struct transit *t)
+static struct tunnel *tunnel_of(struct exchange *x)
 {
-    return CONTAINER_OF(t, struct tunnel, t);
+    return CONTAINER_OF(x, struct tunnel, x);
 }
 
-static void release(struct transit *t)
+static void release(struct exchange *x)
 {
-    struct tunnel *tunnel = tunnel_of(t);
+    struct tunnel *tunnel = tunnel_of(x);
     if (tunnel->spliced)
         splice_stop(&tunnel->splice);
     for (int i = 0; i < 2; i++) {
         if (tunnel->spliced)
-            tunnel->streams[i] = stream_open(t->x.worker->loop, tunnel->splice.fds[i]);
+            tunnel->streams[i] = stream_open(x->worker->loop, tunnel->splice.fds[i]);
         stream_close(tunnel->streams[i], tunnel->closing);
     }
     client_close(tunnel->client);
 }
 
-static void fail(struct transit *t)
+static void send_reply(struct exchange *x)
 {
-    struct tunnel *tunnel = tunnel_of(t);
+    struct tunnel *tunnel = tunnel_of(x);
     struct stream *client = tunnel->streams[SIDE_CLIENT];
-    enum connect_reply pending_reply = tunnel->client->pending_reply;
-    if (pending_reply == CONNECT_REPLY_CONNECT)
-        reply_send_raw(&t->x, client);
-    else if (pending_reply == CONNECT_REPLY_SOCKS)
-        socks5_write_reply(stream_output(client), t->x.reply.fault);
-    if (pending_reply != CONNECT_REPLY_NONE || (!t->x.sent && client && stream_tls(client)))
+    if (client_send_pending_refusal(tunnel->client, client, &x->reply) ||
+        (!x->sent && stream_tls(client)))
         tunnel->closing = CLOSE_CLEAN;
-    t->x.complete = false;
-    transit_finish(t);
 }
 
 static void end(void *owner, bool cleanly)
 {
     struct tunnel *tunnel = owner;
-    tunnel->t.x.complete = cleanly;
+    tunnel->x.complete = cleanly;
     tunnel->closing = cleanly ? CLOSE_CLEAN : CLOSE_CUT;
-    transit_finish(&tunnel->t);
+    exchange_finish(&tunnel->x);
 }
 
 static bool count(void *owner, int from, size_t bytes)
 {
-    struct transit *t = &((struct tunnel *)owner)->t;
-    t->moved = true;
-    if (from == SIDE_CLIENT && chain_tunnel_upload(&t->chain, &t->x, bytes) != FAULT_NONE) {
-        transit_deny(t);
+    struct exchange *x = &((struct tunnel *)owner)->x;
+    x->active = true;
+    if (from == SIDE_CLIENT && chain_tunnel_upload(x, bytes) != FAULT_NONE) {
+        exchange_deny(x);
         return false;
     }
-    *(from == SIDE_CLIENT ? &t->x.bytes_up : &t->x.bytes_down) += bytes;
+    *(from == SIDE_CLIENT ? &x->bytes_up : &x->bytes_down) += bytes;
     return true;
 }
 
@@ -110,18 +105,18 @@ static void try_splicing(struct tunnel *tunnel)
         tunnel->streams[i] = NULL;
     }
     tunnel->spliced = true;
-    if (!splice_start(&tunnel->splice, tunnel->t.x.worker->loop, fds,
-                      tunnel->t.pipeline->spare_pipe, &handler, tunnel))
+    if (!splice_start(&tunnel->splice, tunnel->x.worker->loop, fds,
+                      tunnel->client->pipeline->spare_pipe, &handler, tunnel))
         end(tunnel, false);
 }
 
 static void stream_changed(void *owner)
 {
     struct tunnel *tunnel = owner;
-    if (tunnel->t.stage != STAGE_RELAYING) {
+    if (tunnel->x.stage != STAGE_RELAYING) {
         if (stream_input_state(tunnel->streams[SIDE_CLIENT]) == INPUT_BROKEN) {
-            exchange_refuse(&tunnel->t.x, FAULT_CLIENT_GONE, "the client hung up");
-            transit_fail(&tunnel->t);
+            exchange_refuse(&tunnel->x, FAULT_CLIENT_GONE, "the client hung up");
+            exchange_fail(&tunnel->x);
         }
         return;
     }
@@ -133,37 +128,40 @@ static void stream_changed(void *owner)
         try_splicing(tunnel);
 }
 
-static void connect_origin(struct transit *t)
+static void connect_origin(struct exchange *x)
 {
-    transit_connect(t, (struct upstream_request){0}, false);
+    exchange_dial(x, &(struct upstream_request){0}, false);
 }
 
-static void connected(struct transit *t, const struct upstream_result *result)
+static void connected(struct exchange *x, const struct upstream_result *result)
 {
-    struct tunnel *tunnel = tunnel_of(t);
-    t->x.sent = true;
+    struct tunnel *tunnel = tunnel_of(x);
+    x->sent = true;
     client_send_pending_reply(tunnel->client, tunnel->streams[SIDE_CLIENT]);
     tunnel->streams[SIDE_ORIGIN] = result->tunnel;
     stream_set_owner(result->tunnel, stream_changed, tunnel);
 }
 
-static const struct carrier tunnel_carrier = {NULL, connect_origin, connected, fail, release};
+static const struct exchange_ops tunnel_ops = {
+    .connect = connect_origin,
+    .connected = connected,
+    .send_reply = send_reply,
+    .release = release,
+};
 
-struct transit *tunnel_new(struct client *client, enum scheme scheme)
+void tunnel_start(struct client *client, enum scheme scheme)
 {
     struct tunnel *tunnel = calloc(1, sizeof *tunnel);
     if (!tunnel) {
-        client_close(client);
-        return NULL;
+        client_refuse(client, FAULT_NO_RESOURCES, NULL, NULL);
+        return;
     }
-    struct transit *t = &tunnel->t;
-    transit_init(t, &tunnel_carrier, client->pipeline, client->tenant, &client->peer);
-    t->x.url = (struct url){scheme, client->destination.port, client->destination.host};
-    t->has_url = t->x.url.host.len > 0;
+    struct exchange *x = &tunnel->x;
+    exchange_init(x, &tunnel_ops, &client->pipeline->exchanges, client->tenant, &client->peer);
+    x->url = (struct url){scheme, client->destination.port, client->destination.host};
     tunnel->client = client;
     tunnel->closing = CLOSE_CUT;
-    tunnel->streams[SIDE_CLIENT] = client_hand_over(client);
-    if (tunnel->streams[SIDE_CLIENT])
-        stream_set_owner(tunnel->streams[SIDE_CLIENT], stream_changed, tunnel);
-    return t;
+    tunnel->streams[SIDE_CLIENT] = client_take_transport(client);
+    stream_set_owner(tunnel->streams[SIDE_CLIENT], stream_changed, tunnel);
+    exchange_start(x);
 }

@@ -4,57 +4,83 @@
 #include "base/clock.h"
 #include "proxy/exchange/reply.h"
 
-/* Valid until the pipeline's text is next used. */
-static struct slice url_text(struct transit *t, bool with_scheme)
+static struct buf *empty_text(struct exchanges *all)
 {
-    struct buf *text = &t->pipeline->text;
-    if (text->failed)
-        buf_free(text);
-    buf_truncate(text, 0);
-    if (!t->has_url)
-        return SLICE("");
-    if (with_scheme && !t->x.url_withheld) {
-        url_write(&t->x.url, text);
-        return buf_slice(text);
-    }
-    struct url bare = {.scheme = with_scheme ? t->x.url.scheme : SCHEME_TCP,
-                       .host = t->x.url.host,
-                       .port = t->x.url.port};
-    (with_scheme ? url_write : url_write_authority)(&bare, text);
+    if (all->text.failed)
+        buf_free(&all->text);
+    buf_truncate(&all->text, 0);
+    return &all->text;
+}
+
+/* This and the next are valid until the shared text is next used. */
+static struct slice destination_text(struct exchanges *all, const struct url *url)
+{
+    struct buf *text = empty_text(all);
+    if (url->host.len)
+        url_write_authority(&(struct url){SCHEME_TCP, url->port, url->host}, text);
     return buf_slice(text);
 }
 
-static bool is_tunnel(const struct transit *t)
+static struct slice url_text(struct exchange *x)
 {
-    return !t->carrier->want_body;
+    if (!x->request)
+        return destination_text(x->all, &x->url);
+    struct buf *text = empty_text(x->all);
+    if (x->has_url && x->url_withheld)
+        url_write(&(struct url){x->url.scheme, x->url.port, x->url.host}, text);
+    else if (x->has_url)
+        url_write(&x->url, text);
+    return buf_slice(text);
 }
 
-static const char *sandbox_id(const struct transit *t)
+static const char *sandbox_id(const struct tenant *tenant)
 {
-    return t->x.tenant ? t->x.tenant->id : "";
+    return tenant ? tenant->id : "";
 }
 
-static void add_subject(struct transit *t, struct slice where)
+static void add_destination(struct audit_log *log, const struct url *url, struct slice text)
 {
-    struct audit_log *log = t->x.worker->audit;
-    const struct rule *rule = t->x.decision.rule;
-    char peer[ADDRESS_TEXT_BYTES];
-    audit_verdict(log, t->verdict);
-    if (is_tunnel(t)) {
-        audit_text(log, "destination", where);
-        audit_string(log, "protocol", t->x.url.scheme == SCHEME_TLS ? "tls" : "tcp");
-    } else {
-        audit_text(log, "method", t->method);
-        audit_text(log, "url", where);
-    }
+    audit_text(log, "destination", text);
+    audit_string(log, "protocol", url->scheme == SCHEME_TLS ? "tls" : "tcp");
+}
+
+static void add_rule(struct audit_log *log, const struct rule *rule)
+{
     if (rule)
         audit_text(log, "rule", rule->text);
     else
         audit_null(log, "rule");
-    if (t->x.decision.learned)
+}
+
+static void add_client(struct audit_log *log, const struct address *peer)
+{
+    char text[ADDRESS_TEXT_BYTES];
+    audit_string(log, "client", address_format(peer, text));
+}
+
+static void add_fault(struct audit_log *log, const struct reply *reply)
+{
+    audit_string(log, "error", fault_name(reply->fault));
+    audit_text(log, "reason", reply_reason(reply));
+    audit_text(log, "hint", reply_hint(reply));
+}
+
+static void add_subject(const struct exchange *x, struct slice where)
+{
+    struct audit_log *log = x->worker->audit;
+    audit_verdict(log, x->verdict);
+    if (x->request) {
+        audit_text(log, "method", x->request->method);
+        audit_text(log, "url", where);
+    } else {
+        add_destination(log, &x->url, where);
+    }
+    add_rule(log, x->decision.rule);
+    if (x->decision.learned)
         audit_bool(log, "learned", true);
-    if (!t->x.tenant)
-        audit_string(log, "client", address_format(&t->peer, peer));
+    if (!x->tenant)
+        add_client(log, &x->peer);
+    exchange_write_id(x);
 }
 
 static void add_secrets(struct audit_log *log, const struct exchange *x)
@@ -65,73 +91,107 @@ static void add_secrets(struct audit_log *log, const struct exchange *x)
     audit_list_end(log);
 }
 
-void record_open(struct transit *t)
+static void add_totals(struct audit_log *log, int64_t duration_us, uint64_t bytes_up,
+                       uint64_t bytes_down, bool complete)
 {
-    struct audit_log *log = t->x.worker->audit;
-    audit_begin(log, is_tunnel(t) ? "tcp_open" : "http_open", sandbox_id(t));
-    add_subject(t, url_text(t, !is_tunnel(t)));
-    if (!is_tunnel(t))
-        add_secrets(log, &t->x);
+    audit_decimal(log, "duration_ms", duration_us, 3);
+    audit_number(log, "bytes_up", (int64_t)bytes_up);
+    audit_number(log, "bytes_down", (int64_t)bytes_down);
+    audit_bool(log, "complete", complete);
+}
+
+void record_open(struct exchange *x)
+{
+    struct audit_log *log = x->worker->audit;
+    audit_begin(log, x->request ? "http_open" : "tcp_open", sandbox_id(x->tenant));
+    add_subject(x, url_text(x));
+    if (x->request)
+        add_secrets(log, x);
     audit_end(log);
 }
 
-static void count(const struct transit *t, int64_t duration_us)
+static void count(const struct exchange *x, int64_t duration_us)
 {
-    struct metrics *metrics = &t->x.worker->metrics;
-    bool allowed = t->verdict == VERDICT_ALLOW;
-    if (is_tunnel(t))
-        metrics_add(metrics, allowed ? METRIC_TUNNELS_ALLOWED : METRIC_TUNNELS_DENIED, 1);
+    struct metrics *metrics = &x->worker->metrics;
+    bool allowed = x->verdict == VERDICT_ALLOW;
+    if (x->request)
+        metrics_request(metrics, x->verdict, x->status, duration_us);
     else
-        metrics_request(metrics, t->verdict, t->x.status, duration_us);
-    if (t->x.reply.fault != FAULT_NONE)
-        metrics_fault(metrics, t->x.reply.fault);
-    metrics_add(metrics, METRIC_BYTES_UP, t->x.bytes_up);
-    metrics_add(metrics, METRIC_BYTES_DOWN, t->x.bytes_down);
+        metrics_add(metrics, allowed ? METRIC_TUNNELS_ALLOWED : METRIC_TUNNELS_DENIED, 1);
+    if (x->reply.fault != FAULT_NONE)
+        metrics_fault(metrics, x->reply.fault);
+    metrics_add(metrics, METRIC_BYTES_UP, x->bytes_up);
+    metrics_add(metrics, METRIC_BYTES_DOWN, x->bytes_down);
+}
+
+/* Events with the same key are merged in a flood. */
+static struct slice merge_key(struct buf *key, enum fault fault, struct slice method,
+                              struct slice where)
+{
+    buf_add_text(key, fault_name(fault));
+    buf_add(key, method);
+    buf_add(key, where);
+    return buf_slice(key);
 }
 
 /* What may have left the machine, if only as a name to resolve, always has an event of its own. */
-static bool begin_event(struct transit *t, struct slice where)
+static bool begin_event(const struct exchange *x, struct slice where)
 {
-    struct audit_log *log = t->x.worker->audit;
-    const char *type = is_tunnel(t) ? "tcp" : "http";
-    if (t->dial_begun || t->announced) {
-        audit_begin(log, type, sandbox_id(t));
+    struct audit_log *log = x->worker->audit;
+    const char *type = x->request ? "http" : "tcp";
+    if (x->dial_begun || x->open_recorded) {
+        audit_begin(log, type, sandbox_id(x->tenant));
         return true;
     }
     AUTO_BUF struct buf key = {0};
-    buf_add_text(&key, fault_name(t->x.reply.fault));
-    buf_add(&key, t->method);
-    buf_add(&key, where);
-    return audit_begin_folding(log, type, sandbox_id(t), t->verdict, buf_slice(&key));
+    struct slice method = x->request ? x->request->method : SLICE("");
+    return audit_begin_folding(log, type, sandbox_id(x->tenant), x->verdict,
+                               merge_key(&key, x->reply.fault, method, where));
 }
 
-void record_end(struct transit *t)
+void record_end(struct exchange *x)
 {
-    const struct exchange *x = &t->x;
     struct audit_log *log = x->worker->audit;
     int64_t duration_us = clock_us() - x->started_us;
-    struct slice where = url_text(t, !is_tunnel(t));
-    count(t, duration_us);
-    if (!begin_event(t, where))
+    struct slice where = url_text(x);
+    count(x, duration_us);
+    if (!begin_event(x, where))
         return;
-    add_subject(t, where);
-    if (x->reply.fault != FAULT_NONE) {
-        audit_string(log, "error", fault_name(x->reply.fault));
-        audit_text(log, "reason", reply_reason(&x->reply));
-        audit_text(log, "hint", reply_hint(&x->reply));
-    } else {
+    add_subject(x, where);
+    if (x->reply.fault != FAULT_NONE)
+        add_fault(log, &x->reply);
+    else
         audit_null(log, "reason");
-    }
-    if (!is_tunnel(t)) {
+    if (x->request) {
         if (x->status)
             audit_number(log, "status", x->status);
         else
             audit_null(log, "status");
         add_secrets(log, x);
     }
-    audit_decimal(log, "duration_ms", duration_us, 3);
-    audit_number(log, "bytes_up", (int64_t)x->bytes_up);
-    audit_number(log, "bytes_down", (int64_t)x->bytes_down);
-    audit_bool(log, "complete", x->complete);
+    add_totals(log, duration_us, x->bytes_up, x->bytes_down, x->complete);
+    audit_end(log);
+}
+
+void record_refused_connection(struct exchanges *all, const struct refused_connection *refused)
+{
+    struct audit_log *log = all->worker->audit;
+    enum fault fault = refused->reply->fault;
+    struct slice where = destination_text(all, refused->url);
+    metrics_add(&all->worker->metrics, METRIC_TUNNELS_DENIED, 1);
+    metrics_fault(&all->worker->metrics, fault);
+    AUTO_BUF struct buf key = {0};
+    if (!audit_begin_folding(log, "tcp", sandbox_id(refused->tenant), VERDICT_DENY,
+                             merge_key(&key, fault, SLICE(""), where)))
+        return;
+    struct request_id id = exchanges_next_id(all);
+    audit_verdict(log, VERDICT_DENY);
+    add_destination(log, refused->url, where);
+    add_rule(log, refused->rule);
+    if (!refused->tenant)
+        add_client(log, refused->peer);
+    audit_text(log, "request_id", (struct slice){id.digits, sizeof id.digits});
+    add_fault(log, refused->reply);
+    add_totals(log, 0, 0, 0, false);
     audit_end(log);
 }

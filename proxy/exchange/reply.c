@@ -2,6 +2,26 @@
 
 #include "base/encoding.h"
 
+void reply_explain(struct reply *reply, struct arena *arena, const struct decision *decision,
+                   const struct policy_query *query)
+{
+    AUTO_BUF struct buf reason = {0};
+    AUTO_BUF struct buf hint = {0};
+    decision_write_reason(decision, query, &reason);
+    decision_write_hint(decision, query, &hint);
+    reply->fault = decision->fault;
+    reply->reason = arena_copy(arena, buf_slice(&reason));
+    reply->hint = arena_copy(arena, buf_slice(&hint));
+}
+
+struct slice hint_for_tunnel(struct arena *arena, const struct host *host, uint16_t port, bool tls)
+{
+    AUTO_BUF struct buf authority = {0};
+    url_write_authority(&(struct url){SCHEME_TCP, port, *host}, &authority);
+    return arena_printf(arena, "to permit it, pass --allow %s://%s", tls ? "tls" : "tcp",
+                        buf_text(&authority));
+}
+
 struct slice reply_reason(const struct reply *reply)
 {
     if (reply->reason.len)
@@ -56,50 +76,51 @@ static void write_body(const struct reply *reply, struct buf *body)
     buf_add_text(body, "}\n");
 }
 
-static void add_field(struct exchange *x, struct http_head *head, const char *name,
+static void add_field(struct arena *arena, struct http_head *head, const char *name,
                       struct slice value)
 {
-    http_field_add(&head->fields, &x->arena, slice_of(name), value);
+    http_field_add(&head->fields, arena, slice_of(name), value);
 }
 
-static struct http_head compose(struct exchange *x, struct buf *body)
+static struct http_head compose(const struct reply *reply, struct arena *arena, struct buf *body)
 {
-    const struct reply *reply = &x->reply;
     write_body(reply, body);
-    x->status = reply->status ? reply->status : fault_status(reply->fault);
-    x->complete = true;
-    struct http_head head = {.status = x->status,
-                             .reason = http_usual_reason(x->status),
+    unsigned status = reply->status ? reply->status : fault_status(reply->fault);
+    struct http_head head = {.status = status,
+                             .reason = http_usual_reason(status),
                              .body = BODY_SIZED,
                              .length = body->len,
                              .fields = reply->fields};
-    add_field(x, &head, "Content-Type",
+    add_field(arena, &head, "Content-Type",
               reply->content_type.len ? reply->content_type : SLICE("application/json"));
-    add_field(x, &head, "Cache-Control", SLICE("no-store"));
+    add_field(arena, &head, "Cache-Control", SLICE("no-store"));
     if (reply->fault != FAULT_NONE)
-        add_field(x, &head, "Proxy-Status",
-                  arena_printf(&x->arena, "yett; error=%s", fault_proxy_status(reply->fault)));
+        add_field(arena, &head, "Proxy-Status",
+                  arena_printf(arena, "yett; error=%s", fault_proxy_status(reply->fault)));
     if (reply->retry_after_s)
-        add_field(x, &head, "Retry-After",
-                  arena_printf(&x->arena, "%llu", (unsigned long long)reply->retry_after_s));
-    if (x->status == 407)
-        add_field(x, &head, "Proxy-Authenticate", SLICE("Basic realm=\"yett\""));
+        add_field(arena, &head, "Retry-After",
+                  arena_printf(arena, "%llu", (unsigned long long)reply->retry_after_s));
+    if (status == 407)
+        add_field(arena, &head, "Proxy-Authenticate", SLICE("Basic realm=\"yett\""));
     return head;
 }
 
 void reply_send(struct exchange *x, struct http_stream *client)
 {
     AUTO_BUF struct buf body = {0};
-    struct http_head head = compose(x, &body);
+    struct http_head head = compose(&x->reply, &x->arena, &body);
+    x->status = head.status;
+    x->complete = true;
     http_stream_send_head(client, &head);
     http_stream_send_data(client, buf_slice(&body));
     http_stream_send_end(client, NULL);
 }
 
-void reply_send_raw(struct exchange *x, struct stream *client)
+void reply_send_raw(const struct reply *reply, struct stream *client)
 {
+    AUTO_ARENA struct arena arena = {0};
     AUTO_BUF struct buf body = {0};
-    struct http_head head = compose(x, &body);
+    struct http_head head = compose(reply, &arena, &body);
     struct buf *out = stream_output(client);
     buf_printf(out, "HTTP/1.1 %u %.*s\r\n", head.status, SLICE_ARG(head.reason));
     for (size_t i = 0; i < head.fields.count; i++)

@@ -6,9 +6,9 @@
 #include "policy/spec/inject.h"
 #include "tenant/ledger.h"
 
-bool self_page_wanted(const struct transit *t)
+bool self_page_wanted(const struct exchange *x)
 {
-    return t->x.request && slice_equal(host_slice(&t->x.url.host), SLICE(SELF_HOST));
+    return x->request && slice_equal(host_slice(&x->url.host), SLICE(SELF_HOST));
 }
 
 /* Starts the next item of the list or object that `page` is in. */

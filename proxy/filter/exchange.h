@@ -1,4 +1,5 @@
-/* One request and its response, or one tunnel, as the filters (filter.h) see it. */
+/* One request and its response, or one tunnel. proxy/exchange/ takes it through its steps, and the
+ * filters (filter.h) act on it. */
 #pragma once
 
 #include "base/buf.h"
@@ -6,10 +7,11 @@
 #include "policy/verdict.h"
 #include "proxy/worker.h"
 #include "tenant/tenant.h"
+#include "upstream/upstream.h"
 
 /* The most of one request's body, and of all of one sandbox's, that inspection may hold. */
 enum { HELD_BODY_BYTES = 64 * MIB, HELD_SANDBOX_BYTES = 256 * MIB };
-enum { EXCHANGE_MAX_SECRETS = 16 };
+enum { EXCHANGE_MAX_SECRETS = 16, EXCHANGE_MAX_FILTERS = 12 };
 
 /* A response of yett's own. Its texts must last as long as the exchange. */
 struct reply {
@@ -24,22 +26,49 @@ struct reply {
     bool after_upload; /* Sent once the client has sent its whole body. */
 };
 
+struct request_id {
+    char digits[16]; /* Hexadecimal, with no NUL. */
+};
+
+enum exchange_stage {
+    STAGE_DECIDE,     /* Not yet allowed. No filter is open, no body is read, nothing has left. */
+    STAGE_ADMIT,      /* The rules allow it. No body held, no origin. */
+    STAGE_INSPECT,    /* A filter is waiting for something other than the body. No origin. */
+    STAGE_HOLD,       /* A filter is waiting for more of the body. No origin. */
+    STAGE_CONNECTING, /* The filters allow it. The origin is not yet verified, so no secret. */
+    STAGE_RELAYING,   /* The origin is verified. */
+    STAGE_DISCARDING, /* No origin. yett's reply waits while the client's body is thrown away. */
+    STAGE_OVER,       /* Recorded. Only waiting to be freed. */
+};
+
+/* The filters that take part in an exchange. */
+struct chain {
+    struct open_filter {
+        const struct filter *filter;
+        void *state;
+    } open[EXCHANGE_MAX_FILTERS];
+    size_t count;
+    size_t next; /* Whose turn it is to admit or inspect. */
+};
+
 struct exchange {
+    struct request_id id;
     struct worker *worker;
     struct tenant *tenant;
     const struct policy *policy; /* The one that judged it; held while its filters are open. */
     const struct ruleset *ruleset;
-    struct arena arena; /* The pipeline checks `failed` after each hook. */
+    struct arena arena; /* `failed` is checked after each hook. */
     int64_t started_us;
 
     struct url url; /* After routing. */
     /* NULL for a tunnel. As the client sent it, but with the scheme, authority and target of `url`,
-     * and `upgrade` set only for a WebSocket. Admit and inspect may edit its fields. */
+     * and once allowed, `upgrade` set only for a WebSocket. Admit and inspect may edit its fields.
+     */
     struct http_head *request;
     struct decision decision;
 
     /* The start of the body, which the origin has not seen. Inspect may replace it once it is
-     * whole; the pipeline then states the new length. */
+     * whole; the origin is then told the new length. */
     struct buf held;
     bool held_whole;
 
@@ -56,6 +85,28 @@ struct exchange {
 
     const char *secret_names[EXCHANGE_MAX_SECRETS];
     size_t secret_count;
+
+    /* The rest is not for filters. */
+    const struct exchange_ops *ops;
+    struct exchanges *all;
+    struct link link;
+    struct task task; /* Continues it, or frees it. */
+    enum exchange_stage stage;
+    enum verdict verdict;
+    struct address peer;
+    bool has_url;       /* False for a request that is too malformed to have one. */
+    bool counted;       /* Among its sandbox's streams. */
+    bool open_recorded; /* It has had an http_open or tcp_open event. */
+    bool rejudged;      /* The rules may have changed since it began. */
+    bool dial_begun;    /* Its name may have gone to a resolver. */
+    bool uploading;     /* A request whose client has more of the body to send. */
+    bool active;        /* Since the last check of its age. */
+    int64_t active_us;
+    /* If `policy` has replaced it. The URL and the claim on a budget may point into it. */
+    const struct policy *first_policy;
+    struct chain chain;
+    struct upstream_wait dial;
+    struct endpoint address; /* From STAGE_RELAYING on. */
 };
 
 /* Both return the fault, for a hook to return or to stop with. A secret must never be in either. */
@@ -66,6 +117,9 @@ enum fault exchange_out_of_memory(struct exchange *x); /* Refuses, and allocates
 
 /* For the event's `secrets`. The name must last as long as the policy. Repeats are dropped. */
 void exchange_note_secret(struct exchange *x, const char *name);
+
+/* Adds `request_id` to the audit event that is being written. Every event about it has one. */
+void exchange_write_id(const struct exchange *x);
 
 /* Ends a STEP_WAIT: the same hook is called again, from the loop. */
 void exchange_continue(struct exchange *x);

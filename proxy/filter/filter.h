@@ -17,7 +17,10 @@ enum step {
     STEP_STOP, /* After exchange_refuse. */
     STEP_NEXT,
     STEP_WAIT, /* Until the filter calls exchange_continue, or is closed. */
-    STEP_MORE, /* Inspect only: call again when `held` has grown or is whole. */
+    /* Inspect only: call again when `held` has grown or is whole. With STEP_MORE the filter needs
+     * all of the body, so one that is declared too large is refused before it is sent. */
+    STEP_MORE,
+    STEP_PREFIX, /* The same, but the start of the body may be enough. */
 };
 
 /* Takes all of `*bytes`, and leaves there what goes on in its place: the same, a part, nothing, or
@@ -32,7 +35,7 @@ struct filter {
     /* Returns its state, usually from the arena, or NULL to stay out of this exchange. */
     void *(*open)(struct exchange *x);
     enum step (*admit)(void *state, struct exchange *x);
-    /* First called with nothing held. The pipeline answers "Expect: 100-continue" itself. */
+    /* First called with nothing held. A filter need not answer "Expect: 100-continue". */
     enum step (*inspect)(void *state, struct exchange *x);
     /* Once, on the copy of the head that the origin gets. It may edit the target and the fields,
      * with text from the arena (set `sensitive` on both). */
@@ -53,4 +56,8 @@ struct filter {
 
     /* Once for each open that returned a state, however the exchange ended, before its event. */
     void (*close)(void *state, struct exchange *x);
+
+    /* A reload closes the filters of a request that is being held, and opens them under the new
+     * policy. One that has claimed something, and must not claim it twice, is left as it is. */
+    bool survives_reload;
 };

@@ -107,6 +107,7 @@ static void record_push(const struct exchange *x, struct slice body, enum verdic
     audit_text(log, "path", x->url.path);
     list_refs(log, "refs", body, false);
     list_refs(log, "deleted", body, true);
+    exchange_write_id(x);
     audit_end(log);
 }
 
@@ -157,7 +158,7 @@ static enum step inspect_push(struct git *git, struct exchange *x)
         return STEP_STOP;
     }
     if (result == GIT_READ_MORE && !x->held_whole)
-        return STEP_MORE;
+        return STEP_PREFIX;
     request_unreadable(x, "git", "is not a well-formed push");
     return STEP_STOP;
 }

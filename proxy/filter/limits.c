@@ -156,4 +156,5 @@ const struct filter limits_filter = {
     .request_data = limits_request_data,
     .tunnel_upload = limits_upload,
     .close = limits_close,
+    .survives_reload = true,
 };

@@ -121,6 +121,7 @@ static void record_calls(const struct mcp *mcp, const struct exchange *x, enum v
         audit_verdict(log, verdict);
         audit_text(log, "host", host_slice(&x->url.host));
         audit_text(log, "tool", call->tool);
+        exchange_write_id(x);
         audit_end(log);
     }
 }

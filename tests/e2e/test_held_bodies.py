@@ -29,6 +29,14 @@ def begin_upload(gateway, length, start):
     return wire
 
 
+def begin_chunked_upload(gateway, start):
+    """Its length is not declared, so the gateway cannot refuse it in advance."""
+    wire = gateway.connect()
+    wire.send(f"POST {URL} HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n")
+    wire.send(b"%x\r\n" % (len(start) + 1) + start)
+    return wire
+
+
 @pytest.fixture
 def api(origin):
     return origin("a.test", lambda request: Reply(200, str(len(request.body))), tls=False)
@@ -95,14 +103,14 @@ def test_a_reload_withdraws_addresses(raw_origin, serve, ca, stage):
 def test_limit_on_one_held_body(api, serve):
     gateway = serve(rule(block=["secrets"]))
     assert gateway.request("POST", URL, body=bytes(64 * MIB)).text == str(64 * MIB)
-    refusal = begin_upload(gateway, 64 * MIB + 1, bytes(64 * MIB + 1)).read_response()
+    refusal = begin_chunked_upload(gateway, bytes(64 * MIB + 1)).read_response()
     assert (refusal.status, refusal.json()["error"]) == (413, "body_too_large")
     assert len(api.requests) == 1
 
 
 def test_limit_on_the_held_bodies_of_a_sandbox(api, serve):
     gateway = serve(rule(block=["secrets"]))
-    held = [begin_upload(gateway, 64 * MIB + 1, bytes(64 * MIB)) for _ in range(4)]
+    held = [begin_chunked_upload(gateway, bytes(64 * MIB)) for _ in range(4)]
     # The gateway has taken all those bytes once no socket holds any.
     wait_until(lambda: all(line.split()[4] == "00000000:00000000" for line in pathlib.Path(
         "/proc/thread-self/net/tcp").read_text().splitlines()[1:]), "empty sockets")

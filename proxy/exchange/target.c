@@ -1,4 +1,6 @@
-#include "proxy/conn/target.h"
+#include "proxy/exchange/target.h"
+
+#include "dns/name_map.h"
 
 #define FORWARD_TO SLICE("X-Forward-To")
 
@@ -51,9 +53,8 @@ static enum fault read_proxy_request(struct exchange *x)
     return read_authority(x, scheme_port(x->url.scheme));
 }
 
-static enum fault read_bound_request(struct transit *t, const struct destination *to)
+static enum fault read_bound_request(struct exchange *x, const struct client_destination *to)
 {
-    struct exchange *x = &t->x;
     struct url *url = &x->url;
     enum scheme stated;
     url->scheme = to->tls ? SCHEME_HTTPS : SCHEME_HTTP;
@@ -62,7 +63,7 @@ static enum fault read_bound_request(struct transit *t, const struct destination
     TRY(read_scheme(x, url->scheme, &stated));
     if (x->request->authority.len)
         TRY(read_authority(x, url->port));
-    t->has_url = true;
+    x->has_url = true;
     if (to->sni_differs)
         exchange_refuse(x, FAULT_NAME_MISMATCH,
                         "the connection is to %s, but its TLS server name is another host",
@@ -84,10 +85,9 @@ static struct slice join(struct arena *arena, struct slice path, struct slice qu
 }
 
 /* What was judged is what is sent: the origin gets this URL, and not the client's spelling. */
-static enum fault restate(struct transit *t)
+static enum fault rewrite_head(struct exchange *x)
 {
-    struct exchange *x = &t->x;
-    struct buf *text = &t->pipeline->text;
+    struct buf *text = &x->all->text;
     buf_truncate(text, 0);
     url_write_authority(&x->url, text);
     x->request->scheme = slice_of(scheme_name(x->url.scheme));
@@ -96,14 +96,36 @@ static enum fault restate(struct transit *t)
     return text->failed || x->arena.failed ? exchange_out_of_memory(x) : FAULT_NONE;
 }
 
-enum fault target_resolve(struct transit *t, const struct destination *destination)
+enum fault target_resolve(struct exchange *x, const struct client_destination *destination)
 {
-    struct exchange *x = &t->x;
     if (!url_set_target(&x->url, x->request->target))
         return exchange_refuse(x, FAULT_BAD_URL, "the request's target is not a path");
-    TRY(destination->port ? read_bound_request(t, destination) : read_proxy_request(x));
-    t->has_url = true;
+    TRY(destination->port ? read_bound_request(x, destination) : read_proxy_request(x));
+    x->has_url = true;
     if (x->ruleset)
         route_rewrite(x->ruleset, &x->url, &x->arena);
-    return restate(t);
+    return rewrite_head(x);
+}
+
+void target_for_record(struct exchange *x, const struct client_destination *destination)
+{
+    if (!slice_equal(x->request->method, SLICE("CONNECT"))) {
+        UNUSED enum fault lesser_fault = target_resolve(x, destination);
+        return;
+    }
+    x->url.scheme = SCHEME_HTTPS;
+    x->has_url = authority_parse(x->request->authority, 0, &x->url.host, &x->url.port);
+    if (x->has_url)
+        target_restore_name(x->tenant, &x->url.host);
+}
+
+bool target_restore_name(const struct tenant *tenant, struct host *host)
+{
+    struct address address;
+    struct host name;
+    bool synthetic = host->is_address && tenant && address_parse(host_slice(host), &address) &&
+                     name_map_name(tenant->names, &address, &name);
+    if (synthetic)
+        *host = name;
+    return synthetic;
 }
