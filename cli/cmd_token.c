@@ -7,7 +7,7 @@
 #include "policy/quantity.h"
 #include "secrets/store.h"
 #include "tenant/revoked_file.h"
-#include "tenant/store/revocation_feed.h"
+#include "tenant/store/revoke.h"
 #include "tenant/token.h"
 
 #define DEFAULT_TTL "15m"
@@ -93,7 +93,8 @@ static bool revoke_in_store(const struct policy *policy, struct slice id, struct
     struct loop *loop = must_have(loop_new());
     struct store_access access = {loop, make_resolver(loop, &policy->gateway), store,
                                   buf_slice(&password)};
-    bool done = store_revoke(&access, id, clock_wall_ms(), TOKEN_REMEMBER_MS, problem);
+    struct store_revocation revocation = {id, clock_wall_ms(), TOKEN_REMEMBER_MS, policy};
+    bool done = store_revoke(&access, &revocation, problem);
     resolver_free(access.resolver);
     loop_free(loop);
     return done;

@@ -8,6 +8,8 @@
 #define REVOCATION_FILE "revoked-tokens"
 
 enum { REVOCATION_FILE_BYTES = 32 * MIB };
+/* A line is dropped once it is too old to matter by the times of all of this many last lines. */
+enum { REVOCATION_RECENT_LINES = 1000 };
 
 MUST_USE bool revocation_line_parse(struct slice line, struct slice *id, int64_t *wall_ms);
 

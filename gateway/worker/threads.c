@@ -65,7 +65,8 @@ static void configure_upstream(struct traffic_thread *thread)
                             &problem))
         worker_fail(problem.text);
     struct store_access access = worker_settings_store(thread->settings, worker->upstream);
-    if (!store_counters_configure(&worker->counters, &access, worker->index == 0))
+    if (!store_counters_configure(&worker->counters, &access, worker->policy,
+                                  worker->index == 0 ? thread->threads->tenants : NULL))
         worker_fail("out of memory");
 }
 

@@ -3,13 +3,12 @@
 #include "base/clock.h"
 #include "base/net.h"
 #include "base/stream.h"
+#include "tenant/store/diagnosis.h"
 
 #include <errno.h>
 #include <hiredis/hiredis.h>
 #include <inttypes.h>
 #include <unistd.h>
-
-enum { ERROR_CODE_BYTES = 24 };
 
 enum phase {
     PHASE_BACKOFF,    /* No connection and no commands; `timer` starts the next attempt. */
@@ -32,7 +31,7 @@ struct store_connection {
     enum phase phase;
     struct task start;
     struct timer timer;
-    int64_t retry_ms, ready_since_ms;
+    int64_t retry_ms, ready_since_ms, deadline_ms;
     size_t failures; /* Picks the next of the host's addresses. */
     struct lookup lookup;
     int fd;
@@ -81,16 +80,23 @@ static void write_command(struct buf *out, const struct store_words *first,
     out->failed |= first->encoded.failed;
 }
 
-/* The rest of an error may quote the command, and so the password. */
-static struct slice error_code(const redisReply *reply)
-{
-    struct slice text = {reply->str, reply->len};
-    return slice_first(slice_take_item(&text, ' '), ERROR_CODE_BYTES);
-}
-
 bool store_reply_is_error(const struct redisReply *reply, const char *code)
 {
-    return reply->type == REDIS_REPLY_ERROR && slice_equal(error_code(reply), slice_of(code));
+    struct slice text = {reply->str, reply->len};
+    return reply->type == REDIS_REPLY_ERROR &&
+           slice_equal(slice_take_item(&text, ' '), slice_of(code));
+}
+
+static void start_deadline(struct store_connection *conn)
+{
+    conn->deadline_ms = clock_ms() + STORE_TIMEOUT_MS;
+    timer_start(&conn->timer, STORE_TIMEOUT_MS);
+}
+
+int64_t store_connection_deadline_ms(const struct store_connection *conn)
+{
+    bool idle = conn->phase == PHASE_READY && !conn->command_count;
+    return idle ? clock_ms() + STORE_TIMEOUT_MS : conn->deadline_ms;
 }
 
 static void disconnect(struct store_connection *conn)
@@ -133,11 +139,11 @@ static void fail(struct store_connection *conn, const char *error)
     conn->handler(conn->owner, error);
 }
 
-static void fail_with_error(struct store_connection *conn, const redisReply *reply,
-                            const char *advice)
+static void fail_with_error(struct store_connection *conn, const redisReply *reply)
 {
-    char error[160];
-    snprintf(error, sizeof error, "it answered %.*s; %s", SLICE_ARG(error_code(reply)), advice);
+    char error[STORE_ERROR_BYTES];
+    store_describe_error((struct slice){reply->str, reply->len}, conn->phase == PHASE_LOGGING_IN,
+                         error);
     fail(conn, error);
 }
 
@@ -157,24 +163,26 @@ static void take_reply(struct store_connection *conn, const redisReply *reply)
     bool is_error = reply->type == REDIS_REPLY_ERROR;
     if (conn->phase == PHASE_LOGGING_IN) {
         if (is_error)
-            fail_with_error(conn, reply, "check the store's user, password and database");
+            fail_with_error(conn, reply);
         else if (--conn->logins_due == 0)
             become_ready(conn);
         return;
     }
     if (!conn->command_count) {
         fail(conn, "it sent what was not asked for");
-    } else if (is_error && !store_reply_is_error(reply, "NOSCRIPT")) {
+        return;
+    }
+    struct store_command *command =
+        CONTAINER_OF(list_first(&conn->commands), struct store_command, link);
+    if (is_error && !command->optional && !store_reply_is_error(reply, "NOSCRIPT")) {
         /* After a failover, the name leads to the new primary only on a new connection. */
-        fail_with_error(conn, reply,
-                        "it must be a primary, with room, that lets this user write "
-                        "and run scripts");
+        fail_with_error(conn, reply);
     } else {
-        struct store_command *command =
-            CONTAINER_OF(list_pop(&conn->commands), struct store_command, link);
-        conn->retry_ms = STORE_FIRST_RETRY_MS;
+        list_remove(&command->link);
+        if (!command->optional)
+            conn->retry_ms = STORE_FIRST_RETRY_MS;
         if (--conn->command_count)
-            timer_start(&conn->timer, STORE_TIMEOUT_MS);
+            start_deadline(conn);
         else
             timer_stop(&conn->timer);
         command->done(command, reply);
@@ -269,7 +277,7 @@ static void on_resolved(void *owner)
 static void resolve(void *owner)
 {
     struct store_connection *conn = owner;
-    timer_start(&conn->timer, STORE_TIMEOUT_MS);
+    start_deadline(conn);
     if (resolver_search(conn->resolver, &conn->lookup, &conn->host, on_resolved, conn))
         on_resolved(conn);
 }
@@ -277,6 +285,7 @@ static void resolve(void *owner)
 static void begin_attempt(struct store_connection *conn)
 {
     conn->phase = PHASE_RESOLVING;
+    conn->deadline_ms = clock_ms() + STORE_TIMEOUT_MS;
     task_schedule(conn->loop, &conn->start, resolve, conn);
 }
 
@@ -343,6 +352,6 @@ bool store_connection_send(struct store_connection *conn, struct store_command *
     write_command(ready ? stream_output(conn->stream) : &conn->unsent, first, rest);
     list_append(&conn->commands, &command->link);
     if (conn->command_count++ == 0 && ready)
-        timer_start(&conn->timer, STORE_TIMEOUT_MS);
+        start_deadline(conn);
     return true;
 }

@@ -35,10 +35,11 @@ void store_words_free(struct store_words *words);
 
 /* Embedded in its owner, which must last until `done` has been called. That happens once, with
  * NULL if the connection was lost, in which case the store may or may not have acted. Any error but
- * NOSCRIPT ends the connection. */
+ * NOSCRIPT ends the connection, unless the command is `optional`. */
 struct store_command {
     struct link link;
     void (*done)(struct store_command *command, const struct redisReply *reply);
+    bool optional;
 };
 
 /* `error` is NULL when the connection has come up. It never holds the password. */
@@ -62,6 +63,9 @@ void store_connection_free(
 MUST_USE bool store_connection_send(struct store_connection *conn, struct store_command *command,
                                     const struct store_words *first,
                                     const struct store_words *rest);
+
+/* The earliest time, on the steady clock, at which a command that is sent now can time out. */
+int64_t store_connection_deadline_ms(const struct store_connection *conn);
 
 /* Whether the reply is an error whose code is `code`. */
 bool store_reply_is_error(const struct redisReply *reply, const char *code);

@@ -1,39 +1,29 @@
 /* Claims and charges are both calls of data/claim.lua. A tenant's charges gather while its last
  * ones are unanswered or the store is away. If it is not known whether the store took a charge, it
- * is sent again: a fault may count twice, but it never gives anything back. */
+ * is sent again: a lost answer may count twice, but it never gives anything back. */
 #include "tenant/store/counters.h"
 
 #include "base/clock.h"
-#include "base/encoding.h"
+#include "base/problem.h"
 #include "base/table.h"
-#include "ca/digest.h"
-#include "tenant/ledger.h"
+#include "tenant/store/diagnosis.h"
+#include "tenant/store/renewal.h"
 
-#include <hiredis/hiredis.h>
+#include <pthread.h>
 
-static const struct {
-    const char *name, *bytes;
-    size_t len;
-} data_files[] = {
-#include "tenant_data.inc"
-};
-
-/* What the script returns. */
-enum outcome { OUTCOME_GRANTED, OUTCOME_BUDGET, OUTCOME_RATE };
-enum { ANSWER_OUTCOME, ANSWER_WHICH, ANSWER_WAIT, ANSWER_RESETS, ANSWER_SPENT };
-enum { ANSWER_NUMBERS = ANSWER_SPENT + BUDGET_ITEMS };
+enum { CLAIM_ATTEMPTS = 4 }; /* While the store answers that it came too late. */
 
 struct store_counters {
     struct ledger_store store;
     struct loop *loop;
-    struct store_connection *conn;
-    struct buf prefix;
+    struct claim_script script;
     enum on_error on_error;
-    bool reporter, failing;
-    struct store_words by_hash, by_text; /* The two ways to begin a call. */
     struct table accounts;
     struct link unsent; /* Accounts with charges to send, and no call in flight. */
     struct task flush;
+    bool maintains; /* The two below are in use. */
+    struct renewal renewal;
+    struct eviction_check eviction;
 };
 
 /* Exists while a tenant has charges that the store has not confirmed. */
@@ -46,97 +36,40 @@ struct account {
     size_t calls;
 };
 
-struct call {
-    struct store_command command;
+struct charge_call {
+    struct script_call call;
     struct store_counters *counters;
-    struct store_words words;
-    bool sent_text;
-    struct claim *claim;     /* NULL for a charge, and once cancelled. */
-    struct account *account; /* NULL for a claim. */
+    struct account *account;
     int64_t added[BUDGET_ITEMS];
 };
 
-static bool limits(const struct budget_spec *budget, enum budget_item item)
-{
-    return budget && budget->limits[item] != BUDGET_UNLIMITED;
-}
+struct claim_call {
+    struct script_call call;
+    struct store_counters *counters;
+    unsigned attempts;
+    struct claim *claim; /* NULL once cancelled. Then the two below are set, and hold the tenant. */
+    struct tenant *tenant;
+    struct budget_spec budget;
+};
 
-/* Calls */
-
-static void add_key(struct call *call, const struct tenant *tenant, const struct rule *rate)
+/* Any thread may be the only one to meet an error, and all of them may meet the same one. */
+static void report(const struct store_counters *counters, const char *error)
 {
-    static const char *const kinds[] = {
-        [TENANT_DEFAULT] = "default",         [TENANT_ATTACHED] = "run",
-        [TENANT_SOURCE] = "source",           [TENANT_TOKEN] = "token",
-        [TENANT_CERTIFICATE] = "certificate",
-    };
-    AUTO_BUF struct buf key = {0};
-    buf_add(&key, buf_slice(&call->counters->prefix));
-    buf_add(&key, rate ? SLICE(":rate:") : SLICE(":budget:"));
-    buf_add_text(&key, kinds[tenant->kind]);
-    buf_add_byte(&key, ':');
-    percent_encode(&key, slice_of(tenant->ruleset));
-    buf_add_byte(&key, ':');
-    percent_encode(&key, slice_of(tenant->id));
-    if (rate) {
-        buf_add_byte(&key, ':');
-        buf_add(&key, rate->key);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct outage outage;
+    static atomic_bool failing;
+    if (!error && !failing)
+        return;
+    pthread_mutex_lock(&lock);
+    if (error && outage_add_cause(&outage, error))
+        say("the store cannot be used, so limited requests are %s: %s",
+            counters->on_error == ON_ERROR_DENY ? "refused" : "counted here alone", error);
+    if (!error && outage.count) {
+        say("the store is in use again");
+        outage.count = 0;
     }
-    store_words_add(&call->words, buf_slice(&key));
-    call->words.encoded.failed |= key.failed;
-}
-
-static int64_t life_left_ms(const struct tenant *tenant)
-{
-    int64_t expires_wall_ms = tenant->expires_wall_ms;
-    return expires_wall_ms ? GREATER(expires_wall_ms - clock_wall_ms(), 1) : tenant->idle_ms;
-}
-
-static void write_arguments(struct call *call, const struct claim *claim)
-{
-    struct store_words *words = &call->words;
-    const struct budget_spec *budget = claim->budget;
-    const uint64_t needed[BUDGET_ITEMS] = {call->claim != NULL, claim->upload, claim->spends_tokens,
-                                           claim->spends_tokens};
-    store_words_add_number(words, 1 + (int64_t)claim->rate_count);
-    add_key(call, claim->tenant, NULL);
-    for (size_t i = 0; i < claim->rate_count; i++)
-        add_key(call, claim->tenant, claim->rates[i]);
-    store_words_add_number(words, budget ? budget->period_ms : 0);
-    store_words_add_number(words, life_left_ms(claim->tenant));
-    for (enum budget_item item = 0; item < BUDGET_ITEMS; item++) {
-        store_words_add_number(words, limits(budget, item) ? (int64_t)budget->limits[item] : -1);
-        store_words_add_number(words, (int64_t)LESSER(needed[item], (uint64_t)INT64_MAX));
-        store_words_add_number(words, call->added[item]);
-    }
-    for (size_t i = 0; i < claim->rate_count; i++) {
-        store_words_add_number(words, (int64_t)claim->rates[i]->rate->count);
-        store_words_add_number(words, claim->rates[i]->rate->period_ms);
-    }
-}
-
-static void free_call(struct call *call)
-{
-    store_words_free(&call->words);
-    free(call);
-}
-
-static void on_reply(struct store_command *command, const redisReply *reply);
-
-/* NULL if it could not be sent. */
-static struct call *send_call(struct call draft, const struct claim *terms)
-{
-    struct store_counters *counters = draft.counters;
-    struct call *call = counters->conn ? malloc(sizeof *call) : NULL;
-    if (!call)
-        return NULL;
-    *call = draft;
-    call->command.done = on_reply;
-    write_arguments(call, terms);
-    if (store_connection_send(counters->conn, &call->command, &counters->by_hash, &call->words))
-        return call;
-    free_call(call);
-    return NULL;
+    failing = error != NULL;
+    pthread_mutex_unlock(&lock);
 }
 
 /* Charges */
@@ -162,12 +95,22 @@ static bool has_unsent(const struct account *account)
     return memcmp(account->amounts, nothing, sizeof nothing) != 0;
 }
 
+static void on_charged(struct script_call *call, const struct script_answer *answer);
+
 static bool send_charges(struct store_counters *counters, struct account *account)
 {
-    struct call draft = {.counters = counters, .account = account};
-    memcpy(draft.added, account->amounts, sizeof draft.added);
-    if (!send_call(draft, &(struct claim){account->tenant, .budget = &account->budget}))
+    struct charge_call *sent = malloc(sizeof *sent);
+    if (!sent)
         return false;
+    *sent = (struct charge_call){{.done = on_charged}, counters, account};
+    memcpy(sent->added, account->amounts, sizeof sent->added);
+    struct script_arguments arguments = {
+        &(struct claim){account->tenant, .budget = &account->budget}, sent->added,
+        tenant_life_left_ms(account->tenant)};
+    if (!claim_script_call(&counters->script, &sent->call, &arguments)) {
+        free(sent);
+        return false;
+    }
     memset(account->amounts, 0, sizeof account->amounts);
     list_remove(&account->unsent);
     account->calls++;
@@ -218,7 +161,7 @@ static void charge(struct ledger_store *store, struct tenant *tenant,
     struct store_counters *counters = CONTAINER_OF(store, struct store_counters, store);
     struct account *account = NULL;
     for (enum budget_item item = 0; item < BUDGET_ITEMS; item++) {
-        if (!amounts[item] || !limits(budget, item))
+        if (!amounts[item] || !budget_has_limit(budget, item))
             continue;
         account = find_account(counters, tenant);
         if (!account && !(account = open_account(counters, tenant)))
@@ -230,29 +173,30 @@ static void charge(struct ledger_store *store, struct tenant *tenant,
         review_account(counters, account);
 }
 
-/* Answers */
-
-static bool read_answer(const redisReply *reply, int64_t answer[ANSWER_NUMBERS])
-{
-    if (!reply || reply->type != REDIS_REPLY_ARRAY || reply->elements != ANSWER_NUMBERS)
-        return false;
-    for (size_t i = 0; i < ANSWER_NUMBERS; i++) {
-        if (reply->element[i]->type != REDIS_REPLY_INTEGER || reply->element[i]->integer < 0)
-            return false;
-        answer[i] = LESSER(reply->element[i]->integer, INT64_MAX / 2);
-    }
-    return true;
-}
-
-static void mirror(struct store_counters *counters, struct tenant *tenant, const int64_t *answer)
+static void mirror(struct store_counters *counters, struct tenant *tenant, struct balance balance)
 {
     const struct account *account = find_account(counters, tenant);
-    struct balance balance = {.resets_in_ms = answer[ANSWER_RESETS]};
-    for (enum budget_item item = 0; item < BUDGET_ITEMS; item++)
-        balance.spent[item] = (uint64_t)answer[ANSWER_SPENT + item] +
-                              (account ? (uint64_t)GREATER(account->amounts[item], 0) : 0);
+    for (enum budget_item item = 0; account && item < BUDGET_ITEMS; item++)
+        balance.spent[item] += (uint64_t)GREATER(account->amounts[item], 0);
     ledger_mirror(tenant, &balance, clock_ms());
 }
+
+static void on_charged(struct script_call *call, const struct script_answer *answer)
+{
+    AUTO_FREE struct charge_call *sent = CONTAINER_OF(call, struct charge_call, call);
+    struct account *account = sent->account;
+    if (answer && answer->outcome != CLAIM_LATE) {
+        report(sent->counters, NULL);
+        mirror(sent->counters, account->tenant, answer->balance);
+    } else {
+        for (enum budget_item item = 0; item < BUDGET_ITEMS; item++)
+            add_unsent(account, item, answer ? sent->added[item] : GREATER(sent->added[item], 0));
+    }
+    account->calls--;
+    review_account(sent->counters, account);
+}
+
+/* Claims */
 
 /* Under `on_error: allow`, this process counts locally, from the store's last answer. */
 static void answer_without_store(struct store_counters *counters, struct claim *claim)
@@ -267,69 +211,76 @@ static void answer_without_store(struct store_counters *counters, struct claim *
                (int64_t[BUDGET_ITEMS]){[BUDGET_REQUESTS] = 1});
 }
 
-static bool answer_claim(struct claim *claim, const int64_t *answer)
+static bool answer_claim(struct claim *claim, const struct script_answer *answer)
 {
-    size_t which = (size_t)answer[ANSWER_WHICH];
-    claim->retry_ms = answer[ANSWER_WAIT];
-    if (answer[ANSWER_OUTCOME] == OUTCOME_BUDGET && claim->budget && which < BUDGET_ITEMS) {
+    claim->retry_ms = answer->wait_ms;
+    if (answer->outcome == CLAIM_OVER_BUDGET && claim->budget && answer->which < BUDGET_ITEMS) {
         claim->fault = FAULT_BUDGET;
-        claim->item = (enum budget_item)which;
-    } else if (answer[ANSWER_OUTCOME] == OUTCOME_RATE && which < claim->rate_count) {
+        claim->item = (enum budget_item)answer->which;
+    } else if (answer->outcome == CLAIM_OVER_RATE && answer->which < claim->rate_count) {
         claim->fault = FAULT_RATE;
-        claim->rate = claim->rates[which];
+        claim->rate = claim->rates[answer->which];
     } else {
         claim->fault = FAULT_NONE;
-        return answer[ANSWER_OUTCOME] == OUTCOME_GRANTED;
+        return answer->outcome == CLAIM_GRANTED;
     }
     return true;
 }
 
-static void report(struct store_counters *counters, const char *error)
+static bool send_claim(struct claim_call *sent)
 {
-    if (counters->reporter && error && !counters->failing)
-        say("the store cannot be used, so limited requests are %s: %s",
-            counters->on_error == ON_ERROR_DENY ? "refused" : "counted here alone", error);
-    else if (counters->reporter && !error && counters->failing)
-        say("the store is in use again");
-    counters->failing = error != NULL;
+    struct store_counters *counters = sent->counters;
+    struct claim *claim = sent->claim;
+    struct account *account = find_account(counters, claim->tenant);
+    int64_t added[BUDGET_ITEMS] = {[BUDGET_REQUESTS] =
+                                       budget_has_limit(claim->budget, BUDGET_REQUESTS)};
+    struct script_arguments arguments = {claim, added, tenant_life_left_ms(claim->tenant)};
+    /* The claim must find the charges already there. */
+    return sent->attempts++ < CLAIM_ATTEMPTS &&
+           (!account || !has_unsent(account) || send_charges(counters, account)) &&
+           claim_script_call(&counters->script, &sent->call, &arguments);
 }
 
-static void on_reply(struct store_command *command, const redisReply *reply)
+/* The request was never sent, so it costs none of the budget. */
+static void finish_cancelled(struct claim_call *sent, const struct script_answer *answer)
 {
-    struct call *call = CONTAINER_OF(command, struct call, command);
-    struct store_counters *counters = call->counters;
-    if (reply && !call->sent_text && store_reply_is_error(reply, "NOSCRIPT")) {
-        call->sent_text = true;
-        if (store_connection_send(counters->conn, command, &counters->by_text, &call->words))
-            return;
+    if (sent->tenant && answer && answer->outcome == CLAIM_GRANTED)
+        charge(&sent->counters->store, sent->tenant, &sent->budget,
+               (int64_t[BUDGET_ITEMS]){[BUDGET_REQUESTS] = -1});
+    tenant_release(sent->tenant);
+    free(sent);
+}
+
+static void on_claimed(struct script_call *call, const struct script_answer *answer)
+{
+    struct claim_call *sent = CONTAINER_OF(call, struct claim_call, call);
+    struct store_counters *counters = sent->counters;
+    struct claim *claim = sent->claim;
+    if (!claim) {
+        finish_cancelled(sent, answer);
+        return;
     }
-    int64_t answer[ANSWER_NUMBERS];
-    bool answered = read_answer(reply, answer);
-    if (answered)
+    bool late = answer && answer->outcome == CLAIM_LATE;
+    if (late && send_claim(sent))
+        return;
+    free(sent);
+    if (late) {
+        report(counters, "it is too slow to run a claim in time");
+    } else if (answer) {
         report(counters, NULL);
-    if (call->claim) {
-        if (answered && call->claim->budget)
-            mirror(counters, call->claim->tenant, answer);
-        if (!answered || !answer_claim(call->claim, answer))
-            answer_without_store(counters, call->claim);
-        call->claim->answered(call->claim);
-    } else if (call->account) {
-        for (enum budget_item item = 0; !reply && item < BUDGET_ITEMS; item++)
-            add_unsent(call->account, item, GREATER(call->added[item], 0));
-        if (answered)
-            mirror(counters, call->account->tenant, answer);
-        call->account->calls--;
-        review_account(counters, call->account);
+        if (claim->budget)
+            mirror(counters, claim->tenant, answer->balance);
     }
-    free_call(call);
+    if (!answer || !answer_claim(claim, answer))
+        answer_without_store(counters, claim);
+    claim->answered(claim);
 }
-
-/* Claims */
 
 static bool needs_store(const struct claim *claim)
 {
-    return claim->rate_count || claim->spends_tokens || limits(claim->budget, BUDGET_REQUESTS) ||
-           (claim->may_upload && limits(claim->budget, BUDGET_UPLOAD));
+    return claim->rate_count || claim->spends_tokens ||
+           budget_has_limit(claim->budget, BUDGET_REQUESTS) ||
+           (claim->may_upload && budget_has_limit(claim->budget, BUDGET_UPLOAD));
 }
 
 static bool ask(struct ledger_store *store, struct claim *claim)
@@ -338,71 +289,65 @@ static bool ask(struct ledger_store *store, struct claim *claim)
     claim->fault = FAULT_NONE;
     if (!needs_store(claim))
         return true;
-    struct account *account = find_account(counters, claim->tenant);
-    struct call draft = {.counters = counters, .claim = claim};
-    draft.added[BUDGET_REQUESTS] = limits(claim->budget, BUDGET_REQUESTS);
-    /* The claim must find the charges already there. */
-    if ((!account || !has_unsent(account) || send_charges(counters, account)) &&
-        (claim->pending = send_call(draft, claim)))
+    struct claim_call *sent = claim->pending = malloc(sizeof *sent);
+    if (sent)
+        *sent = (struct claim_call){{.done = on_claimed}, counters, .claim = claim};
+    if (sent && send_claim(sent))
         return false;
+    free(sent);
     answer_without_store(counters, claim);
     return true;
 }
 
 static void cancel(UNUSED struct ledger_store *store, struct claim *claim)
 {
-    ((struct call *)claim->pending)->claim = NULL;
+    struct claim_call *sent = claim->pending;
+    sent->claim = NULL;
+    if (claim->budget) {
+        sent->tenant = tenant_hold(claim->tenant);
+        sent->budget = *claim->budget;
+    }
 }
 
 /* Lifetime */
 
 static void on_connection(void *owner, const char *error)
 {
-    if (error)
-        report(owner, error);
-    else
-        flush(owner);
-}
-
-static void prepare_script(struct store_counters *counters)
-{
-    struct slice script = {0};
-    for (size_t i = 0; i < COUNT_OF(data_files); i++)
-        if (strcmp(data_files[i].name, "claim.lua") == 0)
-            script = (struct slice){data_files[i].bytes, data_files[i].len};
-    char hash[SHA1_BYTES];
-    digest_sha1(script, SLICE(""), hash);
-    AUTO_BUF struct buf name = {0};
-    hex_encode(&name, (struct slice){hash, sizeof hash});
-    store_words_add(&counters->by_hash, SLICE("EVALSHA"));
-    store_words_add(&counters->by_hash, buf_slice(&name));
-    store_words_add(&counters->by_text, SLICE("EVAL"));
-    store_words_add(&counters->by_text, script);
+    struct store_counters *counters = owner;
+    if (error) {
+        report(counters, error);
+        return;
+    }
+    if (counters->maintains) {
+        eviction_check_start(&counters->eviction, counters->script.conn);
+        renewal_repeat_all(&counters->renewal);
+    }
+    flush(counters);
 }
 
 static void drop_connection(struct store_counters *counters)
 {
-    struct store_connection *conn = counters->conn;
-    counters->conn = NULL;
+    struct store_connection *conn = counters->script.conn;
+    counters->script.conn = NULL;
+    counters->script.knows_clock = false;
     store_connection_free(conn);
 }
 
 static void free_counters(struct store_counters *counters)
 {
     ledger_use_store(NULL);
+    renewal_stop(&counters->renewal);
     drop_connection(counters);
     for (struct link *first; (first = list_first(&counters->unsent));)
         close_account(counters, CONTAINER_OF(first, struct account, unsent));
     task_cancel(&counters->flush);
     table_free(&counters->accounts);
-    store_words_free(&counters->by_hash);
-    store_words_free(&counters->by_text);
-    buf_free(&counters->prefix);
+    claim_script_free(&counters->script);
     free(counters);
 }
 
 bool store_counters_configure(struct store_counters **slot, const struct store_access *access,
-                              bool reporter)
+                              const struct policy *policy, struct tenants *tenants)
 {
     struct store_counters *counters = *slot;
     if (!access->spec) {
@@ -415,24 +360,28 @@ bool store_counters_configure(struct store_counters **slot, const struct store_a
         if (!(counters = *slot = calloc(1, sizeof *counters)))
             return false;
         *counters = (struct store_counters){{ask, cancel, charge}, access->loop};
-        prepare_script(counters);
+        claim_script_init(&counters->script);
         ledger_use_store(&counters->store);
     }
-    counters->reporter = reporter;
+    struct claim_script *script = &counters->script;
     counters->on_error = access->spec->on_error;
-    buf_truncate(&counters->prefix, 0);
-    buf_add_text(&counters->prefix, access->spec->prefix);
-    if (!counters->conn || !store_connection_keep(counters->conn, access)) {
+    counters->maintains = tenants != NULL;
+    if (tenants)
+        renewal_start(&counters->renewal, access->loop, script, tenants, policy);
+    buf_truncate(&script->prefix, 0);
+    buf_add_text(&script->prefix, access->spec->prefix);
+    if (!script->conn || !store_connection_keep(script->conn, access)) {
         drop_connection(counters);
-        counters->conn = store_connection_new(access, on_connection, counters);
+        script->conn = store_connection_new(access, on_connection, counters);
     }
-    return counters->conn && !counters->prefix.failed;
+    return script->conn && !script->prefix.failed;
 }
 
 void store_counters_close(struct store_counters *counters)
 {
     if (!counters)
         return;
+    renewal_stop(&counters->renewal);
     int64_t deadline_ms = clock_ms() + STORE_TIMEOUT_MS;
     while (counters->accounts.count && clock_ms() < deadline_ms)
         loop_run_once(counters->loop, STORE_FIRST_RETRY_MS);

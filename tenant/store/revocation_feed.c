@@ -1,6 +1,7 @@
 #include "tenant/store/revocation_feed.h"
 
-#include "base/clock.h"
+#include "tenant/store/diagnosis.h"
+#include "tenant/store/keys.h"
 
 #include <hiredis/hiredis.h>
 
@@ -16,15 +17,11 @@ struct revocation_feed {
     struct buf key;
     char position[POSITION_BYTES];
     bool current;
+    struct outage outage;
     revocation_handler *handler;
     loop_callback *on_change;
     void *owner;
 };
-
-static void write_key(const struct store_spec *spec, struct buf *key)
-{
-    buf_printf(key, "%s:revocations", spec->prefix);
-}
 
 static void set_current(struct revocation_feed *feed, bool current)
 {
@@ -81,6 +78,7 @@ static void on_read(struct store_command *command, const redisReply *reply)
     struct revocation_feed *feed = CONTAINER_OF(command, struct revocation_feed, read);
     if (!reply)
         return;
+    feed->outage.count = 0;
     const redisReply *entries = part_of(part_of(reply, 1, 0), 2, 1);
     size_t count = entries && entries->type == REDIS_REPLY_ARRAY ? entries->elements : 0;
     for (size_t i = 0; i < count; i++)
@@ -94,6 +92,8 @@ static void on_feed_connection(void *owner, const char *error)
 {
     struct revocation_feed *feed = owner;
     set_current(feed, false);
+    if (error && outage_add_cause(&feed->outage, error))
+        say("the store's revocations cannot be read: %s", error);
     if (error)
         return;
     memcpy(feed->position, "0", sizeof "0");
@@ -107,7 +107,7 @@ struct revocation_feed *revocation_feed_new(const struct store_access *access,
     if (!feed)
         return NULL;
     *feed = (struct revocation_feed){.read.done = on_read, .handler = handler, .owner = owner};
-    write_key(access->spec, &feed->key);
+    store_revocations_key(access->spec, &feed->key);
     feed->conn = store_connection_new(access, on_feed_connection, feed);
     if (feed->conn && !feed->key.failed)
         return feed;
@@ -120,7 +120,7 @@ bool revocation_feed_keep(struct revocation_feed *feed, const struct store_acces
     if (!store_connection_keep(feed->conn, access))
         return false;
     AUTO_BUF struct buf key = {0};
-    write_key(access->spec, &key);
+    store_revocations_key(access->spec, &key);
     return slice_equal(buf_slice(&key), buf_slice(&feed->key));
 }
 
@@ -141,53 +141,4 @@ bool revocation_feed_is_current(const struct revocation_feed *feed)
 void revocation_feed_watch(struct revocation_feed *feed, loop_callback *on_change)
 {
     feed->on_change = on_change;
-}
-
-struct publication {
-    struct store_command command;
-    const struct store_spec *spec;
-    struct problem *problem;
-    bool over, stored;
-};
-
-static void on_published(struct store_command *command, const redisReply *reply)
-{
-    struct publication *publication = CONTAINER_OF(command, struct publication, command);
-    publication->over = true;
-    publication->stored = text_of(reply).len > 0;
-}
-
-static void on_publication_connection(void *owner, const char *error)
-{
-    struct publication *publication = owner;
-    if (error)
-        problem_set(publication->problem, "the store at %s port %u: %s",
-                    publication->spec->host.text, publication->spec->port, error);
-}
-
-bool store_revoke(const struct store_access *access, struct slice id, int64_t revoked_wall_ms,
-                  int64_t keep_ms, struct problem *problem)
-{
-    AUTO_BUF struct buf key = {0};
-    write_key(access->spec, &key);
-    AUTO_WORDS struct store_words words = {0};
-    store_words_add(&words, SLICE("XADD"));
-    store_words_add(&words, buf_slice(&key));
-    store_words_add(&words, SLICE("MINID"));
-    store_words_add_number(&words, GREATER(clock_wall_ms() - keep_ms, 0));
-    store_words_add(&words, SLICE("*"));
-    store_words_add(&words, SLICE("id"));
-    store_words_add(&words, id);
-    store_words_add(&words, SLICE("revoked"));
-    store_words_add_number(&words, revoked_wall_ms);
-
-    struct publication publication = {{.done = on_published}, access->spec, problem};
-    problem_set(problem, "the store did not take the revocation");
-    struct store_connection *conn =
-        store_connection_new(access, on_publication_connection, &publication);
-    if (conn && !key.failed && store_connection_send(conn, &publication.command, &words, NULL))
-        while (!publication.over)
-            loop_run_once(access->loop, STORE_TIMEOUT_MS);
-    store_connection_free(conn);
-    return publication.stored;
 }

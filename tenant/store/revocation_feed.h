@@ -21,8 +21,3 @@ void revocation_feed_free(struct revocation_feed *feed); /* Ignores NULL. */
  * it is called with the feed's owner whenever this answer changes. */
 bool revocation_feed_is_current(const struct revocation_feed *feed);
 void revocation_feed_watch(struct revocation_feed *feed, loop_callback *on_change);
-
-/* For a command: runs the loop until the store has answered, or failed to. Revocations older than
- * `keep_ms`, which must be at least the longest life of a token, are dropped from the store. */
-MUST_USE bool store_revoke(const struct store_access *access, struct slice id,
-                           int64_t revoked_wall_ms, int64_t keep_ms, struct problem *problem);

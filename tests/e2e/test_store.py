@@ -22,11 +22,12 @@ class Store:
         self.address, self.port = site.address("store.test"), free_port()
         self.start()
 
-    def start(self):
+    def start(self, *flags):
         self.server = self.spawn(
             [need("redis-server"), "--bind", self.address, "--port", self.port, "--dir",
              self.site.path, "--save", "", "--appendonly", "yes", "--appendfsync", "no",
-             "--requirepass", PASSWORD, "--user", "yett", "on", f">{PASSWORD}", "~team:*", "+@all"],
+             "--requirepass", PASSWORD, "--user", "yett", "on", f">{PASSWORD}", "~team:*", "+@all",
+             *flags],
             port=self.port, address=self.address)
 
     def ask(self, *words):

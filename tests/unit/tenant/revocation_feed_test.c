@@ -2,6 +2,7 @@
 #include "tenant/store/revocation_feed.h"
 
 #include "base/clock.h"
+#include "tenant/store/revoke.h"
 #include "unit.h"
 
 #include <signal.h>
@@ -16,6 +17,7 @@ static struct rig {
     struct store_access access;
     struct revocation_feed *feed;
     pid_t server;
+    int64_t began_ms;
     struct buf heard;
     size_t count, changes;
 } rig;
@@ -47,7 +49,7 @@ static void stop_server(void)
 
 static void on_revoked(UNUSED void *owner, struct slice id, int64_t when)
 {
-    buf_printf(&rig.heard, "%.*s@%d ", SLICE_ARG(id), (int)when);
+    buf_printf(&rig.heard, "%.*s@%d ", SLICE_ARG(id), (int)(when - rig.began_ms));
     rig.count++;
 }
 
@@ -68,7 +70,7 @@ static void follow_afresh(void)
 
 static int set_up(UNUSED void **state)
 {
-    rig = (struct rig){.spec = {.port = 16379, .prefix = "p"}};
+    rig = (struct rig){.spec = {.port = 16379, .prefix = "p"}, .began_ms = clock_wall_ms()};
     struct loop *loop = loop_new();
     rig.access = (struct store_access){loop, resolver_new(loop, &(struct resolver_config){0}),
                                        &rig.spec, SLICE("word")};
@@ -88,10 +90,17 @@ static int tear_down(UNUSED void **state)
     return 0;
 }
 
+/* `when` counts from the start of the test. */
+static bool try_to_revoke(const char *id, int64_t when, int64_t keep_ms, struct problem *problem)
+{
+    struct store_revocation revocation = {slice_of(id), rig.began_ms + when, keep_ms};
+    return store_revoke(&rig.access, &revocation, problem);
+}
+
 static void revoke_id(const char *id, int64_t when, int64_t keep_ms)
 {
     struct problem problem;
-    if (!store_revoke(&rig.access, slice_of(id), when, keep_ms, &problem))
+    if (!try_to_revoke(id, when, keep_ms, &problem))
         fail_msg("%s", problem.text);
 }
 
@@ -110,9 +119,17 @@ static void test_old_revocations_are_dropped(UNUSED void **state)
 {
     revoke_id("old", 1, HOUR_MS);
     usleep(600 * 1000);
-    revoke_id("new", 2, 500);
+    revoke_id("new", 60000, 500);
     follow_afresh();
-    assert_string_equal(buf_text(&rig.heard), "new@2 ");
+    assert_string_equal(buf_text(&rig.heard), "new@60000 ");
+}
+
+static void test_a_clock_that_is_far_ahead_drops_none(UNUSED void **state)
+{
+    revoke_id("needed", 1, HOUR_MS);
+    revoke_id("ahead", 7200000, HOUR_MS);
+    follow_afresh();
+    assert_string_equal(buf_text(&rig.heard), "needed@1 ahead@7200000 ");
 }
 
 static void test_an_outage_is_noticed_and_outlived(UNUSED void **state)
@@ -120,7 +137,7 @@ static void test_an_outage_is_noticed_and_outlived(UNUSED void **state)
     stop_server();
     RUN_UNTIL(!revocation_feed_is_current(rig.feed));
     struct problem problem;
-    assert_false(store_revoke(&rig.access, SLICE("lost"), 1, HOUR_MS, &problem));
+    assert_false(try_to_revoke("lost", 1, HOUR_MS, &problem));
     assert_string_equal(problem.text, "the store at 127.0.0.1 port 16379: Connection refused");
     start_server();
     RUN_UNTIL(revocation_feed_is_current(rig.feed));
@@ -134,7 +151,7 @@ static void test_a_feed_is_kept_only_for_the_same_store(UNUSED void **state)
     rig.access.password = SLICE("rotated");
     assert_true(revocation_feed_keep(rig.feed, &rig.access));
     struct problem problem;
-    assert_false(store_revoke(&rig.access, SLICE("x"), 1, HOUR_MS, &problem));
+    assert_false(try_to_revoke("x", 1, HOUR_MS, &problem));
     assert_non_null(strstr(problem.text, "WRONGPASS"));
     rig.spec.prefix = "other";
     assert_false(revocation_feed_keep(rig.feed, &rig.access));
@@ -149,6 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         rig_test(test_a_feed_hears_at_once_and_a_late_one_catches_up),
         rig_test(test_old_revocations_are_dropped),
+        rig_test(test_a_clock_that_is_far_ahead_drops_none),
         rig_test(test_an_outage_is_noticed_and_outlived),
         rig_test(test_a_feed_is_kept_only_for_the_same_store),
     };
