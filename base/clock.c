@@ -111,6 +111,18 @@ static bool take_minutes(struct slice *rest, int64_t *minutes)
     return true;
 }
 
+/* Also ISO 8601's +0200 and +02, which strftime and databases write. */
+static bool take_offset(struct slice *rest, int64_t *minutes)
+{
+    int64_t hour, minute = 0;
+    if (!take_one_of(rest, "+-") || !take_digits(rest, 2, 23, &hour))
+        return false;
+    if ((take_one_of(rest, ":") || rest->len) && !take_digits(rest, 2, 59, &minute))
+        return false;
+    *minutes = hour * 60 + minute;
+    return true;
+}
+
 bool rfc3339_parse(struct slice text, int64_t *wall_ms)
 {
     int64_t days, minutes, second, digit, ms = 0, offset = 0;
@@ -121,7 +133,7 @@ bool rfc3339_parse(struct slice text, int64_t *wall_ms)
         for (int64_t scale = 100; text.len && ascii_digit(text.at[0]); scale /= 10)
             ms += take_digits(&text, 1, 9, &digit) ? digit * scale : 0;
     bool behind = slice_starts(text, SLICE("-"));
-    if (!take_one_of(&text, "Zz") && !(take_one_of(&text, "+-") && take_minutes(&text, &offset)))
+    if (!take_one_of(&text, "Zz") && !take_offset(&text, &offset))
         return false;
     *wall_ms = days * DAY_MS + ((minutes + (behind ? offset : -offset)) * 60 + second) * 1000 + ms;
     return text.len == 0;

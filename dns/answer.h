@@ -15,6 +15,7 @@ struct dns_answerer {
 struct dns_transport {
     void (*send_late)(struct dns_transport *transport, const void *route, struct slice reply);
     struct link waiting;
+    bool is_udp;
 };
 
 struct dns_sender {

@@ -269,6 +269,67 @@ void address_query_cancel(struct address_query *query)
     }
 }
 
+/* As a query_handle is for an address_query. */
+struct record_handle {
+    struct record_query *query;
+};
+
+static void detach_handle(struct record_query *query)
+{
+    if (query->handle)
+        query->handle->query = NULL;
+    query->handle = NULL;
+}
+
+static void on_record_response(void *owner, int status, UNUSED int timeouts,
+                               unsigned char *response, int len)
+{
+    AUTO_FREE struct record_handle *handle = owner;
+    struct record_query *query = handle->query;
+    if (!query)
+        return;
+    detach_handle(query);
+    if (status == ARES_SUCCESS)
+        buf_add(&query->response, (struct slice){(const char *)response, len});
+    timer_start(&query->timer, 0);
+}
+
+static void on_record_finished(void *owner)
+{
+    struct record_query *query = owner;
+    detach_handle(query);
+    query->done(query->owner);
+}
+
+void querier_ask_record(struct querier *querier, struct record_query *query,
+                        const struct host *name, uint16_t type, loop_callback *done, void *owner)
+{
+    *query = (struct record_query){.done = done, .owner = owner};
+    timer_init(&query->timer, querier->loop, on_record_finished, query);
+    if (!querier->channel)
+        querier->channel = channel_new(querier);
+    query->handle = querier->channel ? malloc(sizeof *query->handle) : NULL;
+    timer_start(&query->timer, query->handle ? querier->timeout_ms : 0);
+    if (!query->handle)
+        return;
+    query->handle->query = query;
+    uint16_t id;
+    random_fill(&id, sizeof id);
+    struct dns_message message;
+    dns_query_write(&message, id, name, type);
+    ares_send(querier->channel->ares, (unsigned char *)message.bytes, (int)message.len,
+              on_record_response, query->handle);
+    schedule_retry(querier->channel);
+}
+
+void record_query_cancel(struct record_query *query)
+{
+    if (query->done)
+        timer_stop(&query->timer);
+    detach_handle(query);
+    buf_free(&query->response);
+}
+
 void querier_reset(struct querier *querier)
 {
     if (!querier->channel)

@@ -234,3 +234,8 @@ void resolver_free(struct resolver *resolver)
     table_free(&resolver->by_name);
     free(resolver);
 }
+
+struct querier *resolver_querier(struct resolver *resolver)
+{
+    return &resolver->querier;
+}

@@ -65,3 +65,5 @@ MUST_USE bool resolver_lookup(struct resolver *resolver, struct lookup *lookup,
 MUST_USE bool resolver_search(struct resolver *resolver, struct lookup *lookup,
                               const struct host *host, loop_callback *done, void *owner);
 void lookup_cancel(struct lookup *lookup); /* Harmless on a zeroed or finished one. */
+/* For record queries (dns/querier.h), which go to the same servers. */
+struct querier *resolver_querier(struct resolver *resolver);

@@ -1,5 +1,5 @@
-/* The DNS server that sandboxes ask. It answers from their rules, records each query, and sends
- * none of them on. In the `real` mode alone it resolves names that are allowed. */
+/* The DNS server that sandboxes ask. It answers from their rules, and records each query. It asks
+ * the resolver only in the `real` mode, and for the record types that a rule lists. */
 #pragma once
 
 #include "audit/write/log.h"
@@ -10,7 +10,7 @@
 enum {
     DNS_CONNECTIONS = 64, /* Over TCP, for each server. One more closes the longest idle. */
     DNS_IDLE_MS = 10 * 1000,
-    DNS_WAITING_QUERIES = 512, /* In the `real` mode, for each server. More get SERVFAIL. */
+    DNS_WAITING_QUERIES = 512, /* For the resolver, for each server. More get SERVFAIL. */
 };
 
 struct policy;
@@ -32,8 +32,8 @@ struct dns_hooks {
     /* May that client look the name up? `*rule` gets the rule behind the answer, or NULL. */
     enum answer (*decide)(void *owner, const struct dns_client *client, const struct host *name,
                           const struct rule **rule);
-    /* The two below are for the `real` mode: the thread's resolver, which outlives the server, and
-     * the guard. An address that the guard refuses is left out of the answer. */
+    /* The two below are for queries that leave the machine: the thread's resolver, which outlives
+     * the server, and the guard. An address that the guard refuses is left out of the answer. */
     struct resolver *(*resolver)(void *owner);
     bool (*permits)(void *owner, const struct dns_client *client, const struct host *name,
                     const struct address *address);

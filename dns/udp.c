@@ -198,6 +198,7 @@ struct dns_udp *dns_udp_open(struct loop *loop, int fd, struct dns_answerer *ans
     if (!udp)
         return NULL;
     udp->transport.send_late = send_late;
+    udp->transport.is_udp = true;
     udp->answerer = answerer;
     udp->fd = fd;
     /* A kernel that does not know the option would send a group as one datagram. */

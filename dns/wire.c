@@ -4,6 +4,7 @@ enum {
     FLAG_RESPONSE = 0x8000,
     OPCODE_BITS = 0x7800,
     FLAG_AUTHORITATIVE = 0x0400,
+    FLAG_TRUNCATED = 0x0200,
     FLAG_RECURSION_DESIRED = 0x0100,
     FLAG_RECURSION_AVAILABLE = 0x0080,
     FLAG_CHECKING_DISABLED = 0x0010,
@@ -13,6 +14,8 @@ enum {
     POINTER_TO_QUESTION = 0xc00c,
     CLASS_IN = 1,
     TYPE_OPT = 41,
+    HEADER_BYTES = 12,
+    OPT_BYTES = 11,
 };
 
 struct counts {
@@ -88,6 +91,7 @@ static enum dns_code read_additions(struct slice rest, uint16_t count, struct dn
         if (query->edns || !at_root)
             return DNS_FORMERR;
         query->edns = true;
+        query->datagram_bytes = LESSER(GREATER(class, DNS_MESSAGE_BYTES), DNS_DATAGRAM_BYTES);
         query->wants_dnssec = ttl & FLAG_DNSSEC_OK;
         version = (uint8_t)(ttl >> 16);
     }
@@ -120,6 +124,7 @@ bool dns_query_parse(struct slice message, struct dns_query *query)
         !slice_take_u16(&message, &counts.additions) || (query->flags & FLAG_RESPONSE))
         return false;
     query->type = 0;
+    query->datagram_bytes = DNS_MESSAGE_BYTES;
     query->edns = query->wants_dnssec = false;
     query->question = (struct slice){0};
     query->name_len = 0;
@@ -265,6 +270,48 @@ void dns_reply_name(struct dns_message *out, const struct dns_query *query, cons
     begin_answer(out, query, name->len + 2U);
     put_name(out, name);
     end_reply(out, query, DNS_NOERROR);
+}
+
+static bool take_answers(struct slice rest, uint16_t count, struct slice *answers)
+{
+    struct slice start = rest, skipped;
+    for (uint16_t len; count; count--)
+        if (!skip_name(&rest) || !slice_take(&rest, 8, &skipped) || !slice_take_u16(&rest, &len) ||
+            !slice_take(&rest, len, &skipped))
+            return false;
+    *answers = slice_first(start, start.len - rest.len);
+    return true;
+}
+
+/* The records keep their offsets, since the question keeps its length. So compressed names, also
+ * those inside the records' data, stay valid. */
+bool dns_reply_relayed(struct buf *out, const struct dns_query *query, struct slice response,
+                       bool over_udp)
+{
+    uint16_t id, flags, questions, count;
+    struct slice skipped, question, answers;
+    if (!slice_take_u16(&response, &id) || !slice_take_u16(&response, &flags) ||
+        !slice_take_u16(&response, &questions) || !slice_take_u16(&response, &count) ||
+        !slice_take(&response, 4, &skipped) || questions != 1 ||
+        !slice_take(&response, query->question.len, &question) ||
+        !slice_equal_nocase(question, query->question) ||
+        !take_answers(response, count, &answers) || answers.len > DNS_RELAYED_BYTES)
+        return false;
+    enum dns_code code = flags & CODE_BITS;
+    if (code != DNS_NOERROR && code != DNS_NXDOMAIN)
+        return false;
+    bool truncated =
+        over_udp && HEADER_BYTES + question.len + answers.len + (query->edns ? OPT_BYTES : 0) >
+                        query->datagram_bytes;
+    struct dns_message head, tail = {0};
+    begin_reply(&head, query, code, truncated ? 0 : count);
+    if (truncated)
+        head.bytes[2] |= FLAG_TRUNCATED >> 8;
+    end_reply(&tail, query, code);
+    buf_add(out, dns_message_slice(&head));
+    buf_add(out, truncated ? SLICE("") : answers);
+    buf_add(out, dns_message_slice(&tail));
+    return !out->failed;
 }
 
 void dns_query_write(struct dns_message *out, uint16_t id, const struct host *name, uint16_t type)

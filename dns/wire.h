@@ -4,7 +4,8 @@
 #include "base/url.h"
 
 enum {
-    DNS_MESSAGE_BYTES = 512, /* All that is written here fits, so nothing is ever truncated. */
+    DNS_MESSAGE_BYTES = 512,  /* All that yett writes itself fits. */
+    DNS_RELAYED_BYTES = 4096, /* Of an answer that is passed on from the resolver. */
     DNS_DATAGRAM_BYTES = 1232,
     DNS_NAME_BYTES = 255,
     DNS_ANSWER_ADDRESSES = 8,
@@ -12,7 +13,14 @@ enum {
     DNS_TYPE_TEXT_BYTES = sizeof "TYPE65535",
 };
 
-enum { DNS_TYPE_A = 1, DNS_TYPE_PTR = 12, DNS_TYPE_AAAA = 28 };
+enum {
+    DNS_TYPE_A = 1,
+    DNS_TYPE_PTR = 12,
+    DNS_TYPE_MX = 15,
+    DNS_TYPE_TXT = 16,
+    DNS_TYPE_AAAA = 28,
+    DNS_TYPE_SRV = 33
+};
 
 enum dns_code {
     DNS_NOERROR = 0,
@@ -26,7 +34,8 @@ enum dns_code {
 
 struct dns_query {
     uint16_t id, flags, type;
-    enum dns_code flaw; /* What must be answered whatever the rules say, or DNS_NOERROR. */
+    enum dns_code flaw;      /* What must be answered whatever the rules say, or DNS_NOERROR. */
+    uint16_t datagram_bytes; /* The largest reply to send it over UDP. */
     bool edns, wants_dnssec;
     struct slice question; /* Borrowed: name, type and class as sent. Empty if unreadable. */
     /* In lower case, with no final dot. As in a zone file, odd bytes are written \DDD. */
@@ -61,6 +70,12 @@ void dns_reply_addresses(struct dns_message *out, const struct dns_query *query,
                          const struct address *addresses, size_t count);
 /* For a query that dns_query_reversed accepts. */
 void dns_reply_name(struct dns_message *out, const struct dns_query *query, const struct host *);
+
+/* Appends a reply with the code and the answer section of the resolver's response to the same
+ * question. Over UDP, one that is too large is sent empty and marked as truncated. False if the
+ * response is malformed, is a failure, or has more than DNS_RELAYED_BYTES of answers. */
+MUST_USE bool dns_reply_relayed(struct buf *out, const struct dns_query *query,
+                                struct slice response, bool over_udp);
 
 void dns_query_write(struct dns_message *out, uint16_t id, const struct host *name, uint16_t type);
 /* The code of a response, as far as its header has it. */

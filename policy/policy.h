@@ -9,6 +9,9 @@
 #define SELF_HOST "yett.internal"
 #define LOOPBACK_HOST "host.internal"
 
+/* The DNS record types that a rule's `dns` can list, as bits. */
+enum record_type { RECORD_SRV = 1 << 0, RECORD_TXT = 1 << 1, RECORD_MX = 1 << 2 };
+
 /* One allow or deny. A preset becomes several. */
 struct rule {
     struct slice text;   /* As events name it: "GET https://a.test/x". NUL-terminated. */

@@ -65,7 +65,8 @@ static const struct rule *earlier_allow(struct review *review, const struct comp
 static bool makes_needless(const struct rule *cover, const struct rule *subject)
 {
     return !subject->inject && !rule_restricts(subject) && !cover->git &&
-           !rule_compiled(subject)->addresses.count && !subject->preset.len;
+           !rule_compiled(subject)->addresses.count && !rule_compiled(subject)->record_types &&
+           !subject->preset.len;
 }
 
 static bool takes_inject(const struct rule *cover, const struct rule *subject)

@@ -92,6 +92,8 @@ enum conn_mode judge_connection(const struct ruleset *, const struct host *, uin
 /* Whether a sandbox may look the name up: some port of it has a conn_mode. `rule` may be NULL; it
  * gets the allow or the deny behind the answer, or NULL. */
 bool judge_name(const struct ruleset *, const struct host *, const struct rule **rule);
+/* Whether an allow on that name lists the type under `dns`. Denies are judge_name's business. */
+bool name_has_record_type(const struct ruleset *, const struct host *, enum record_type);
 /* What the allows on that name permit, whatever their port and path: for DNS_REAL. */
 void name_permit(const struct ruleset *, const struct host *, struct address_permit *);
 

@@ -76,10 +76,18 @@ void audit_event_release(struct audit_event *event)
 bool event_is_optional_lookup(const struct audit_event *event)
 {
     struct slice name = event_text(event, "name"), qtype = event_text(event, "qtype");
+    if (event->allowed && (slice_equal(name, SLICE("localhost")) || slice_starts(name, SLICE("_"))))
+        return true;
     if (slice_equal(qtype, SLICE("PTR")))
         return slice_ends(name, SLICE(".arpa"));
-    return slice_starts(name, SLICE("_")) &&
-           (slice_equal(qtype, SLICE("SRV")) || slice_equal(qtype, SLICE("HTTPS")));
+    if (slice_equal(qtype, SLICE("SRV")))
+        return slice_starts(name, SLICE("_http._tcp.")) ||
+               slice_starts(name, SLICE("_https._tcp.")) ||
+               slice_starts(name, SLICE("_grpclb._tcp.")) || slice_starts(name, SLICE("_kerberos"));
+    if (slice_equal(qtype, SLICE("TXT")))
+        return slice_starts(name, SLICE("_grpc_config.")) ||
+               slice_starts(name, SLICE("_kerberos."));
+    return slice_equal(qtype, SLICE("HTTPS")) && slice_starts(name, SLICE("_"));
 }
 
 /* Of "scheme://authority/path", or of a bare authority. */

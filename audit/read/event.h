@@ -54,7 +54,7 @@ struct slice event_text(const struct audit_event *event, const char *field);
 double event_amount(const struct audit_event *event, const char *field);
 bool event_flag(const struct audit_event *event, const char *field);
 /* A lookup that programs try and do without: of an address's name, or of a service, as apt asks for
- * _http._tcp.HOST before each download. */
+ * _http._tcp.HOST before each download. Also one that was answered and names no host to allow. */
 bool event_is_optional_lookup(const struct audit_event *event);
 /* The host that the event is about: that of its URL, destination or looked-up name. */
 MUST_USE bool event_host(const struct audit_event *event, struct host *host);

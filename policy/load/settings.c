@@ -59,6 +59,26 @@ static bool read_conditions(struct reader *reader, const struct node *map, bool 
     return true;
 }
 
+static bool read_record_types(struct reader *reader, const struct node *list, uint8_t *types)
+{
+    for (size_t i = 0; i < node_list_count(list); i++) {
+        const struct node *item = node_list_item(list, i);
+        struct slice name = {0};
+        if (!read_text(reader, item, &name))
+            return false;
+        if (slice_equal_nocase(name, SLICE("SRV")))
+            *types |= RECORD_SRV;
+        else if (slice_equal_nocase(name, SLICE("TXT")))
+            *types |= RECORD_TXT;
+        else if (slice_equal_nocase(name, SLICE("MX")))
+            *types |= RECORD_MX;
+        else
+            return node_error(reader, item,
+                              "expected SRV, TXT or MX; every rule permits A and AAAA");
+    }
+    return true;
+}
+
 /* Left blank, these would quietly permit everything. */
 static bool refuse_blanks(struct reader *reader, const struct node *map)
 {
@@ -82,6 +102,7 @@ bool settings_read(struct loader *loader, const struct node *map, struct compile
            read_conditions(reader, node_get(map, "headers"), true, &compiled->headers) &&
            read_ranges(reader, node_get(map, "addresses"), &compiled->addresses.ranges,
                        &compiled->addresses.count) &&
+           read_record_types(reader, node_get(map, "dns"), &compiled->record_types) &&
            read_bool(reader, node_get(map, "plaintext"), &rule->plaintext) &&
            read_bool(reader, node_get(map, "websocket"), &rule->websocket) &&
            inject_spec_read(reader, node_get(map, "inject"), loader->secrets, &rule->inject) &&
@@ -142,7 +163,7 @@ bool settings_validate(struct reader *reader, enum rule_role role, struct compil
         (rule->inject || rule_restricts(rule) || !rule_is_total(compiled)))
         return node_error(
             reader, rule->node,
-            "a tunnel cannot be judged inside, so it takes only 'url' and 'addresses'; "
+            "a tunnel cannot be judged inside, so it takes only 'url', 'addresses' and 'dns'; "
             "remove the rest, or write https://");
     if (rule->inject && !check_injection(reader, compiled))
         return false;

@@ -5,8 +5,8 @@
 
 #define CONDITION_KEYS "query", "headers"
 #define SETTING_KEYS                                                                               \
-    "addresses", "inject", "plaintext", "websocket", "rate", "meter", "models", "git", "mcp",      \
-        "block"
+    "addresses", "dns", "inject", "plaintext", "websocket", "rate", "meter", "models", "git",      \
+        "mcp", "block"
 
 /* Reads the keys that are there, and leaves the rest of the rule alone. */
 MUST_USE bool settings_read(struct loader *, const struct node *map, struct compiled_rule *);

@@ -175,3 +175,19 @@ void name_permit(const struct ruleset *ruleset, const struct host *host,
     address_permit_begin(permit, ruleset->matcher);
     rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, collect_addresses, permit);
 }
+
+static void collect_record_types(UNUSED const struct rule_index *index, const struct site *site,
+                                 void *types)
+{
+    *(unsigned *)types |= site->record_types;
+}
+
+bool name_has_record_type(const struct ruleset *ruleset, const struct host *host,
+                          enum record_type type)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    struct host_query query = host_query_of(host, room);
+    unsigned types = 0;
+    rule_index_visit(&ruleset->matcher->allows, &query, MATCH_STRICT, collect_record_types, &types);
+    return types & type;
+}

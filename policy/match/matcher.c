@@ -76,6 +76,7 @@ static bool add_rule(struct rule_index *index, const struct compiled_rule *rule,
         site->partial = rule_earlier(site->partial, rule);
     if (!rule->whole_host)
         site->with_path = rule_earlier(site->with_path, rule);
+    site->record_types |= rule->record_types;
     if (rule->rule.inject)
         site->with_inject = rule_earlier(site->with_inject, rule);
     if (rule->addresses.count && !trie_list_add(&site->with_addresses, (void *)rule, arena))

@@ -34,7 +34,8 @@ struct compiled_rule {
     bool names_scheme, names_port;
     bool whole_host; /* It names no path. */
     bool may_push;
-    struct slice host; /* Canonical; may be a pattern. */
+    uint8_t record_types; /* Of enum record_type. */
+    struct slice host;    /* Canonical; may be a pattern. */
     struct scope scope;
     struct symbols path;       /* With `git`, the repository. */
     struct symbols loose_path; /* Split at every kind of slash, with no empty segments. */
@@ -53,6 +54,7 @@ struct site {
     const struct compiled_rule *partial; /* Does not. */
     const struct compiled_rule *with_path, *with_inject;
     struct trie_item *with_addresses; /* All of them. */
+    uint8_t record_types;             /* That any of its rules lists. */
     struct trie_node paths, repositories;
 };
 
