@@ -57,8 +57,6 @@ bool audit_event_parse(struct slice line, struct audit_event *event)
 
 const char *audit_event_flaw(struct slice line)
 {
-    if (slice_starts(line, SLICE("\xff\xfe")) || slice_starts(line, SLICE("\xfe\xff")))
-        return "it is UTF-16; save the file as UTF-8";
     json_auto_t *json = json_of(line);
     if (!json_is_object(json))
         return "it is not one JSON object in UTF-8";

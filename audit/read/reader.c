@@ -16,6 +16,10 @@ struct reader {
     int fd;
     struct buf pending; /* The start of a line. */
     bool overlong;      /* That line's beginning has been dropped. */
+    bool after_cr;      /* The last line ended in CR, so an LF that comes next belongs to it. */
+    bool format_checked;
+    const char *other_format; /* What the file is instead of JSON lines, and the fix; or NULL. */
+    const char *first_flaw;   /* Of the first line that was skipped. */
     size_t line_number, event_count, skipped_count, torn_count;
     uint64_t unknown_types[READER_WARNINGS]; /* Hashes of those that have been named. */
     size_t unknown_count, bad_field_count;
@@ -24,6 +28,8 @@ struct reader {
 /* With a NULL `what`, the line's own flaw is named. */
 static void skip_line(struct reader *reader, struct slice line, const char *what)
 {
+    if (!reader->skipped_count)
+        reader->first_flaw = what ? "it is too long or cut short" : audit_event_flaw(line);
     if (reader->skipped_count++ < READER_WARNINGS)
         say("warning: %s:%zu: skipped %s%s", reader->path, reader->line_number,
             what ? what : "a line that is no audit event, since ",
@@ -91,11 +97,22 @@ static void take_line(struct reader *reader, struct slice line, bool ended)
     }
 }
 
+/* A line ends in LF, CRLF or CR. JSON has neither byte inside a string. */
 static void take_whole_lines(struct reader *reader)
 {
     struct slice rest = buf_slice(&reader->pending), line;
-    while (slice_take_until(&rest, '\n', &line))
+    while (rest.len) {
+        if (reader->after_cr)
+            slice_take_prefix(&rest, SLICE("\n"));
+        reader->after_cr = false;
+        struct slice to_lf = slice_first(rest, slice_find_byte(rest, '\n'));
+        line = slice_first(to_lf, slice_find_byte(to_lf, '\r'));
+        if (line.len == rest.len)
+            break;
+        reader->after_cr = line.len < to_lf.len;
+        rest = slice_after(rest, line.len + 1);
         take_line(reader, line, true);
+    }
     if (rest.len > READER_LINE_BYTES) {
         reader->overlong = true;
         rest.len = 0;
@@ -154,6 +171,31 @@ static bool wait_for_more(struct reader *reader)
     return true;
 }
 
+static struct slice skip_space(struct slice text)
+{
+    while (text.len && slice_has_byte(SLICE(" \t\r\n"), text.at[0]))
+        text = slice_after(text, 1);
+    return text;
+}
+
+/* Read by lines, these would give only warnings, or a few of their events and wrong totals. */
+static const char *name_other_format(struct slice start)
+{
+    if (slice_starts(start, SLICE("\x1f\x8b")))
+        return "it is compressed; unpack it with zcat";
+    if (slice_starts(start, SLICE("\xff\xfe")) || slice_starts(start, SLICE("\xfe\xff")))
+        return "it is UTF-16; save the file as UTF-8";
+    slice_take_prefix(&start, SLICE("\xef\xbb\xbf"));
+    start = skip_space(start);
+    if (slice_take_prefix(&start, SLICE("[")))
+        return slice_starts(skip_space(start), SLICE("{"))
+                   ? "it is a JSON array, not one JSON object a line; convert it with jq -c '.[]'"
+                   : NULL;
+    if (slice_starts(start, SLICE("{\n")) || slice_starts(start, SLICE("{\r")))
+        return "it is indented JSON, not one JSON object a line; convert it with jq -c .";
+    return NULL;
+}
+
 static bool read_to_end(struct reader *reader)
 {
     const struct audit_reading *reading = reader->reading;
@@ -165,6 +207,11 @@ static bool read_to_end(struct reader *reader)
         if (n < 0)
             return false;
         buf_commit(&reader->pending, n);
+        if (n && !reader->format_checked) {
+            reader->format_checked = true;
+            if ((reader->other_format = name_other_format(buf_slice(&reader->pending))))
+                return true;
+        }
         take_whole_lines(reader);
         if (n < CHUNK_BYTES && reading->caught_up && !reading->caught_up(reading->owner))
             return true;
@@ -188,7 +235,11 @@ bool audit_read(const char *path, const struct audit_reading *reading, struct pr
 
     if (reader.skipped_count > READER_WARNINGS)
         say("warning: %s: skipped %zu lines in all", path, reader.skipped_count);
+    if (reader.other_format)
+        return problem_set(problem, "cannot read %s: %s", path, reader.other_format);
     if (done && !reader.event_count && reader.skipped_count > reader.torn_count)
-        return problem_set(problem, "%s is no audit file: none of its lines is an event", path);
+        return problem_set(problem,
+                           "%s is no audit file: none of its lines is an event; of the first, %s",
+                           path, reader.first_flaw);
     return done;
 }

@@ -20,5 +20,6 @@ struct audit_reading {
     bool follow; /* Waits at the end of a file, and goes on in a new one after a rotation. */
 };
 
-/* "-" is standard input. Fails if the file cannot be read, or has whole lines but no event. */
+/* "-" is standard input. Fails if the file cannot be read, is not in JSON lines, or has whole lines
+ * but no event. */
 MUST_USE bool audit_read(const char *path, const struct audit_reading *, struct problem *);

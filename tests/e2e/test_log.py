@@ -1,4 +1,5 @@
 """`yett log`, on records that the tests write."""
+import gzip
 import json
 import os
 import re
@@ -83,6 +84,29 @@ def test_a_record_reads_the_same_as_other_programs_save_it(yett, record, command
     record.write_bytes(("\ufeff" + "\r\n\r\n".join(lines)).encode())
     done = yett(*command, record)
     assert (done.stdout, done.stderr) == (expected, "")
+
+
+@pytest.mark.parametrize("end, offset", [("\r", "Z"), ("\n", "+0000"), ("\r\n", "+00")])
+def test_line_ends_and_offsets_of_other_programs_are_read(yett, record, end, offset):
+    expected = yett("log", record).stdout
+    lines = [json.dumps({**one, "ts": re.sub(r"(Z|\+00:00)$", offset, one["ts"])})
+             for one in sample_run()]
+    assert all(offset + '"' in line for line in lines)
+    record.write_bytes(end.join([*lines, "junk", ""]).encode())
+    done = yett("log", record)
+    assert done.stdout == expected and f":{len(lines) + 1}: skipped" in done.stderr
+
+
+@pytest.mark.parametrize("content, fix", [
+    (json.dumps(sample_run() * 2000).encode(), "jq -c '.[]'"),
+    (("[\n" + ",\n".join(map(json.dumps, sample_run())) + "\n]").encode(), "jq -c '.[]'"),
+    (json.dumps(event(0, "dns"), indent=2).encode(), "jq -c ."),
+    (gzip.compress(json.dumps(event(0, "dns")).encode()), "zcat"),
+], ids=["array", "array_in_lines", "indented", "gzip"])
+def test_another_format_is_named_with_the_way_to_convert_it(yett, record, content, fix):
+    record.write_bytes(content)
+    done = yett("log", "--summary", record)
+    assert (done.returncode, done.stdout) == (2, "") and done.stderr.endswith(fix + "\n")
 
 
 @pytest.mark.parametrize("content, status, message", [
