@@ -261,19 +261,32 @@ struct authority *authority_load(const char *cert_path, const char *key_path,
 
 /* Creating */
 
-static bool save_key(EVP_PKEY *key, const char *path, struct problem *problem)
+static bool write_key(EVP_PKEY *key, struct buf *pem)
 {
     BIO *output = BIO_new(BIO_s_secmem());
-    bool saved;
-    if (key && output && PEM_write_bio_PrivateKey(output, key, NULL, NULL, 0, NULL, NULL)) {
+    bool written =
+        key && output && PEM_write_bio_PrivateKey(output, key, NULL, NULL, 0, NULL, NULL);
+    if (written) {
         char *text;
         size_t length = (size_t)BIO_get_mem_data(output, &text);
-        saved = file_write(path, (struct slice){text, length}, 0600, FILE_KEEP_EXISTING, problem);
-    } else {
-        saved = problem_set(problem, "cannot encode the CA's key: out of memory");
+        buf_add(pem, (struct slice){text, length});
     }
     BIO_free(output);
-    return saved;
+    return written && !pem->failed;
+}
+
+bool authority_write_private(const struct authority *authority, struct buf *pem)
+{
+    buf_add(pem, buf_slice(&authority->pem));
+    return write_key(authority->key, pem);
+}
+
+static bool save_key(EVP_PKEY *key, const char *path, struct problem *problem)
+{
+    AUTO_BUF struct buf pem = {.sensitive = true};
+    if (!write_key(key, &pem))
+        return problem_set(problem, "cannot encode the CA's key: out of memory");
+    return file_write(path, buf_slice(&pem), 0600, FILE_KEEP_EXISTING, problem);
 }
 
 static bool create_files(const char *cert_path, const char *key_path, struct problem *problem)

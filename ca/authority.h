@@ -23,6 +23,9 @@ struct authority *authority_load_or_create(const char *cert_path, const char *ke
                                            struct problem *problem);
 void authority_free(struct authority *authority); /* Ignores NULL. */
 
+/* Appends the key and the certificates as PEM, which authority_load reads from one file. */
+MUST_USE bool authority_write_private(const struct authority *authority, struct buf *pem);
+
 /* What a client must trust: the certificate and all of its chain, as PEM. Borrowed. */
 struct slice authority_pem(const struct authority *authority);
 /* What a server sends after a leaf, as DER certificates end to end. Empty for a root. Borrowed. */

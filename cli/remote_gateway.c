@@ -89,8 +89,8 @@ static void take_page(void *owner, const struct client_response *response)
                     response->status);
 }
 
-static bool read_material(const struct upstream_spec *spec, struct buf files[3],
-                          struct upstream_files *inputs, struct problem *problem)
+static bool read_upstream_files(const struct upstream_spec *spec, struct buf files[3],
+                                struct upstream_files *inputs, struct problem *problem)
 {
     struct problem absent;
     for (size_t i = 0; i < spec->ca_file_count; i++) {
@@ -120,7 +120,7 @@ static json_t *fetch_page(const struct policy *policy, struct problem *problem)
                                      .max_response_bytes = POLICY_MAX_BYTES};
     struct buf files[3] = {0};
     struct upstream_files inputs;
-    if (read_material(&policy->gateway.upstream, files, &inputs, problem) &&
+    if (read_upstream_files(&policy->gateway.upstream, files, &inputs, problem) &&
         upstream_configure(upstream, policy, &inputs, problem)) {
         must_have(client_send(upstream, &request, take_page, &inquiry));
         loop_run(inquiry.loop);

@@ -9,13 +9,16 @@
 struct name_table {
     pthread_mutex_t lock;
     struct table by_name, by_address;
-    struct link by_use; /* The longest unused first. */
+    struct link by_use;        /* The longest unused first. */
+    struct saved_names *saved; /* May be NULL. */
+    uint64_t used_slots[NAME_MAP_NAMES / 64];
 };
 
 struct mapping {
     struct table_entry name_entry, address_entry;
     struct link use;
     struct address address;
+    unsigned slot; /* In the saved copy. */
     char name[];
 };
 
@@ -58,8 +61,34 @@ static struct address unused_address(const struct name_table *table, struct span
     return address;
 }
 
+static void use_slot(struct name_table *table, struct mapping *mapping, unsigned slot)
+{
+    mapping->slot = slot;
+    table->used_slots[slot / 64] |= UINT64_C(1) << slot % 64;
+}
+
+/* Takes the first free slot, so that a small map touches few pages of the copy. */
+static void save(struct name_table *table, struct mapping *mapping, struct slice name)
+{
+    unsigned word = 0;
+    while (table->used_slots[word] == UINT64_MAX)
+        word++;
+    use_slot(table, mapping, word * 64 + (unsigned)__builtin_ctzll(~table->used_slots[word]));
+    struct saved_name *slot = &table->saved->slots[mapping->slot];
+    slot->len = 0;
+    slot->address = mapping->address;
+    memcpy(slot->text, name.at, name.len);
+    slot->len = (uint8_t)name.len;
+    if (table->saved->count <= mapping->slot)
+        table->saved->count = mapping->slot + 1;
+}
+
 static void forget(struct name_table *table, struct mapping *mapping)
 {
+    if (table->saved) {
+        table->saved->slots[mapping->slot].len = 0;
+        table->used_slots[mapping->slot / 64] &= ~(UINT64_C(1) << mapping->slot % 64);
+    }
     table_remove(&table->by_name, &mapping->name_entry);
     table_remove(&table->by_address, &mapping->address_entry);
     list_remove(&mapping->use);
@@ -81,14 +110,14 @@ static void mark_used(struct name_table *table, struct mapping *mapping)
     list_append(&table->by_use, &mapping->use);
 }
 
-static struct mapping *remember(struct name_table *table, struct span span, struct slice name)
+static struct mapping *add_mapping(struct name_table *table, struct slice name,
+                                   struct address address)
 {
-    keep_at_most(table, LESSER((span.count - 1) / 2, NAME_MAP_NAMES - 1U));
     struct mapping *mapping = calloc(1, sizeof *mapping + name.len);
     if (!mapping)
         return NULL;
     memcpy(mapping->name, name.at, name.len);
-    mapping->address = unused_address(table, span, name);
+    mapping->address = address;
     if (table_add(&table->by_name, &mapping->name_entry, (struct slice){mapping->name, name.len})) {
         if (table_add(&table->by_address, &mapping->address_entry, address_key(&mapping->address)))
             return mapping;
@@ -96,6 +125,15 @@ static struct mapping *remember(struct name_table *table, struct span span, stru
     }
     free(mapping);
     return NULL;
+}
+
+static struct mapping *remember(struct name_table *table, struct span span, struct slice name)
+{
+    keep_at_most(table, LESSER((span.count - 1) / 2, NAME_MAP_NAMES - 1U));
+    struct mapping *mapping = add_mapping(table, name, unused_address(table, span, name));
+    if (mapping && table->saved)
+        save(table, mapping, name);
+    return mapping;
 }
 
 static struct name_table *table_of(struct name_map *map)
@@ -154,11 +192,35 @@ bool name_map_name(struct name_map *map, const struct address *address, struct h
     return found;
 }
 
+bool name_map_keep_saved(struct name_map *map, struct saved_names *saved)
+{
+    struct name_table *table = table_of(map);
+    if (!table)
+        return false;
+    for (unsigned i = 0; i < NAME_MAP_NAMES && i < saved->count; i++) {
+        char text[HOST_MAX_BYTES];
+        struct slice name = {text, saved->slots[i].len};
+        struct address address = saved->slots[i].address;
+        memcpy(text, saved->slots[i].text, sizeof text);
+        if (!name.len || name.len > sizeof text || table_find(&table->by_name, name) ||
+            table_find(&table->by_address, address_key(&address)))
+            continue;
+        struct mapping *mapping = add_mapping(table, name, address);
+        if (!mapping)
+            return false;
+        use_slot(table, mapping, i);
+        mark_used(table, mapping);
+    }
+    table->saved = saved;
+    return true;
+}
+
 void name_map_free(struct name_map *map)
 {
     struct name_table *table = atomic_exchange(&map->table, NULL);
     if (!table)
         return;
+    table->saved = NULL; /* The copy stays as it is. */
     keep_at_most(table, 0);
     table_free(&table->by_name);
     table_free(&table->by_address);

@@ -17,4 +17,18 @@ MUST_USE bool name_map_address(struct name_map *map, const struct address_range 
                                const struct host *name, struct address *address);
 /* The name that `address` stands for; false if there is none. */
 MUST_USE bool name_map_name(struct name_map *map, const struct address *address, struct host *name);
+
+/* A copy of a map, in memory that outlives the process. A zeroed one is empty. */
+struct saved_names {
+    uint32_t count; /* Of the slots that have ever been used. */
+    struct saved_name {
+        _Atomic uint8_t len; /* 0 if the slot is free, and while it is being written. */
+        struct address address;
+        char text[HOST_MAX_BYTES];
+    } slots[NAME_MAP_NAMES];
+};
+
+/* Fills an empty map from the copy, which may be hostile, and then keeps the copy up to date. It is
+ * borrowed for as long as the map is used. Fails only for want of memory. */
+MUST_USE bool name_map_keep_saved(struct name_map *map, struct saved_names *saved);
 void name_map_free(struct name_map *map); /* Once no other thread can reach it. */

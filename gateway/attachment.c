@@ -38,6 +38,7 @@ struct attachment {
     char *audit_path;
     struct timer pause;
     int64_t pause_ms;
+    struct problem reported; /* What `lost` was last told. */
 };
 
 static void answer_change(struct link *link, const char *refusal)
@@ -91,6 +92,8 @@ static void lose_gateway(struct attachment *attachment, const char *cause)
         problem_set(&why, "the gateway is gone, so %s", outcome);
     else if (before == PHASE_ATTACHED)
         problem_set(&why, "the gateway failed, so %s: %s", outcome, cause);
+    else if (before == PHASE_RESUMING)
+        problem_set(&why, "the sandbox cannot attach again yet, and has no network: %s", cause);
     else
         problem_set(&why, "%s", cause);
     fail_sent_changes(attachment);
@@ -102,8 +105,10 @@ static void lose_gateway(struct attachment *attachment, const char *cause)
         drop_channel(attachment);
         pause_before_resuming(attachment);
     }
-    if (before != PHASE_RESUMING)
-        attachment->hooks->lost(attachment->owner, why.text, final);
+    if (before == PHASE_RESUMING && strcmp(why.text, attachment->reported.text) == 0)
+        return;
+    attachment->reported = why;
+    attachment->hooks->lost(attachment->owner, why.text, final);
 }
 
 static void send_copy(struct attachment *attachment, struct message message)

@@ -27,7 +27,8 @@ struct attachment_hooks {
      * matters: it replaces the earlier one. */
     void (*attached)(void *owner, struct message *attached, bool resumed);
     /* The sandbox is served no more, or never was. `why` is a whole sentence. Unless `final`, the
-     * sandbox has no network until `attached` comes again, and this is not repeated meanwhile. */
+     * sandbox has no network until `attached` comes again, and this comes again only with another
+     * reason. */
     void (*lost)(void *owner, const char *why, bool final);
     /* NULL for a sandbox that ends with its gateway. Otherwise returns a new control connection
      * (keeper_fork or keeper_connect), or -1 to be asked again after a pause. `audit_path` is the

@@ -9,11 +9,13 @@
  *              Each is answered, in order, by `configured` or by `rejected` {why}.
  *   reload_failed  For the count in the metrics.
  *   revoked    The lines of the revocation file, as the bytes.
- *   attach     {serial, id, policy, bandwidth}: a launcher's sandbox.
- *   listen     {kind, index, serial} and a socket. `index` is its place among the policy's proxy
- *              listeners; `serial` names the attached sandbox that it belongs to, or is 0.
- *   detach     {serial}
- *   drain      {grace_ms}: finish what is open, and exit.
+ *   attach     {serial, id, policy, bandwidth, resumable}: a launcher's sandbox. A resumable one
+ *              comes with the descriptor of tenant/saved_state.h.
+ *   overlay    {serial, list}: its own rules (tenant/overlay.h), in place of any earlier ones. It
+ * is answered by `overlay_applied` {serial} once what they forbid is closed, or by `ended`. listen
+ * {kind, index, serial} and a socket. `index` is its place among the policy's proxy listeners;
+ * `serial` names the attached sandbox that it belongs to, or is 0. detach     {serial} drain
+ * {grace_ms}: finish what is open, and exit.
  *
  * To the keeper, beside the answers:
  *   ended      {serial, cause}: a sandbox is served no more, and its events have been sent. */

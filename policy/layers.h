@@ -27,6 +27,7 @@ const struct rule *ruleset_bypassed_by_rule(const struct ruleset *, const struct
 /* The addresses for which the rule would lift the guard. */
 const struct address_list *rule_addresses(const struct rule *allow);
 
-/* Fills in the decision as if `ruleset` had that allow, but with the guard left as it is. */
+/* Fills in the decision on a name, a connection or a tunnel as if `ruleset` had that allow, but
+ * with the guard left as it is. */
 void decision_grant(struct decision *, const struct ruleset *, const struct rule *allow);
 void decision_deny(struct decision *, const struct rule *deny);

@@ -1,5 +1,6 @@
 /* The one place where the gateway decides what a sandbox may reach. The DNS server, CONNECT, new
- * connections and requests all call tenant_decide. */
+ * connections and requests all call tenant_decide, which consults the policy and the tenant's
+ * overlay. */
 #pragma once
 
 #include "policy/answer.h"

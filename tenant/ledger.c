@@ -19,7 +19,8 @@ struct ledger {
     uint64_t spent[BUDGET_ITEMS];
     bool in_period;
     int64_t period_start_ms;
-    int64_t mirrored_end_ms; /* When the store said that the period ends; else 0. */
+    int64_t mirrored_end_ms;    /* When the store said that the period ends; else 0. */
+    struct saved_budget *saved; /* May be NULL. */
 };
 
 static _Thread_local struct ledger_store *thread_store;
@@ -62,10 +63,16 @@ static struct ledger *lock_ledger(struct tenant *tenant)
     return ledger;
 }
 
-static void unlock_ledger(struct ledger **ledger)
+static void unlock_ledger(struct ledger **locked)
 {
-    if (*ledger)
-        pthread_mutex_unlock(&(*ledger)->lock);
+    struct ledger *ledger = *locked;
+    if (!ledger)
+        return;
+    if (ledger->saved) {
+        memcpy(ledger->saved->spent, ledger->spent, sizeof ledger->spent);
+        ledger->saved->period_start_ms = ledger->in_period ? ledger->period_start_ms : 0;
+    }
+    pthread_mutex_unlock(&ledger->lock);
 }
 
 #define AUTO_UNLOCK CLEANUP(unlock_ledger)
@@ -277,6 +284,22 @@ uint64_t balance_left(const struct balance *balance, const struct budget_spec *b
                       enum budget_item item)
 {
     return left_of(budget->limits[item], balance->spent[item]);
+}
+
+bool ledger_keep_saved(struct tenant *tenant, struct saved_budget *saved, int64_t now_ms)
+{
+    AUTO_UNLOCK struct ledger *ledger = lock_ledger(tenant);
+    if (!ledger)
+        return false;
+    struct saved_budget copy = *(volatile struct saved_budget *)saved;
+    for (enum budget_item item = 0; item < BUDGET_ITEMS; item++) {
+        ledger->spent[item] = LESSER(copy.spent[item], (uint64_t)INT64_MAX);
+        ledger->in_period |= copy.spent[item] > 0;
+    }
+    ledger->period_start_ms =
+        copy.period_start_ms > 0 ? LESSER(copy.period_start_ms, now_ms) : now_ms;
+    ledger->saved = saved;
+    return true;
 }
 
 void ledger_mirror(struct tenant *tenant, const struct balance *balance, int64_t now_ms)

@@ -46,6 +46,16 @@ struct balance ledger_balance(struct tenant *tenant, const struct budget_spec *b
 uint64_t balance_left(const struct balance *balance, const struct budget_spec *budget,
                       enum budget_item item);
 
+/* A copy of what has been spent, in memory that outlives the process. A zeroed one is unspent. */
+struct saved_budget {
+    uint64_t spent[BUDGET_ITEMS];
+    int64_t period_start_ms; /* 0 if no period is running. */
+};
+
+/* Fills an unused ledger from the copy, which may be hostile, and then keeps the copy up to date.
+ * It is borrowed for as long as the tenant is used. Fails only for want of memory. */
+MUST_USE bool ledger_keep_saved(struct tenant *tenant, struct saved_budget *saved, int64_t now_ms);
+
 /* Counters that replicas share. With a store, claims go to it instead, and the tenant's ledger is a
  * copy of its last answer plus what this process has added since. */
 struct ledger_store {

@@ -149,10 +149,10 @@ const struct overlay *overlay_hold(const struct overlay *overlay)
     return overlay;
 }
 
-void overlay_release(const struct overlay *held)
+void overlay_release(const struct overlay *overlay)
 {
-    struct overlay *overlay = (struct overlay *)held;
-    if (!overlay || atomic_fetch_sub_explicit(&overlay->references, 1, memory_order_acq_rel) > 1)
+    struct overlay *owned = (struct overlay *)overlay;
+    if (!owned || atomic_fetch_sub_explicit(&owned->references, 1, memory_order_acq_rel) > 1)
         return;
     const struct ruleset *rulesets[] = {overlay->grants, overlay->denies, overlay->narrow_allowed,
                                         overlay->narrow_denied};
@@ -160,5 +160,5 @@ void overlay_release(const struct overlay *held)
         policy_release(rulesets[i] ? rulesets[i]->policy : NULL);
     free((void *)overlay->for_other_host.allowed.ranges);
     free((void *)overlay->for_other_host.denied.ranges);
-    free(overlay);
+    free(owned);
 }

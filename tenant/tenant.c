@@ -60,6 +60,8 @@ void tenant_release(struct tenant *tenant)
         ledger->free(ledger);
     overlay_release(tenant->overlay);
     name_map_free(tenant->names);
+    if (tenant->saved_state)
+        tenant->saved_state->free(tenant->saved_state);
     free(block_of(tenant));
 }
 

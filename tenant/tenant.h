@@ -43,6 +43,7 @@ struct tenant {
      * thread. */
     atomic_bool ended;
     _Atomic(struct tenant_part *) ledger; /* See tenant_adopt. */
+    struct tenant_part *saved_state;      /* See tenant/saved_state.h. May be NULL. */
     /* Its own rules, or NULL. The control thread replaces them, and releases the old ones only
      * after every thread has begun a new turn of its loop. */
     _Atomic(const struct overlay *) overlay;

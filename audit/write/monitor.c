@@ -10,7 +10,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-enum { REFUSALS_SHOWN = 10, LIVE_PATIENCE_MS = 200 };
+enum { REFUSALS_SHOWN = 10, LIVE_WAIT_MS = 200 };
 
 struct audit_monitor {
     bool outlived; /* By a sink that is stuck, so it is left to the exit. */
@@ -33,7 +33,7 @@ static void print(struct buf *text)
 static void show_live(struct audit_monitor *monitor, const struct audit_event *event)
 {
     struct pollfd room = {.fd = STDERR_FILENO, .events = POLLOUT};
-    if (poll(&room, 1, monitor->unshown ? 0 : LIVE_PATIENCE_MS) <= 0) {
+    if (poll(&room, 1, monitor->unshown ? 0 : LIVE_WAIT_MS) <= 0) {
         monitor->unshown++;
         return;
     }
@@ -56,7 +56,7 @@ static void show_live(struct audit_monitor *monitor, const struct audit_event *e
     print(&text);
 }
 
-static bool holds(struct slice line, struct slice field)
+static bool contains(struct slice line, struct slice field)
 {
     return slice_find(line, field) < line.len;
 }
@@ -65,8 +65,8 @@ static void see(void *owner, struct slice line)
 {
     struct audit_monitor *monitor = owner;
     /* Parsing every line would cost a run more than serving its request did. */
-    bool wanted = monitor->live || holds(line, SLICE("\"verdict\":\"deny\"")) ||
-                  holds(line, SLICE("\"learned\":true")) || holds(line, SLICE("\"error\":"));
+    bool wanted = monitor->live || contains(line, SLICE("\"verdict\":\"deny\"")) ||
+                  contains(line, SLICE("\"learned\":true")) || contains(line, SLICE("\"error\":"));
     struct audit_event event;
     if (!wanted || !audit_event_parse(line, &event))
         return;

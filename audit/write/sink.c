@@ -20,7 +20,7 @@ enum {
     SOCKET_BYTES = MIB,
     TURN_BYTES = 4 * SOCKET_BYTES, /* More than the socket can hold: the kernel doubles its size. */
     KEPT_BYTES = 256 * KIB,
-    LAST_TURN_PATIENCE_MS = AUDIT_FLUSH_MS * 3 / 4, /* Within the time that closing waits. */
+    LAST_TURN_WAIT_MS = AUDIT_FLUSH_MS * 3 / 4, /* Within the time that closing waits. */
 };
 
 struct audit_sink {
@@ -89,16 +89,14 @@ static void set_failing(struct audit_sink *sink, int error)
     sink->failing = error != 0;
 }
 
-/* Gives up for this turn on a pipe that takes nothing for `patience_ms`. */
-static void write_held(struct audit_sink *sink, int patience_ms)
+/* Gives up for this turn on a pipe that takes nothing for `wait_ms`. */
+static void write_held(struct audit_sink *sink, int wait_ms)
 {
-    if (sink->held.len && atomic_load(&sink->health->state) == HEALTH_IDLE)
-        show_progress(sink);
     while (sink->held.len) {
         int error = audit_file_write(&sink->file, &sink->held);
         if (error == EAGAIN) {
             struct pollfd room = {.fd = sink->file.fd, .events = POLLOUT};
-            if (poll(&room, 1, patience_ms) <= 0)
+            if (poll(&room, 1, wait_ms) <= 0)
                 return;
         } else if (error) {
             set_failing(sink, error);
@@ -107,7 +105,7 @@ static void write_held(struct audit_sink *sink, int patience_ms)
             show_progress(sink);
         }
     }
-    health_set(sink->health, HEALTH_IDLE);
+    health_set(sink->health, clock_ms());
     set_failing(sink, 0);
     if (sink->held.failed || sink->held.capacity > KEPT_BYTES)
         buf_free(&sink->held);
@@ -118,7 +116,8 @@ static void wait_for_work(struct audit_sink *sink)
     struct pollfd sources[] = {{.fd = sink->wake, .events = POLLIN},
                                {.fd = has_room(sink) ? sink->inlet : -1, .events = POLLIN}};
     eventfd_t ignored;
-    if (poll(sources, COUNT_OF(sources), sink->held.len ? AUDIT_RETRY_MS : -1) > 0 &&
+    if (poll(sources, COUNT_OF(sources), sink->held.len ? AUDIT_RETRY_MS : HEALTH_HEARTBEAT_MS) >
+            0 &&
         sources[0].revents)
         eventfd_read(sink->wake, &ignored);
 }
@@ -128,6 +127,8 @@ static void *sink_main(void *owner)
     struct audit_sink *sink = owner;
     for (bool stopping = false; !stopping;) {
         wait_for_work(sink);
+        if (!sink->held.len)
+            show_progress(sink);
 
         pthread_mutex_lock(&sink->lock);
         uint64_t flushes = sink->flushes_asked;
@@ -136,11 +137,11 @@ static void *sink_main(void *owner)
             audit_file_replace(&sink->file, &sink->next_file);
         pthread_mutex_unlock(&sink->lock);
 
-        int patience_ms = stopping ? LAST_TURN_PATIENCE_MS : AUDIT_RETRY_MS;
+        int wait_ms = stopping ? LAST_TURN_WAIT_MS : AUDIT_RETRY_MS;
         if (!has_room(sink))
-            write_held(sink, patience_ms);
+            write_held(sink, wait_ms);
         receive(sink);
-        write_held(sink, patience_ms);
+        write_held(sink, wait_ms);
 
         pthread_mutex_lock(&sink->lock);
         sink->flushes_done = flushes;
@@ -189,6 +190,7 @@ static bool open_port(struct audit_sink *sink)
 /* With every signal blocked, a closed pipe or a file size limit is an error like any other. */
 static bool start_thread(struct audit_sink *sink)
 {
+    show_progress(sink);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);

@@ -1,7 +1,6 @@
-/* Control connections. Each is one launcher, for the life of its sandbox (sandbox/attach.h), or one
- * `reload`, which is answered with `reloaded` {warnings} or `refused` {why}. */
+/* The life of a control connection. client.h has its messages. */
 #include "gateway/keeper/attach_reply.h"
-#include "gateway/keeper/state.h"
+#include "gateway/keeper/client.h"
 #include "tenant/tenant.h"
 
 #include <fcntl.h>
@@ -15,29 +14,7 @@ enum {
     RUN_GRACE_MS = 100,
 };
 
-enum client_state {
-    CLIENT_NEW,
-    CLIENT_AWAITING_RELOAD, /* The one that is under way may have read the files too early. */
-    CLIENT_RELOADING,
-    CLIENT_MINTING, /* From here on it has a serial, which the store and the worker know. */
-    CLIENT_ATTACHED,
-    CLIENT_REJECTED, /* Refused or failed, and served no more. It has yet to detach. */
-    CLIENT_LEAVING,  /* It has detached. The worker is letting go, or the keeper is stopping. */
-    CLIENT_REVOKING,
-};
-
-struct client {
-    struct link link;
-    struct keeper *keeper;
-    struct channel *channel; /* NULL once the peer is gone. */
-    enum client_state state;
-    bool may_reload;
-    uint64_t serial;
-    char *ruleset;
-    size_t socket_count;
-};
-
-static void reply(struct client *client, struct message message)
+void client_reply(struct client *client, struct message message)
 {
     if (client->channel)
         channel_send(client->channel, message);
@@ -49,13 +26,16 @@ static void client_free(struct client *client)
 {
     list_remove(&client->link);
     channel_free(client->channel);
+    client_rules_free(client);
+    message_release(&client->resume_state);
+    free(client->id);
     free(client->ruleset);
     free(client);
 }
 
 static void send_detached(struct client *client)
 {
-    reply(client, (struct message){json_pack("{ss}", "type", "detached")});
+    client_reply(client, (struct message){json_pack("{ss}", "type", "detached")});
     client_free(client);
 }
 
@@ -92,28 +72,29 @@ static void order_detach(struct client *client)
         json_pack("{ss sI}", "type", "detach", "serial", (json_int_t)client->serial), -1);
 }
 
-static bool is_served(const struct client *client)
+bool client_is_served(const struct client *client)
 {
     return client->state == CLIENT_MINTING || client->state == CLIENT_ATTACHED;
 }
 
 static void send_rejection(struct client *client, const char *why)
 {
-    reply(client, protocol_why(client->state == CLIENT_ATTACHED ? "failed" : "refused", why));
+    client_reply(client,
+                 protocol_why(client->state == CLIENT_ATTACHED ? "failed" : "refused", why));
     client->state = CLIENT_REJECTED;
 }
 
 /* Its leases are revoked when the worker reports its end. */
-static void reject(struct client *client, const char *why)
+void client_reject(struct client *client, const char *why)
 {
-    if (is_served(client))
+    if (client_is_served(client))
         order_detach(client);
     send_rejection(client, why);
 }
 
 static bool is_own_launcher(const struct client *client)
 {
-    return client->keeper->run && !client->may_reload;
+    return client->keeper->run && !client->is_owner;
 }
 
 static void on_leaving(struct client *client)
@@ -125,7 +106,7 @@ static void on_leaving(struct client *client)
         client->state = CLIENT_LEAVING;
         if (keeper->phase == KEEPER_SERVING)
             keeper_stop(keeper, RUN_GRACE_MS);
-    } else if (is_served(client)) {
+    } else if (client_is_served(client)) {
         client->state = CLIENT_LEAVING;
         order_detach(client);
     } else if (client->serial) {
@@ -146,16 +127,24 @@ static void on_minted(void *owner, struct slice hand_ins, const struct problem *
     const struct ruleset *ruleset =
         policy_ruleset(keeper->current->policy, slice_of(client->ruleset));
     if (failure || !ruleset) {
-        reject(client, failure ? failure->text : "a reload has removed its policy");
+        client_reject(client, failure ? failure->text : "a reload has removed its policy");
         return;
     }
     json_t *attached = attach_reply_message(keeper, ruleset);
     if (!attached) {
-        reject(client, "a path to hide from the sandbox is not valid UTF-8, or memory ran out");
+        client_reject(client,
+                      "a path to hide from the sandbox is not valid UTF-8, or memory ran out");
         return;
     }
+    struct message reply = {attached, hand_ins, {audit_sink_port(keeper->sink).socket}, 1};
+    for (size_t i = 0; i < client->resume_state.fd_count; i++)
+        reply.fds[reply.fd_count++] = client->resume_state.fds[i];
+    if (client->resume_state.fd_count && keeper->run)
+        json_object_set_new(attached, "audit", json_string(keeper->run_audit_path));
     client->state = CLIENT_ATTACHED;
-    reply(client, (struct message){attached, hand_ins, {audit_sink_port(keeper->sink).socket}, 1});
+    client->was_attached = true;
+    client_reply(client, reply);
+    message_release(&client->resume_state);
 }
 
 static bool check_attach(const struct client *client, const struct message *message,
@@ -176,27 +165,67 @@ static bool check_attach(const struct client *client, const struct message *mess
     return true;
 }
 
+static bool prepare_state(struct client *client, struct message *attach, struct problem *problem)
+{
+    if (message_flag(attach, "resuming"))
+        return resume_state_adopt(client, attach, problem);
+    return !message_flag(attach, "resumable") || resume_state_create(client, problem);
+}
+
+static void order_attach(struct client *client, const struct message *attach)
+{
+    /* If there is no descriptor left for the copy, the worker ends the sandbox and says why. */
+    bool resumable = client->resume_state.fd_count > 0;
+    worker_process_order(
+        client->keeper,
+        json_pack("{ss sI ss ss sI sb}", "type", "attach", "serial", (json_int_t)client->serial,
+                  "id", client->id, "policy", client->ruleset, "bandwidth",
+                  (json_int_t)message_number(attach, "bandwidth"), "resumable", resumable),
+        resumable ? fcntl(client->resume_state.fds[0], F_DUPFD_CLOEXEC, 0) : -1);
+}
+
+static void record_lifecycle(const struct client *client, const char *event, const char *reason)
+{
+    struct audit_log *log = client->keeper->log;
+    audit_begin(log, "lifecycle", client->id);
+    audit_string(log, "event", event);
+    if (reason)
+        audit_string(log, "reason", reason);
+    audit_end(log);
+}
+
+/* Nothing is minted ahead: a running sandbox cannot be handed a new lease, and the worker asks for
+ * the others when a request needs them. */
+static void resume(struct client *client, const struct message *attach)
+{
+    struct problem problem;
+    if (!client_rules_resume(client, attach->bytes, &problem)) {
+        client_reject(client, problem.text);
+        return;
+    }
+    record_lifecycle(client, "reattached", NULL);
+    on_minted(client, SLICE(""), NULL);
+}
+
 static void on_attach(void *owner, struct message *message)
 {
     struct client *client = owner;
     struct keeper *keeper = client->keeper;
     struct problem problem;
-    if (!check_attach(client, message, &problem)) {
-        reject(client, problem.text);
+    if (!check_attach(client, message, &problem) || !prepare_state(client, message, &problem)) {
+        client_reject(client, problem.text);
         return;
     }
     client->state = CLIENT_MINTING;
     client->serial = ++keeper->last_serial;
+    client->id = must_have(strdup(message_text(message, "id")));
     client->ruleset = must_have(strdup(message_text(message, "policy")));
-    struct secret_sandbox sandbox = {client->serial, message_text(message, "id"), client->ruleset};
-    worker_process_order(keeper,
-                         json_pack("{ss sI ss ss sI}", "type", "attach", "serial",
-                                   (json_int_t)sandbox.serial, "id", sandbox.id, "policy",
-                                   sandbox.ruleset, "bandwidth",
-                                   (json_int_t)message_number(message, "bandwidth")),
-                         -1);
-    if (!secret_store_begin(keeper->store, &sandbox, on_minted, client))
-        reject(client, "the keeper is out of memory");
+    order_attach(client, message);
+    struct secret_sandbox sandbox = {client->serial, client->id, client->ruleset};
+    if (message_flag(message, "resuming"))
+        resume(client, message);
+    else if (!secret_store_begin(keeper->store, &sandbox, on_minted, client))
+        client_reject(client, "the keeper is out of memory");
 }
 
 static int socket_option(int fd, int option)
@@ -228,15 +257,16 @@ static void on_sockets(void *owner, struct message *message)
     const json_t *kinds = json_object_get(message->json, "kinds");
     client->socket_count += message->fd_count;
     if (json_array_size(kinds) != message->fd_count || client->socket_count > CLIENT_SOCKETS) {
-        reject(client, "the sandbox's sockets did not all arrive, or are too many; the gateway "
-                       "may be short of file descriptors");
+        client_reject(client,
+                      "the sandbox's sockets did not all arrive, or are too many; the gateway "
+                      "may be short of file descriptors");
         return;
     }
-    for (size_t i = 0; i < message->fd_count && is_served(client); i++) {
+    for (size_t i = 0; i < message->fd_count && client_is_served(client); i++) {
         enum socket_kind kind;
         if (!validate_socket(message->fds[i], slice_of(json_string_value(json_array_get(kinds, i))),
                              &kind)) {
-            reject(client, "a descriptor is not the kind of socket that the launcher said");
+            client_reject(client, "a descriptor is not the kind of socket that the launcher said");
             return;
         }
         worker_process_listen(client->keeper, message->fds[i], kind, 0, client->serial);
@@ -247,8 +277,8 @@ static void on_sockets(void *owner, struct message *message)
 static void on_reload(void *owner, UNUSED struct message *message)
 {
     struct client *client = owner;
-    if (!client->may_reload) {
-        reject(client, "only the gateway's own user and root may reload it");
+    if (!client->is_owner) {
+        client_reject(client, "only the gateway's own user and root may reload it");
         return;
     }
     client->state = CLIENT_AWAITING_RELOAD;
@@ -266,8 +296,14 @@ static const struct message_row client_messages[] = {
     {"attach",
      IN_PHASE(CLIENT_NEW),
      on_attach,
-     {{"id", MEMBER_TEXT}, {"policy", MEMBER_TEXT}, {"bandwidth", MEMBER_AMOUNT}}},
+     {{"id", MEMBER_TEXT},
+      {"policy", MEMBER_TEXT},
+      {"bandwidth", MEMBER_AMOUNT},
+      {"resumable", MEMBER_FLAG, .optional = true},
+      {"resuming", MEMBER_FLAG, .optional = true}},
+     .most_fds = 2},
     {"sockets", SERVED, on_sockets, {{"kinds", MEMBER_TEXTS}}, .most_fds = CLIENT_SOCKETS},
+    {"rules", SERVED, client_rules_change},
     {"detach", ANY_PHASE, on_detach},
     {"reload", IN_PHASE(CLIENT_NEW), on_reload},
     {0},
@@ -279,6 +315,8 @@ static void on_message(void *owner, struct message *message)
     if (!message) {
         channel_free(client->channel);
         client->channel = NULL;
+        if (client->was_attached && client->state < CLIENT_LEAVING)
+            record_lifecycle(client, "end", "launcher_gone");
         on_leaving(client);
         return;
     }
@@ -287,36 +325,47 @@ static void on_message(void *owner, struct message *message)
         DISPATCH_HANDLED)
         return;
     /* In any other state it has its answer already, or one is on the way. */
-    if (client->state == CLIENT_NEW || is_served(client)) {
+    if (client->state == CLIENT_NEW || client_is_served(client)) {
         problem_set(&why, "%s; both ends must be one version", problem.text);
-        reject(client, why.text);
+        client_reject(client, why.text);
     }
 }
 
-void control_add_client(struct keeper *keeper, int fd, bool may_reload)
+void control_add_client(struct keeper *keeper, int fd, bool is_owner)
 {
     struct client *client = must_calloc(1, sizeof *client);
     client->keeper = keeper;
-    client->may_reload = may_reload;
+    client->is_owner = is_owner;
     client->channel = must_have(channel_open(keeper->loop, fd, on_message, client));
     list_append(&keeper->clients, &client->link);
 }
 
-void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause)
+static struct client *find_client(struct keeper *keeper, uint64_t serial)
 {
-    struct client *client = NULL;
     if (serial && serial < TENANT_FIRST_OWN_SERIAL)
         LIST_EACH (link, &keeper->clients)
             if (CONTAINER_OF(link, struct client, link)->serial == serial)
-                client = CONTAINER_OF(link, struct client, link);
+                return CONTAINER_OF(link, struct client, link);
+    return NULL;
+}
 
+void control_on_overlay_applied(struct keeper *keeper, uint64_t serial)
+{
+    struct client *client = find_client(keeper, serial);
+    if (client)
+        client_rules_on_applied(client);
+}
+
+void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause)
+{
+    struct client *client = find_client(keeper, serial);
     if (client && client->state == CLIENT_REVOKING)
         return;
     if (client && client->state == CLIENT_LEAVING && !is_own_launcher(client)) {
         revoke_leases(client);
         return;
     }
-    if (client && is_served(client)) {
+    if (client && client_is_served(client)) {
         struct problem problem;
         problem_set(&problem, "the gateway has ended this sandbox: %s", cause);
         send_rejection(client, problem.text);
@@ -339,9 +388,9 @@ void control_on_reload_ended(struct keeper *keeper, const char *failure)
         struct client *client = CONTAINER_OF(link, struct client, link);
         if (client->state != CLIENT_RELOADING)
             continue;
-        reply(client, failure ? protocol_why("refused", failure)
-                              : (struct message){json_pack("{ss}", "type", "reloaded"),
-                                                 keeper->current->policy->warnings});
+        client_reply(client, failure ? protocol_why("refused", failure)
+                                     : (struct message){json_pack("{ss}", "type", "reloaded"),
+                                                        keeper->current->policy->warnings});
         client->state = CLIENT_NEW;
     }
 }
@@ -350,9 +399,9 @@ void control_reject_all(struct keeper *keeper, const char *why)
 {
     LIST_EACH (link, &keeper->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (is_served(client))
+        if (client_is_served(client))
             secret_store_end(keeper->store, client->serial, NULL, NULL);
-        if (is_served(client) || client->state == CLIENT_AWAITING_RELOAD ||
+        if (client_is_served(client) || client->state == CLIENT_AWAITING_RELOAD ||
             client->state == CLIENT_RELOADING)
             send_rejection(client, why);
     }

@@ -22,7 +22,7 @@ static bool is_owner(uid_t user)
     return user == geteuid() || user == 0;
 }
 
-static bool is_guest(const struct loaded_config *config, int fd, uid_t user)
+static bool is_permitted_user(const struct loaded_config *config, int fd, uid_t user)
 {
     for (size_t i = 0; i < config->user_count; i++)
         if (config->users[i] == user)
@@ -33,7 +33,7 @@ static bool is_guest(const struct loaded_config *config, int fd, uid_t user)
     return false;
 }
 
-static void turn_away(struct keeper *keeper, int fd, const char *why)
+static void refuse_connection(struct keeper *keeper, int fd, const char *why)
 {
     if (audit_begin_folding(keeper->log, "lifecycle", "", VERDICT_DENY, slice_of(why))) {
         audit_verdict(keeper->log, VERDICT_DENY);
@@ -52,21 +52,22 @@ static void on_accepted(void *owner, int fd, UNUSED const struct endpoint *from)
     if (fd < 0)
         return;
     struct ucred peer = {.uid = (uid_t)-1};
-    if (!unix_peer(fd, &peer) || !(is_owner(peer.uid) || is_guest(keeper->current, fd, peer.uid))) {
+    if (!unix_peer(fd, &peer) ||
+        !(is_owner(peer.uid) || is_permitted_user(keeper->current, fd, peer.uid))) {
         struct problem problem;
         problem_set(&problem,
                     "user %u may not use this gateway; add it to `users` or `groups` under "
                     "`gateway.listen.control`",
                     (unsigned)peer.uid);
-        turn_away(keeper, fd, problem.text);
+        refuse_connection(keeper, fd, problem.text);
     } else if (fd >= acceptor_first_reserved()) {
-        turn_away(keeper, fd, "the gateway is short of file descriptors; raise its limit");
+        refuse_connection(keeper, fd, "the gateway is short of file descriptors; raise its limit");
     } else {
         control_add_client(keeper, fd, is_owner(peer.uid));
     }
 }
 
-/* With guests the file is open to all, and the peer's credentials decide. */
+/* With other users permitted, the file is open to all, and the peer's credentials decide. */
 static mode_t socket_mode(const struct loaded_config *config)
 {
     return config->user_count || config->group_count ? 0666 : 0600;

@@ -31,7 +31,7 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-static int keep(struct keeper *keeper, const struct policy *policy)
+static int run_keeper(struct keeper *keeper, const struct policy *policy)
 {
     struct problem problem;
     if (!confine_memory(&problem)) {
@@ -48,11 +48,11 @@ static int keep(struct keeper *keeper, const struct policy *policy)
 
 int keeper_serve(struct policy_source *source, const struct policy *policy)
 {
-    return keep(&(struct keeper){.source = source, .launcher_fd = -1}, policy);
+    return run_keeper(&(struct keeper){.source = source, .launcher_fd = -1}, policy);
 }
 
 /* A pipe that the keeper held open would never end for whoever reads it. */
-static bool shed_descriptors(int control, bool keep_output)
+static bool close_inherited_descriptors(int control, bool keep_output)
 {
     if (dup2(control, LAUNCHER_FD) < 0 || fcntl(LAUNCHER_FD, F_SETFD, FD_CLOEXEC) != 0)
         return false;
@@ -67,14 +67,14 @@ static _Noreturn void become_keeper(const struct keeper_run *run, int control)
     const char *audit = run->audit ? run->audit : run->policy->gateway.audit.path;
     bool audit_on_output = audit && (strcmp(audit, "-") == 0 || strcmp(audit, "/dev/stdout") == 0);
     prctl(PR_SET_NAME, "yett-keeper");
-    if (setsid() < 0 || !shed_descriptors(control, audit_on_output)) {
+    if (setsid() < 0 || !close_inherited_descriptors(control, audit_on_output)) {
         struct problem problem;
         problem_errno(&problem, "the keeper cannot leave the launcher's session");
         say("%s", problem.text);
         _exit(GATEWAY_FAILED);
     }
     struct keeper keeper = {.run = run, .source = run->source, .launcher_fd = LAUNCHER_FD};
-    int status = keep(&keeper, policy_hold(run->policy));
+    int status = run_keeper(&keeper, policy_hold(run->policy));
 #if defined YETT_SANITIZED || defined YETT_COVERAGE
     exit(status); /* These builds do their reporting in exit handlers. */
 #else

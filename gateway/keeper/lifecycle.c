@@ -7,7 +7,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-enum { PARTING_MS = 2000, CLOSING_MS = 25 * 1000 };
+enum { DETACHING_MS = 2000, CLOSING_MS = 25 * 1000 };
 
 void keeper_record(struct keeper *keeper, const char *type, const char *event, const char *reason)
 {
@@ -49,7 +49,7 @@ static void begin_closing(struct keeper *keeper)
 static void on_deadline(void *owner)
 {
     struct keeper *keeper = owner;
-    if (keeper->phase == KEEPER_PARTING) {
+    if (keeper->phase == KEEPER_DETACHING) {
         begin_closing(keeper);
         return;
     }
@@ -60,11 +60,11 @@ static void on_deadline(void *owner)
 
 void keeper_on_client_gone(struct keeper *keeper)
 {
-    if (keeper->phase == KEEPER_PARTING && !control_has_launchers(keeper))
+    if (keeper->phase == KEEPER_DETACHING && !control_has_launchers(keeper))
         begin_closing(keeper);
 }
 
-static void hear_launcher(struct keeper *keeper)
+static void add_launcher(struct keeper *keeper)
 {
     if (keeper->launcher_fd >= 0)
         control_add_client(keeper, keeper->launcher_fd, false);
@@ -73,17 +73,17 @@ static void hear_launcher(struct keeper *keeper)
 
 void keeper_on_worker_gone(struct keeper *keeper)
 {
-    keeper->phase = KEEPER_PARTING;
-    timer_start(&keeper->deadline, PARTING_MS);
+    keeper->phase = KEEPER_DETACHING;
+    timer_start(&keeper->deadline, DETACHING_MS);
     control_stop_listening(keeper);
-    hear_launcher(keeper);
+    add_launcher(keeper);
     control_reject_all(keeper, keeper->status ? keeper->failure.text : "the gateway has stopped");
     keeper_on_client_gone(keeper);
 }
 
 void keeper_fail(struct keeper *keeper, int status, const struct problem *problem)
 {
-    if (keeper->phase >= KEEPER_PARTING)
+    if (keeper->phase >= KEEPER_DETACHING)
         return;
     keeper->status = status;
     keeper->failure = *problem;
@@ -96,7 +96,7 @@ void keeper_fail(struct keeper *keeper, int status, const struct problem *proble
 
 void keeper_stop(struct keeper *keeper, int64_t grace_ms)
 {
-    if (keeper->phase >= KEEPER_PARTING)
+    if (keeper->phase >= KEEPER_DETACHING)
         return;
     if (keeper->phase != KEEPER_DRAINING && !keeper->run) {
         notify_stopping();
@@ -115,7 +115,7 @@ static void begin_serving(struct keeper *keeper)
         /* Without a file there is nothing to read again. A second run with this id keeps going. */
         if (keeper->source->path && !control_listen(keeper, &problem))
             say("`yett reload %s` will not reach this run: %s", keeper->run->id, problem.text);
-        hear_launcher(keeper);
+        add_launcher(keeper);
     } else {
         revoked_watch_follow(keeper);
         keeper_record(keeper, "lifecycle", "gateway_started", NULL);
@@ -156,7 +156,7 @@ static void on_first_secrets(void *owner, const struct problem *failure)
 static void on_signal(evutil_socket_t number, UNUSED short what, void *owner)
 {
     struct keeper *keeper = owner;
-    if (keeper->phase >= KEEPER_PARTING)
+    if (keeper->phase >= KEEPER_DETACHING)
         return;
     if (number == SIGHUP)
         reload_request(keeper);
@@ -216,6 +216,7 @@ void keeper_open(struct keeper *keeper, const struct policy *policy)
     }
     keeper->authority = keeper->current->authority;
     keeper->current->authority = NULL;
+    keeper->authority_generated = keeper->run && !policy->gateway.ca.cert;
     keeper->store = must_have(secret_store_new(keeper->loop, keeper->log));
     secret_store_prepare(keeper->store, policy, on_first_secrets, keeper);
 }

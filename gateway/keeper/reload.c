@@ -88,7 +88,7 @@ static bool still_serving(const struct keeper *keeper, struct problem *problem)
 /* Only the worker can check a client's key, so a run that has none yet starts it for that. */
 static bool has_checker(struct keeper *keeper, struct problem *problem)
 {
-    if (keeper->worker.state != WORKER_UNBORN ||
+    if (keeper->worker.state != WORKER_NOT_STARTED ||
         !keeper->reload.next->policy->gateway.upstream.client_certificate_count ||
         worker_process_start(keeper, problem))
         return true;
@@ -110,7 +110,7 @@ static void on_secrets(void *owner, const struct problem *failure)
         finish(keeper, reload->problem.text);
     } else if (!has_checker(keeper, &reload->problem)) {
         finish(keeper, reload->problem.text);
-    } else if (keeper->worker.state == WORKER_UNBORN) {
+    } else if (keeper->worker.state == WORKER_NOT_STARTED) {
         commit(keeper);
     } else {
         reload->stage = RELOAD_CONFIGURING;

@@ -4,7 +4,7 @@
  *   listeners.c       the sockets of `yett serve`
  *   worker_process.c  the worker process
  *   reload.c          moving to a new config
- *   control*.c        control connections: launchers, and `yett reload` */
+ *   control*.c        control connections; client.h has their messages and their other parts */
 #pragma once
 
 #include "audit/write/monitor.h"
@@ -17,16 +17,17 @@
 #include <pthread.h>
 
 enum keeper_phase {
-    KEEPER_STARTING, /* Secrets are being fetched, or the worker configured. No client is heard. */
+    KEEPER_STARTING, /* Secrets are being fetched, or the worker configured. No client is answered.
+                      */
     KEEPER_SERVING,
-    KEEPER_DRAINING, /* The worker has been told to finish. */
-    KEEPER_PARTING,  /* No worker. Launchers have been told, and may send their last events. */
-    KEEPER_CLOSING,  /* Leases and logins are being revoked. */
+    KEEPER_DRAINING,  /* The worker has been told to finish. */
+    KEEPER_DETACHING, /* No worker. Launchers have been told, and may send their last events. */
+    KEEPER_CLOSING,   /* Leases and logins are being revoked. */
 };
 
 enum worker_process_state {
-    WORKER_UNBORN,   /* Orders are held back. */
-    WORKER_STARTING, /* Its first `configure` has no answer yet. */
+    WORKER_NOT_STARTED, /* Orders are held back. */
+    WORKER_STARTING,    /* Its first `configure` has no answer yet. */
     WORKER_RUNNING,
     WORKER_GONE,
 };
@@ -61,15 +62,16 @@ struct keeper {
     enum keeper_phase phase;
     struct loop *loop;
     const struct keeper_run *run; /* NULL for `yett serve`. */
-    int launcher_fd;              /* A run's control connection, until it is heard. */
+    int launcher_fd;              /* A run's control connection, until it becomes a client. */
     int status;                   /* To exit with. */
     struct problem failure;       /* If `status` is not 0. */
     struct event signals[KEEPER_SIGNALS];
-    struct timer deadline; /* Of parting, and of closing. */
+    struct timer deadline; /* Of detaching, and of closing. */
 
     struct policy_source *source;
     struct loaded_config *current;
     struct authority *authority;
+    bool authority_generated; /* It exists only in memory. */
     struct secret_store *store;
     char *run_audit_path; /* A run keeps one file. `yett serve` follows its policy. */
     struct audit_monitor *monitor;
@@ -108,9 +110,11 @@ MUST_USE bool listeners_unchanged(const struct gateway_spec *from, const struct 
 
 /* worker_process.c */
 MUST_USE bool worker_process_start(struct keeper *keeper, struct problem *problem);
-/* Takes the order, and the socket unless that is -1. An unborn worker of a run is started when such
- * a socket first has something to read. */
-void worker_process_order(struct keeper *keeper, json_t *order, int socket);
+/* Starts a run's worker now, if it has not started. A failure ends the keeper. */
+void worker_process_need(struct keeper *keeper);
+/* Takes the order, and the descriptor unless that is -1. Orders wait for the worker to start. */
+void worker_process_order(struct keeper *keeper, json_t *order, int fd);
+/* Takes the socket. A run's worker is started when such a socket first has something to read. */
 void worker_process_listen(struct keeper *keeper, int socket, enum socket_kind kind, size_t index,
                            uint64_t serial);
 void worker_process_configure(struct keeper *keeper, const struct loaded_config *config);
@@ -141,9 +145,10 @@ void control_apply_access(struct keeper *keeper); /* After the config has change
 void control_stop_listening(struct keeper *keeper);
 
 /* control.c */
-/* Takes the descriptor. `may_reload` is for the gateway's own user. */
-void control_add_client(struct keeper *keeper, int fd, bool may_reload);
+/* Takes the descriptor. `is_owner` is for the gateway's own user and root. */
+void control_add_client(struct keeper *keeper, int fd, bool is_owner);
 void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause);
+void control_on_overlay_applied(struct keeper *keeper, uint64_t serial);
 void control_on_reload_begun(struct keeper *keeper);
 void control_on_reload_ended(struct keeper *keeper, const char *failure /* NULL if none */);
 void control_reject_all(struct keeper *keeper, const char *why);

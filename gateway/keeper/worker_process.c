@@ -26,15 +26,14 @@ struct thread_channel {
 struct held_order {
     struct link link;
     json_t *order;
-    int socket;
-    struct watch watch;
+    int fd;
+    struct watch watch; /* In use if the descriptor is a listener. */
 };
 
-static void send_order(struct worker_process *worker, json_t *order, int socket)
+static void send_order(struct worker_process *worker, json_t *order, int fd)
 {
-    channel_send(worker->control,
-                 (struct message){order, .fds = {socket}, .fd_count = socket >= 0});
-    close_descriptor(&socket);
+    channel_send(worker->control, (struct message){order, .fds = {fd}, .fd_count = fd >= 0});
+    close_descriptor(&fd);
 }
 
 static void release_held_orders(struct worker_process *worker)
@@ -43,53 +42,58 @@ static void release_held_orders(struct worker_process *worker)
         struct held_order *held = CONTAINER_OF(link, struct held_order, link);
         watch_want(&held->watch, 0);
         if (worker->control) {
-            send_order(worker, held->order, held->socket);
+            send_order(worker, held->order, held->fd);
         } else {
             json_decref(held->order);
-            close_descriptor(&held->socket);
+            close_descriptor(&held->fd);
         }
         free(held);
     }
 }
 
-static void start_or_fail(struct keeper *keeper)
+void worker_process_need(struct keeper *keeper)
 {
     struct problem problem;
-    if (!worker_process_start(keeper, &problem))
+    if (keeper->worker.state == WORKER_NOT_STARTED && !worker_process_start(keeper, &problem))
         keeper_fail(keeper, GATEWAY_FAILED, &problem);
 }
 
 static void on_first_traffic(void *owner, UNUSED short ready)
 {
-    start_or_fail(owner);
+    worker_process_need(owner);
 }
 
-void worker_process_order(struct keeper *keeper, json_t *order, int socket)
+static void send_or_hold(struct keeper *keeper, json_t *order, int fd, bool is_listener)
 {
     struct worker_process *worker = &keeper->worker;
     if (worker->control) {
-        send_order(worker, order, socket);
+        send_order(worker, order, fd);
         return;
     }
     struct held_order *held = must_calloc(1, sizeof *held);
-    *held = (struct held_order){.order = order, .socket = socket};
+    *held = (struct held_order){.order = order, .fd = fd};
     list_append(&worker->held_orders, &held->link);
     if (worker->state == WORKER_GONE) {
         release_held_orders(worker);
-    } else if (socket >= 0 && keeper->run) {
-        watch_init(&held->watch, keeper->loop, socket, on_first_traffic, keeper);
+    } else if (is_listener && keeper->run) {
+        watch_init(&held->watch, keeper->loop, fd, on_first_traffic, keeper);
         if (!watch_want(&held->watch, EV_READ))
-            start_or_fail(keeper);
+            worker_process_need(keeper);
     }
+}
+
+void worker_process_order(struct keeper *keeper, json_t *order, int fd)
+{
+    send_or_hold(keeper, order, fd, false);
 }
 
 void worker_process_listen(struct keeper *keeper, int socket, enum socket_kind kind, size_t index,
                            uint64_t serial)
 {
-    worker_process_order(keeper,
-                         json_pack("{ss si sI sI}", "type", "listen", "kind", (int)kind, "index",
-                                   (json_int_t)index, "serial", (json_int_t)serial),
-                         socket);
+    send_or_hold(keeper,
+                 json_pack("{ss si sI sI}", "type", "listen", "kind", (int)kind, "index",
+                           (json_int_t)index, "serial", (json_int_t)serial),
+                 socket, true);
 }
 
 static void add_secret(struct keeper *keeper, struct buf *config_blob, enum config_blob_kind kind,
@@ -201,11 +205,17 @@ static void on_ended(void *keeper, struct message *message)
                             message_text(message, "cause"));
 }
 
+static void on_overlay_applied(void *keeper, struct message *message)
+{
+    control_on_overlay_applied(keeper, (uint64_t)message_number(message, "serial"));
+}
+
 #define STARTED (IN_PHASE(WORKER_STARTING) | IN_PHASE(WORKER_RUNNING))
 
 static const struct message_row worker_messages[] = {
     {"configured", STARTED, on_configured},
     {"rejected", STARTED, on_rejected, {{"why", MEMBER_TEXT}}},
+    {"overlay_applied", ANY_PHASE, on_overlay_applied, {{"serial", MEMBER_AMOUNT}}},
     {"ended", ANY_PHASE, on_ended, {{"serial", MEMBER_AMOUNT}, {"cause", MEMBER_TEXT}}},
     {0},
 };
@@ -328,7 +338,7 @@ static void on_exit_deadline(void *owner)
 bool worker_process_start(struct keeper *keeper, struct problem *problem)
 {
     struct worker_process *worker = &keeper->worker;
-    INVARIANT(worker->state == WORKER_UNBORN);
+    INVARIANT(worker->state == WORKER_NOT_STARTED);
     int pair[2];
     if (!make_pair(pair, problem))
         return false;
@@ -358,8 +368,8 @@ bool worker_process_start(struct keeper *keeper, struct problem *problem)
 static bool traffic_waits(const struct worker_process *worker)
 {
     LIST_EACH (link, &worker->held_orders) {
-        struct pollfd socket = {CONTAINER_OF(link, struct held_order, link)->socket, POLLIN};
-        if (poll(&socket, 1, 0) > 0)
+        const struct held_order *held = CONTAINER_OF(link, struct held_order, link);
+        if (held->watch.wanted && poll(&(struct pollfd){held->fd, POLLIN}, 1, 0) > 0)
             return true;
     }
     return false;
@@ -368,10 +378,10 @@ static bool traffic_waits(const struct worker_process *worker)
 void worker_process_drain(struct keeper *keeper, int64_t grace_ms)
 {
     struct worker_process *worker = &keeper->worker;
-    if (worker->state == WORKER_UNBORN) {
+    if (worker->state == WORKER_NOT_STARTED) {
         /* What a sandbox sent just before its end still belongs on the record. */
         if (keeper->run && traffic_waits(worker))
-            start_or_fail(keeper);
+            worker_process_need(keeper);
         else
             worker_process_kill(keeper);
     }

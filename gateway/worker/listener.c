@@ -92,7 +92,7 @@ static void record_shortage(struct listener *listener)
 }
 
 /* Only a client of a plain proxy listener is known to read HTTP. */
-static void turn_away(struct listener *listener, int fd)
+static void refuse_connection(struct listener *listener, int fd)
 {
     static const char body[] = "\"reason\":\"the gateway is short of file descriptors\","
                                "\"hint\":\"try again, with fewer connections\"}\n";
@@ -117,7 +117,7 @@ static void on_accepted(void *owner, int fd, const struct endpoint *peer)
     if (fd < 0 || fd >= threads->first_reserved_fd) {
         record_shortage(listener);
         if (fd >= 0)
-            turn_away(listener, fd);
+            refuse_connection(listener, fd);
         return;
     }
     struct arrival arrival = {listener->thread, fd, *peer, listener->kind, listener->index,

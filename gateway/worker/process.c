@@ -127,6 +127,13 @@ static void attach(void *owner, struct message *message)
     tenant_manager_attach(process->manager, process->settings, message);
 }
 
+static void set_overlay(void *owner, struct message *message)
+{
+    struct process *process = owner;
+    tenant_manager_set_overlay(process->manager, (uint64_t)message_number(message, "serial"),
+                               json_object_get(message->json, "list"));
+}
+
 static void detach(void *owner, struct message *message)
 {
     struct process *process = owner;
@@ -219,7 +226,10 @@ static const struct message_row keeper_messages[] = {
      {{"serial", MEMBER_AMOUNT},
       {"id", MEMBER_TEXT},
       {"policy", MEMBER_TEXT},
-      {"bandwidth", MEMBER_AMOUNT}}},
+      {"bandwidth", MEMBER_AMOUNT},
+      {"resumable", MEMBER_FLAG}},
+     .most_fds = 1},
+    {"overlay", SERVING, set_overlay, {{"serial", MEMBER_AMOUNT}, {"list", MEMBER_OBJECT}}},
     /* A socket that there was no room for ends only its own sandbox. */
     {"listen",
      SERVING,

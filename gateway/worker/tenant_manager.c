@@ -5,6 +5,8 @@
 #include "gateway/worker/settings.h"
 #include "proxy/conn/pipeline.h"
 #include "tenant/identity.h"
+#include "tenant/overlay.h"
+#include "tenant/saved_state.h"
 #include "upstream/upstream.h"
 
 struct tenant_manager {
@@ -13,7 +15,7 @@ struct tenant_manager {
     struct audit_log *log;
     struct table attached; /* By serial. */
     struct link endings;   /* Not yet passed to the threads. */
-    struct task dismiss;
+    struct task finish;
     struct timer sweep;
 };
 
@@ -68,7 +70,7 @@ static void report_batch(void *owner)
         struct ending *ending = CONTAINER_OF(link, struct ending, link);
         struct attached *attached = find_attached(manager, ending->tenant->serial);
         if (attached) {
-            /* Its launcher writes the record of its end. */
+            /* Its launcher, or else the keeper, records its end. */
             drop_attached(manager, attached);
         } else {
             audit_begin(manager->log, "lifecycle", ending->tenant->id);
@@ -95,7 +97,7 @@ static void flush_batch(void *owner)
     threads_each(batch->manager->threads, flush_events, report_batch, batch);
 }
 
-static void let_go(struct traffic_thread *thread, void *owner)
+static void close_ended(struct traffic_thread *thread, void *owner)
 {
     struct batch *batch = owner;
     worker_listeners_close_ended(thread);
@@ -105,14 +107,14 @@ static void let_go(struct traffic_thread *thread, void *owner)
                         CONTAINER_OF(link, struct ending, link)->tenant->serial);
 }
 
-static void dismiss_ended(void *owner)
+static void finish_endings(void *owner)
 {
     struct tenant_manager *manager = owner;
     struct batch *batch = must_calloc(1, sizeof *batch);
     batch->manager = manager;
     for (struct link *link; (link = list_pop(&manager->endings));)
         list_append(&batch->endings, link);
-    threads_each(manager->threads, let_go, flush_batch, batch);
+    threads_each(manager->threads, close_ended, flush_batch, batch);
 }
 
 static void queue_ending(void *owner)
@@ -120,7 +122,7 @@ static void queue_ending(void *owner)
     struct ending *ending = owner;
     struct tenant_manager *manager = ending->manager;
     list_append(&manager->endings, &ending->link);
-    task_schedule(manager->threads->control, &manager->dismiss, dismiss_ended, manager);
+    task_schedule(manager->threads->control, &manager->finish, finish_endings, manager);
 }
 
 /* On any thread. */
@@ -191,6 +193,9 @@ void tenant_manager_attach(struct tenant_manager *manager, const struct worker_s
         worker_fail("out of memory");
     /* The keeper checked it against a policy that a reload may just have replaced. */
     const char *cause = unknown_to((void *)settings, tenant);
+    if (message_flag(attach, "resumable") &&
+        !(attach->fd_count && tenant_keep_state(tenant, attach->fds[0])))
+        cause = fault_name(FAULT_NO_RESOURCES);
     if (cause)
         tenants_end(manager->threads->tenants, tenant, cause);
 }
@@ -199,6 +204,43 @@ struct tenant *tenant_manager_attached(struct tenant_manager *manager, uint64_t 
 {
     struct attached *attached = find_attached(manager, serial);
     return attached && !attached->tenant->ended ? attached->tenant : NULL;
+}
+
+struct overlay_change {
+    struct tenant_manager *manager;
+    uint64_t serial;
+    const struct overlay *replaced;
+};
+
+static void rejudge(struct traffic_thread *thread, UNUSED void *owner)
+{
+    pipeline_rejudge(thread->worker.pipeline);
+}
+
+static void finish_overlay_change(void *owner)
+{
+    AUTO_FREE struct overlay_change *change = owner;
+    overlay_release(change->replaced);
+    channel_send(change->manager->keeper,
+                 (struct message){json_pack("{ss sI}", "type", "overlay_applied", "serial",
+                                            (json_int_t)change->serial)});
+}
+
+void tenant_manager_set_overlay(struct tenant_manager *manager, uint64_t serial, json_t *list)
+{
+    struct tenant *tenant = tenant_manager_attached(manager, serial);
+    if (!tenant)
+        return;
+    /* The keeper has compiled it already, so only memory can be lacking. */
+    struct problem problem;
+    const struct overlay *overlay = overlay_compile(list, OVERLAY_RECORDED, &problem);
+    if (!overlay) {
+        tenants_end(manager->threads->tenants, tenant, fault_name(FAULT_NO_RESOURCES));
+        return;
+    }
+    struct overlay_change *change = must_calloc(1, sizeof *change);
+    *change = (struct overlay_change){manager, serial, atomic_exchange(&tenant->overlay, overlay)};
+    threads_each(manager->threads, rejudge, finish_overlay_change, change);
 }
 
 void tenant_manager_revalidate(struct tenant_manager *manager,

@@ -97,6 +97,7 @@ void decision_grant(struct decision *decision, const struct ruleset *ruleset,
 {
     decision_begin(decision, ruleset->matcher);
     decision_set(decision, FAULT_NONE, rule_compiled(allow));
+    decision->permit.all_partial_denies = true;
 }
 
 void decision_deny(struct decision *decision, const struct rule *deny)

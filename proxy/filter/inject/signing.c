@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/encoding.h"
+#include "tenant/decision.h"
 
 #define PAYLOAD_HEADER SLICE("X-Amz-Content-Sha256")
 #define SIGNED_CHUNKS "STREAMING-" SIGV4_ALGORITHM "-PAYLOAD"
@@ -166,8 +167,10 @@ static enum fault judge_copy_source(struct exchange *x)
     AUTO_BUF struct buf path = {0};
     struct decision decision = {0};
     struct url url;
+    struct policy_query read = {&url, SLICE("GET")};
     if (count == 1 && locate_object(x, source, &path, &url))
-        judge(x->ruleset, &(struct policy_query){&url, SLICE("GET")}, &decision);
+        tenant_decide(x->tenant, x->ruleset, &(struct access){ACCESS_REQUEST, .request = &read},
+                      &decision);
     if (decision.verdict == VERDICT_ALLOW && decision.inject && decision.inject->inject->sigv4)
         return FAULT_NONE;
     return refuse(x, "no signing rule allows reading its copy source, ", source,

@@ -1,9 +1,6 @@
+#include "unit.h"
+
 #include "base/dispatch.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
 
 enum { NEW, OPEN, CLOSED };
 
