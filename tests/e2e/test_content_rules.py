@@ -35,11 +35,12 @@ def test_only_listed_tools_are_called_and_each_call_is_recorded(api, serve):
     assert gateway.get(URL + "mcp").status == 200
 
     refused = post(call("shell"))
-    assert (refused.status, refused.json()["error"]) == (403, "tool_refused")
-    assert "'shell'" in refused.json()["reason"] and "mcp.tools" in refused.json()["hint"]
-    assert post([call("read"), [call("erase")]]).status == 403
-    assert post(json.dumps(call("shell")).replace("/", "\\u002f")).status == 403
-    assert post({**call("shell"), "method": "Tools/Call"}).status == 403
+    data = refused.json()["error"]["data"]
+    assert (refused.status, data["error"]) == (200, "tool_refused")
+    assert "'shell'" in data["reason"] and "mcp.tools" in data["hint"]
+    for body in ([call("read"), [call("erase")]], json.dumps(call("shell")).replace("/", "\\u002f"),
+                 {**call("shell"), "method": "Tools/Call"}):
+        assert "tool_refused" in post(body).text
     unreadable = [call(["read"]), call(None), {**call(""), "params": [{"name": "read"}]},
                   {**call("shell"), "method": ["tools/call"]},
                   json.dumps(json.dumps(call("shell"))),
