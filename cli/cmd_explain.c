@@ -2,6 +2,7 @@
 
 #include "base/encoding.h"
 #include "cli/policy_output.h"
+#include "http/message.h"
 #include "policy/spec/inject.h"
 #include "policy/verdict.h"
 #include "upstream/guard.h"
@@ -16,6 +17,7 @@ struct explanation {
     struct policy_query query;
     struct address address;
     bool has_address;
+    bool has_websocket_scheme;
     const struct ruleset *ruleset;
     struct decision decision;
 };
@@ -108,6 +110,15 @@ static void note_static_host(struct explanation *ex)
     }
 }
 
+static bool is_websocket(const struct explanation *ex)
+{
+    for (size_t i = 0; i < ex->query.field_count; i++)
+        if (slice_equal_nocase(ex->query.fields[i].name, SLICE("upgrade")) &&
+            http_list_has(ex->query.fields[i].value, SLICE("websocket")))
+            return true;
+    return ex->has_websocket_scheme;
+}
+
 static int answer(struct explanation *ex)
 {
     struct url *url = &ex->url;
@@ -134,6 +145,11 @@ static int answer(struct explanation *ex)
         decision_write_reason(decision, &ex->query, &reason);
         decision_write_hint(decision, &ex->query, &hint);
         status = refuse(decision->rule, decision->fault, buf_slice(&reason), buf_slice(&hint));
+    } else if (is_websocket(ex) && !decision->websocket) {
+        status =
+            refuse(decision->rule, FAULT_UPGRADE_REFUSED,
+                   SLICE("a rule reads the bodies of these requests, and cannot read a WebSocket"),
+                   SLICE("add `websocket: true` to that rule"));
     } else if (decision->inject && (slice_equal(ex->query.method, SLICE("TRACE")) ||
                                     slice_equal(ex->query.method, SLICE("TRACK")))) {
         status = refuse(decision->inject, FAULT_METHOD_REFUSED,
@@ -164,6 +180,7 @@ static bool read_request(const struct arguments *arguments, struct explanation *
     if (!has_scheme || !url_parse(text, &ex->url))
         return problem_set(problem, "expected a URL with a scheme and no login, such as "
                                     "https://example.com/path or tcp://example.com:22");
+    ex->has_websocket_scheme = slice_starts_nocase(text, SLICE("ws"));
     const char *method = arguments->word_count == 2 ? arguments->words[0] : "GET";
     char *upper = must_have(arena_alloc(&ex->arena, strlen(method) + 1));
     for (size_t i = 0; method[i]; i++)

@@ -4,7 +4,9 @@
 #define MAX_AMOUNT 1000000000000000000U
 #define MAX_DOLLARS 1e9
 
-static const char *const provider_names[] = {"openai", "anthropic", "gemini", NULL};
+static const char *const provider_names[] = {
+    "openai",  "anthropic", "gemini",     "azure",  "bedrock", "cohere", "deepseek", "groq",
+    "mistral", "ollama",    "openrouter", "vertex", "voyage",  "xai",    NULL};
 static const char *const budget_keys[] = {"requests", "upload", "tokens", "usd", "per", NULL};
 
 const char *budget_item_name(enum budget_item item)
@@ -123,14 +125,18 @@ bool budget_spec_read(struct reader *reader, const struct node *node,
 static bool read_price(struct reader *reader, const struct node *node, struct price *price)
 {
     const struct node *input;
-    if (!read_map(reader, node, NAMES("input", "cached", "cache_write", "output")) ||
+    if (!read_map(reader, node,
+                  NAMES("input", "cached", "cache_write", "cache_write_1h", "output")) ||
         !read_required(reader, node, "input", &input) ||
         !read_dollars(reader, input, &price->input))
         return false;
     /* What is left out costs as much as input, never nothing. */
     price->cached = price->cache_write = price->output = price->input;
+    if (!read_dollars(reader, node_get(node, "cache_write"), &price->cache_write))
+        return false;
+    price->cache_write_1h = price->cache_write;
     return read_dollars(reader, node_get(node, "cached"), &price->cached) &&
-           read_dollars(reader, node_get(node, "cache_write"), &price->cache_write) &&
+           read_dollars(reader, node_get(node, "cache_write_1h"), &price->cache_write_1h) &&
            read_dollars(reader, node_get(node, "output"), &price->output);
 }
 

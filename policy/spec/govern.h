@@ -27,7 +27,7 @@ struct budget_spec {
 /* Dollars for a million tokens. */
 struct price {
     struct slice model; /* May hold `*`. */
-    double input, cached, cache_write, output;
+    double input, cached, cache_write, cache_write_1h, output;
 };
 
 struct price_specs {
@@ -35,7 +35,22 @@ struct price_specs {
     size_t count;
 };
 
-enum provider { PROVIDER_OPENAI, PROVIDER_ANTHROPIC, PROVIDER_GEMINI };
+enum provider {
+    PROVIDER_OPENAI,
+    PROVIDER_ANTHROPIC,
+    PROVIDER_GEMINI,
+    PROVIDER_AZURE,
+    PROVIDER_BEDROCK,
+    PROVIDER_COHERE,
+    PROVIDER_DEEPSEEK,
+    PROVIDER_GROQ,
+    PROVIDER_MISTRAL,
+    PROVIDER_OLLAMA,
+    PROVIDER_OPENROUTER,
+    PROVIDER_VERTEX,
+    PROVIDER_VOYAGE,
+    PROVIDER_XAI,
+};
 
 struct meter_spec {
     enum provider provider;

@@ -144,7 +144,7 @@ def test_routes_that_hide_their_spending_are_closed_by_a_token_budget(origin, se
     api = origin("llm.test", Models())
     gateway = serve(policy({"tokens": 1}, websocket=True))
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
-    assert refusal(gateway.get(API + "/v1/responses", upgrade)) == (403, "unmetered")
+    assert refusal(gateway.get(API + "/ws/Live", upgrade)) == (403, "unmetered")
     for path in "/v1/batches", "/v1/messages/batches", "/v1/%42atches/", "/v1/threads/files/runs":
         assert refusal(gateway.request("POST", API + path, JSON, HELLO)) == (403, "unmetered")
     for stream in False, True:

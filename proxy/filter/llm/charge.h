@@ -24,3 +24,13 @@ struct token_usage charge_estimate(const struct usage_reader *reply,
                                    const struct call_facts *facts);
 
 uint64_t charge_nano_usd(const struct token_usage *usage, const struct price *price);
+
+struct call_prices {
+    const struct price_specs *all;
+    const struct price *main; /* Of the model that was asked for. */
+    struct slice main_model;
+};
+
+/* Each of the reply's steps at the price of its own model, and the rest of `usage` at the main. */
+uint64_t charge_steps_nano_usd(const struct token_usage *usage, const struct usage_reader *reply,
+                               const struct call_prices *prices);

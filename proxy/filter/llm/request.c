@@ -35,6 +35,8 @@ static bool has_any_segment(struct slice path, const char *const *names)
 static bool is_free(struct slice path)
 {
     return ends_with_any(path, LIST("/count_tokens", ":counttokens", "/responses/input_tokens",
+                                    "/count-tokens", "/count-tokens:rawpredict", ":computetokens",
+                                    "/tokenize", "/detokenize", "/tokenize-text", "/api/show",
                                     "/moderations", "/cancel", ":cancel")) ||
            has_any_segment(path, LIST("files", "uploads"));
 }
@@ -42,9 +44,12 @@ static bool is_free(struct slice path)
 static bool is_unseen(struct slice path)
 {
     return has_any_segment(path, LIST("batches", "threads", "fine_tuning", "evals", "realtime",
-                                      "videos", "sessions", "cachedcontents")) ||
+                                      "videos", "sessions", "cachedcontents", "batch",
+                                      "async-invoke", "model-invocation-job", "batchpredictionjobs",
+                                      "tuningjobs", "embed-jobs")) ||
            ends_with_any(path, LIST(":batchgeneratecontent", ":asyncbatchembedcontent",
-                                    ":predictlongrunning", "/tunedmodels"));
+                                    ":predictlongrunning", "/tunedmodels",
+                                    "/invoke-with-bidirectional-stream"));
 }
 
 /* Google's servers take a call's method from a header or the query, and its body from the query. */
@@ -71,14 +76,18 @@ bool llm_masks_reply(const struct http_head *request, const struct url *url)
 enum llm_route llm_route(const struct http_head *request, const struct url *url,
                          struct arena *arena)
 {
-    if (request->upgrade.len)
-        return ROUTE_UNSEEN;
     struct slice path = request_loose_path(arena, url->path);
+    /* An origin could ignore the upgrade on any other request, and run it as a call. */
+    if (request->upgrade.len)
+        return is_plain_read(request, path) && ends_with_any(path, LIST("/responses", "/realtime"))
+                   ? ROUTE_SOCKET
+                   : ROUTE_UNSEEN;
     /* Only a path that every origin reads the same way can be known to be free. */
     bool free = slice_equal_nocase(path, url->path) && is_free(path);
     if (is_plain_read(request, path)) {
-        bool reads_back =
-            has_any_segment(path, LIST("responses", "completions")) || is_unseen(path);
+        bool reads_back = has_any_segment(path, LIST("responses", "completions", "interactions",
+                                                     "deferred-completion")) ||
+                          is_unseen(path);
         return free || reads_back ? ROUTE_FREE : ROUTE_READ;
     }
     if (is_unseen(path))
@@ -86,24 +95,57 @@ enum llm_route llm_route(const struct http_head *request, const struct url *url,
     if (slice_ends(path, SLICE("/completions")))
         return ROUTE_CHAT;
     if (ends_with_any(path, LIST("/responses", "/responses/compact", "/messages", "/complete",
-                                 "/interactions", ":generatecontent", ":streamgeneratecontent")))
+                                 "/interactions", ":generatecontent", ":streamgeneratecontent",
+                                 ":rawpredict", ":streamrawpredict", "/converse",
+                                 "/converse-stream", "/chat", "/generate")))
         return ROUTE_CALL;
-    if (ends_with_any(path, LIST("/embeddings", ":embedcontent", ":batchembedcontents")))
+    if (ends_with_any(
+            path, LIST("embeddings", "/embed", "/rerank", ":embedcontent", ":batchembedcontents")))
         return ROUTE_INPUT_ONLY;
     return free ? ROUTE_FREE : ROUTE_UNKNOWN;
+}
+
+static struct slice unescape(struct slice text, struct arena *arena)
+{
+    if (!slice_has_byte(text, '%'))
+        return text;
+    AUTO_BUF struct buf decoded = {0};
+    percent_decode(&decoded, text);
+    arena->failed |= decoded.failed;
+    return arena_copy(arena, buf_slice(&decoded));
+}
+
+struct slice llm_query_model(struct slice query, struct arena *arena)
+{
+    struct slice model = {0};
+    size_t count = 0;
+    for (struct slice rest = slice_after(query, 1); rest.len;) {
+        struct slice value = slice_take_item(&rest, '&');
+        if (slice_equal_nocase(unescape(slice_take_item(&value, '='), arena), SLICE("model"))) {
+            model = unescape(value, arena);
+            count++;
+        }
+    }
+    return count == 1 ? model : SLICE("");
 }
 
 struct slice llm_path_model(struct slice path, struct arena *arena)
 {
     struct slice loose = request_loose_path(arena, path);
-    /* Names keep their case if the path is plain. */
-    struct slice rest = slice_equal_nocase(loose, path) ? path : loose;
+    struct slice decoded = unescape(path, arena);
+    /* Names keep their case unless origins could disagree on the path. */
+    struct slice rest = slice_equal_nocase(loose, decoded) ? decoded : loose;
     while (rest.len) {
         struct slice segment = slice_take_item(&rest, '/');
         if (slice_equal_nocase(segment, SLICE("models")) ||
             slice_equal_nocase(segment, SLICE("tunedmodels"))) {
             const char *colon = rest.len ? memrchr(rest.at, ':', rest.len) : NULL;
             return colon ? slice_first(rest, (size_t)(colon - rest.at)) : rest;
+        }
+        /* An ARN has slashes of its own, so it runs up to the name of the operation. */
+        if (slice_equal_nocase(segment, SLICE("model")) && slice_starts(rest, SLICE("arn:"))) {
+            const char *slash = memrchr(rest.at, '/', rest.len);
+            return slash ? slice_first(rest, (size_t)(slash - rest.at)) : rest;
         }
         if (slice_equal_nocase(segment, SLICE("deployments")) ||
             slice_equal_nocase(segment, SLICE("engines")) ||
@@ -117,6 +159,7 @@ struct slice llm_path_model(struct slice path, struct arena *arena)
 
 enum place {
     BODY,
+    TYPE,
     MODEL,
     FURTHER_MODEL,
     STREAM,
@@ -136,6 +179,8 @@ static const struct json_watch stream_options[] = {
 static const struct json_watch generation_config[] = {
     {SLICE_INIT("maxOutputTokens"), MAX_OUTPUT},
     {SLICE_INIT("max_output_tokens"), MAX_OUTPUT},
+    {SLICE_INIT("maxTokens"), MAX_OUTPUT},
+    {SLICE_INIT("num_predict"), MAX_OUTPUT},
     {SLICE_INIT("candidateCount"), ANSWERS},
     {SLICE_INIT("candidate_count"), ANSWERS},
     {{0}},
@@ -145,14 +190,18 @@ static const struct json_watch further_model[] = {{SLICE_INIT("model"), FURTHER_
 
 static const struct json_watch body_members[] = {
     {SLICE_INIT("model"), MODEL},
+    {SLICE_INIT("type"), TYPE},
     {SLICE_INIT("stream"), STREAM},
     {SLICE_INIT("stream_options"), STREAM_OPTIONS, stream_options},
     {SLICE_INIT("background"), BACKGROUND},
+    {SLICE_INIT("deferred"), BACKGROUND},
     {SLICE_INIT("max_tokens"), MAX_OUTPUT},
     {SLICE_INIT("max_completion_tokens"), MAX_OUTPUT},
     {SLICE_INIT("max_output_tokens"), MAX_OUTPUT},
     {SLICE_INIT("generationConfig"), OTHER, generation_config},
     {SLICE_INIT("generation_config"), OTHER, generation_config},
+    {SLICE_INIT("inferenceConfig"), OTHER, generation_config},
+    {SLICE_INIT("options"), OTHER, generation_config},
     {SLICE_INIT("n"), ANSWERS},
     {SLICE_INIT("models"), FURTHER_MODEL, further_model},
     {SLICE_INIT("fallbacks"), FURTHER_MODEL, further_model},
@@ -168,16 +217,18 @@ static void note_model(struct llm_request *request, const struct json_value *val
     if (value->kind != SCANNED_STRING || value->cut || slice_has_byte(value->text, '\0')) {
         request->model_is_odd = true;
     } else if (value->text.len) {
-        memcpy(model->text, value->text.at, value->text.len);
-        model->len = value->text.len;
+        model_name_set(model, value->text);
     }
 }
 
 static void note_further_model(struct llm_request *request, const struct json_value *value)
 {
-    if (value->kind == SCANNED_STRING && request->permitted && !request->unlisted.len &&
-        (value->cut || slice_has_byte(value->text, '\0') ||
-         !name_list_has(request->permitted, value->text)))
+    if (value->kind != SCANNED_STRING || request->unlisted.len ||
+        (!request->permitted && !request->prices))
+        return;
+    if (value->cut || slice_has_byte(value->text, '\0') ||
+        (request->permitted && !name_list_has(request->permitted, value->text)) ||
+        (request->prices && !price_find(request->prices, value->text)))
         note_model(request, value, &request->unlisted);
 }
 
@@ -203,6 +254,9 @@ static void on_value(void *owner, const struct json_value *value)
             request->is_object = value->kind == SCANNED_OBJECT;
             request->members_start = value->end;
         }
+        break;
+    case TYPE:
+        request->creates_response = json_name_resembles(value->text, SLICE("response.create"));
         break;
     case MODEL:
         note_model(request, value, &request->model);
@@ -287,21 +341,17 @@ static const struct json_watch prompt_members[] = {
     {SLICE_INIT("input"), .members = prompt_members},
     {SLICE_INIT("output"), .members = prompt_members},
     {SLICE_INIT("messages"), .members = prompt_members},
+    {SLICE_INIT("item"), .members = prompt_members},
     {SLICE_INIT("parts"), .members = prompt_members},
     {SLICE_INIT("system"), .members = prompt_members},
     {SLICE_INIT("systemInstruction"), .members = prompt_members},
     {{0}},
 };
 
-struct prompt {
-    struct buf *text;
-    size_t max_bytes;
-};
-
 static void on_prompt_value(void *owner, const struct json_value *value)
 {
-    struct prompt *prompt = owner;
-    if (value->kind != SCANNED_STRING)
+    struct llm_prompt *prompt = owner;
+    if (value->kind != SCANNED_STRING || value->cut)
         return;
     if (prompt->text->len)
         buf_add_byte(prompt->text, '\n');
@@ -310,11 +360,8 @@ static void on_prompt_value(void *owner, const struct json_value *value)
         buf_drop(prompt->text, prompt->text->len - prompt->max_bytes);
 }
 
-void llm_request_prompt(struct slice body, size_t max_bytes, struct buf *out)
+struct json_scan_terms llm_prompt_terms(struct llm_prompt *prompt, size_t max_string_bytes)
 {
     static const struct json_watch root = {.members = prompt_members};
-    struct prompt prompt = {out, max_bytes};
-    struct json_scan scan = {.terms = {&root, on_prompt_value, &prompt, body.len + KIB}};
-    json_scan_feed(&scan, body);
-    json_scan_free(&scan);
+    return (struct json_scan_terms){&root, on_prompt_value, prompt, max_string_bytes};
 }

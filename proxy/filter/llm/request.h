@@ -12,7 +12,8 @@ enum llm_route {
     ROUTE_CALL,       /* Any other that generates text. */
     ROUTE_INPUT_ONLY, /* Embeddings. */
     ROUTE_UNKNOWN,    /* Has a body and is not known, so it is taken for a call. */
-    ROUTE_UNSEEN,     /* Spends where no reply shows it: batches, tuning, WebSockets. */
+    ROUTE_SOCKET,     /* A WebSocket whose messages yett can read. */
+    ROUTE_UNSEEN,     /* Spends where no reply shows it: batches, tuning, other WebSockets. */
 };
 
 enum llm_route llm_route(const struct http_head *request, const struct url *url, struct arena *);
@@ -28,16 +29,21 @@ bool llm_masks_reply(const struct http_head *request, const struct url *url);
 /* The model that the path names, as Gemini's, Azure's and Bedrock's do; else empty. */
 struct slice llm_path_model(struct slice path, struct arena *arena);
 
+/* The value of `model`, if the query has it exactly once; else empty. */
+struct slice llm_query_model(struct slice query, struct arena *arena);
+
 struct span {
     size_t start, end; /* `end` is 0 if it is absent. */
 };
 
 struct llm_request {
     const struct name_list *permitted; /* The caller sets it; NULL permits any model. */
+    const struct price_specs *prices;  /* The same. If set, a further model must have a price. */
     struct model_name model;
     struct model_name unlisted; /* The first fallback or tool's model that is not permitted. */
     bool model_is_odd;          /* Present, but no string or too long. */
     bool is_object, streams, asks_for_usage, in_background;
+    bool creates_response;               /* It is the WebSocket message that starts a call. */
     uint64_t max_output_tokens, answers; /* Each fits 32 bits, and is 0 if it is not stated. */
     size_t members_start;                /* Just past the opening brace. */
     struct span stream_options;
@@ -51,5 +57,11 @@ struct json_scan_terms llm_request_terms(struct llm_request *request);
 MUST_USE bool llm_request_ask_for_usage(const struct llm_request *request, struct slice body,
                                         struct buf *out);
 
-/* Appends the end of the text that the body sends to the model, a line for each piece. */
-void llm_request_prompt(struct slice body, size_t max_bytes, struct buf *out);
+struct llm_prompt {
+    struct buf *text;
+    size_t max_bytes;
+};
+
+/* Terms for a scan that keeps the end of the text that a body sends to the model, a line for each
+ * string. A string over `max_string_bytes` is left out. */
+struct json_scan_terms llm_prompt_terms(struct llm_prompt *prompt, size_t max_string_bytes);

@@ -6,145 +6,83 @@ enum { POSTPONED_EVENT_BYTES = 8 * KIB };
 
 #define MAX_COUNT UINT64_C(1000000000000) /* So that no sum overflows. */
 
-enum place {
-    /* Counts, which index `usage_fields`. */
-    PROMPT,        /* OpenAI chat and Gemini. */
-    INPUT,         /* OpenAI responses and Anthropic. */
-    OUTPUT,        /* All. */
-    TOTAL,         /* OpenAI and Gemini. */
-    CACHED_WITHIN, /* OpenAI and Gemini count their cache in the input. */
-    WRITTEN_WITHIN,
-    CACHED_BESIDE, /* Anthropic does not. */
-    WRITTEN_BESIDE,
-    TOOL_PROMPT, /* Gemini counts these two apart. */
-    THOUGHTS,
-    RUNNING_PROMPT, /* Gemini's prompt, which it may report in every event. */
-    STEPS_INPUT,    /* Sums over Anthropic's iterations, not all of which are in its main counts. */
-    STEPS_OUTPUT,
-    /* Other places. */
-    DOCUMENT,
-    MESSAGE,
-    MODEL,
-    CHOICES,
-    FINISH_REASON,
-    TEXT,
-    PASSED_THROUGH,
-};
-_Static_assert((int)DOCUMENT == (int)USAGE_FIELDS, "the counts come first");
+void model_name_set(struct model_name *name, struct slice text)
+{
+    name->len = LESSER(text.len, MODEL_NAME_BYTES);
+    if (name->len)
+        memcpy(name->text, text.at, name->len);
+}
 
-static const struct json_watch input_details[] = {
-    {SLICE_INIT("cached_tokens"), CACHED_WITHIN},
-    {SLICE_INIT("cache_write_tokens"), WRITTEN_WITHIN},
-    {{0}},
-};
+/* Adding up */
 
-static const struct json_watch step_counts[] = {
-    {SLICE_INIT("input_tokens"), STEPS_INPUT},
-    {SLICE_INIT("cache_read_input_tokens"), STEPS_INPUT},
-    {SLICE_INIT("cache_creation_input_tokens"), STEPS_INPUT},
-    {SLICE_INIT("output_tokens"), STEPS_OUTPUT},
-    {{0}},
-};
-
-static const struct json_watch counts[] = {
-    {SLICE_INIT("prompt_tokens"), PROMPT},
-    {SLICE_INIT("input_tokens"), INPUT},
-    {SLICE_INIT("completion_tokens"), OUTPUT},
-    {SLICE_INIT("output_tokens"), OUTPUT},
-    {SLICE_INIT("total_tokens"), TOTAL},
-    {SLICE_INIT("prompt_tokens_details"), PASSED_THROUGH, input_details},
-    {SLICE_INIT("input_tokens_details"), PASSED_THROUGH, input_details},
-    {SLICE_INIT("cache_read_input_tokens"), CACHED_BESIDE},
-    {SLICE_INIT("cache_creation_input_tokens"), WRITTEN_BESIDE},
-    {SLICE_INIT("iterations"), PASSED_THROUGH, step_counts},
-    {{0}},
-};
-
-static const struct json_watch gemini_counts[] = {
-    {SLICE_INIT("promptTokenCount"), RUNNING_PROMPT},
-    {SLICE_INIT("candidatesTokenCount"), OUTPUT},
-    {SLICE_INIT("totalTokenCount"), TOTAL},
-    {SLICE_INIT("toolUsePromptTokenCount"), TOOL_PROMPT},
-    {SLICE_INIT("cachedContentTokenCount"), CACHED_WITHIN},
-    {SLICE_INIT("thoughtsTokenCount"), THOUGHTS},
-    {{0}},
-};
-
-/* What an event wraps its counts in: Anthropic's message, or OpenAI's response. */
-static const struct json_watch wrapper[] = {
-    {SLICE_INIT("usage"), PASSED_THROUGH, counts},
-    {SLICE_INIT("model"), MODEL},
-    {{0}},
-};
-
-static const struct json_watch candidate[] = {{SLICE_INIT("finishReason"), FINISH_REASON}, {{0}}};
-
-/* Every provider's text is some way down a chain of these keys. */
-static const struct json_watch text[] = {
-    {SLICE_INIT("text"), TEXT},
-    {SLICE_INIT("content"), TEXT, text},
-    {SLICE_INIT("arguments"), TEXT},
-    {SLICE_INIT("partial_json"), TEXT},
-    {SLICE_INIT("delta"), PASSED_THROUGH, text},
-    {SLICE_INIT("message"), PASSED_THROUGH, text},
-    {SLICE_INIT("parts"), PASSED_THROUGH, text},
-    {SLICE_INIT("tool_calls"), PASSED_THROUGH, text},
-    {SLICE_INIT("function"), PASSED_THROUGH, text},
-    {SLICE_INIT("finishReason"), FINISH_REASON},
-    {{0}},
-};
-
-#define COUNTING_MEMBERS                                                                           \
-    {SLICE_INIT("usage"), PASSED_THROUGH, counts},                                                 \
-        {SLICE_INIT("usageMetadata"), PASSED_THROUGH, gemini_counts},                              \
-        {SLICE_INIT("message"), MESSAGE, wrapper},                                                 \
-        {SLICE_INIT("response"), PASSED_THROUGH, wrapper}, {SLICE_INIT("model"), MODEL},           \
-        {SLICE_INIT("modelVersion"), MODEL},
-
-static const struct json_watch counting_members[] = {
-    {SLICE_INIT("choices"), CHOICES},
-    {SLICE_INIT("candidates"), PASSED_THROUGH, candidate},
-    COUNTING_MEMBERS{{0}},
-};
-
-static const struct json_watch recording_members[] = {
-    {SLICE_INIT("choices"), CHOICES, text},
-    {SLICE_INIT("candidates"), PASSED_THROUGH, text},
-    {SLICE_INIT("content"), PASSED_THROUGH, text},
-    {SLICE_INIT("output"), PASSED_THROUGH, text},
-    {SLICE_INIT("delta"), TEXT, text},
-    COUNTING_MEMBERS{{0}},
-};
-
-static const struct json_watch counting = {.id = DOCUMENT, .members = counting_members};
-static const struct json_watch recording = {.id = DOCUMENT, .members = recording_members};
-
-static bool has(const struct usage_fields *fields, enum place count)
+static bool has(const struct usage_fields *fields, enum usage_key count)
 {
     return fields->present >> count & 1;
 }
 
-static struct token_usage add_up(const struct usage_fields *fields)
+static void set_count(struct usage_fields *fields, unsigned key, uint64_t count)
+{
+    fields->counts[key] = LESSER(count, MAX_COUNT);
+    fields->present |= 1U << key;
+}
+
+static void add_to_count(struct usage_fields *fields, enum usage_key key, uint64_t count)
+{
+    set_count(fields, key, count + (has(fields, key) ? fields->counts[key] : 0));
+}
+
+static void add_usage(struct token_usage *sum, const struct token_usage *part)
+{
+    sum->input = LESSER(sum->input + part->input, MAX_COUNT);
+    sum->cached = LESSER(sum->cached + part->cached, MAX_COUNT);
+    sum->cache_write = LESSER(sum->cache_write + part->cache_write, MAX_COUNT);
+    sum->cache_write_1h = LESSER(sum->cache_write_1h + part->cache_write_1h, MAX_COUNT);
+    sum->output = LESSER(sum->output + part->output, MAX_COUNT);
+}
+
+void token_usage_clamp(struct token_usage *usage)
+{
+    usage->cached = LESSER(usage->cached, usage->input);
+    usage->cache_write = LESSER(usage->cache_write, usage->input - usage->cached);
+    usage->cache_write_1h = LESSER(usage->cache_write_1h, usage->cache_write);
+}
+
+static uint64_t input_of(const struct usage_fields *fields)
 {
     const uint64_t *n = fields->counts;
+    if (has(fields, KEY_RUNNING_PROMPT))
+        return n[KEY_RUNNING_PROMPT] + n[KEY_TOOL_PROMPT];
+    if (has(fields, KEY_PROMPT))
+        return n[KEY_PROMPT];
+    if (has(fields, KEY_INPUT))
+        return n[KEY_INPUT] + n[KEY_CACHED_BESIDE] + n[KEY_WRITTEN_BESIDE];
+    /* Embeddings from Voyage and Jina have only a total. */
+    if (has(fields, KEY_TOTAL) && !has(fields, KEY_OUTPUT))
+        return n[KEY_TOTAL];
+    return n[KEY_BILLED_INPUT] + n[KEY_BILLED_IMAGE] + n[KEY_EMBEDDED];
+}
+
+static struct token_usage add_up(const struct usage_reader *reader)
+{
+    const uint64_t *n = reader->fields.counts;
+    /* The main counts leave out some steps, such as a compaction, so the greater figure counts. */
+    struct token_usage steps = {0};
+    for (size_t i = 0; i < reader->step_count; i++)
+        add_usage(&steps, &reader->steps[i].usage);
+    uint64_t cached = GREATER(n[KEY_CACHED_WITHIN], n[KEY_CACHED_BESIDE]);
+    uint64_t written = GREATER(n[KEY_WRITTEN_WITHIN], n[KEY_WRITTEN_BESIDE]);
+    uint64_t input = input_of(&reader->fields);
     struct token_usage usage = {
-        .cached = GREATER(n[CACHED_WITHIN], n[CACHED_BESIDE]),
-        .cache_write = GREATER(n[WRITTEN_WITHIN], n[WRITTEN_BESIDE]),
-        .output = n[OUTPUT] + n[THOUGHTS],
+        .input = GREATER(input, steps.input),
+        .cached = has(&reader->fields, KEY_BILLED_INPUT) ? 0 : GREATER(cached, steps.cached),
+        .cache_write = GREATER(written, steps.cache_write),
+        .cache_write_1h = GREATER(n[KEY_WRITTEN_1H], steps.cache_write_1h),
+        .output = GREATER(n[KEY_OUTPUT] + n[KEY_THOUGHTS], steps.output),
     };
-    if (has(fields, RUNNING_PROMPT))
-        usage.input = n[RUNNING_PROMPT] + n[TOOL_PROMPT];
-    else if (has(fields, PROMPT))
-        usage.input = n[PROMPT];
-    else
-        usage.input = n[INPUT] + n[CACHED_BESIDE] + n[WRITTEN_BESIDE];
-    usage.input = GREATER(usage.input, n[STEPS_INPUT]);
-    usage.output = GREATER(usage.output, n[STEPS_OUTPUT]);
-    /* Some servers count reasoning only in the total. */
-    if (n[TOTAL] > usage.input + usage.output)
-        usage.output = n[TOTAL] - usage.input;
-    usage.cached = LESSER(usage.cached, usage.input);
-    usage.cache_write = LESSER(usage.cache_write, usage.input - usage.cached);
+    /* Some servers, xAI's among them, count reasoning only in the total. */
+    if (n[KEY_TOTAL] > usage.input + usage.output)
+        usage.output = n[KEY_TOTAL] - usage.input;
+    token_usage_clamp(&usage);
     return usage;
 }
 
@@ -154,25 +92,23 @@ static void end_document(struct usage_reader *reader)
     const struct usage_fields *found = &reader->document.fields;
     if (!found->present)
         return;
-    bool running = has(found, RUNNING_PROMPT);
+    bool running = has(found, KEY_RUNNING_PROMPT);
     for (unsigned i = 0; i < USAGE_FIELDS; i++)
         if (running || has(found, i))
             reader->fields.counts[i] = has(found, i) ? found->counts[i] : 0;
     reader->fields.present |= found->present;
-    reader->usage = add_up(&reader->fields);
+    reader->usage = add_up(reader);
 
     /* Some servers put zeros in each event where others put null. */
-    if (reader->form == REPLY_EVENTS && !reader->usage.input && !reader->usage.output)
+    bool streamed = reader->form == REPLY_EVENTS || reader->form == REPLY_AWS_EVENTS;
+    if (streamed && !reader->usage.input && !reader->usage.output)
         reader->certainty = USAGE_UNKNOWN;
     else if (running && !reader->document.finished)
         reader->certainty = USAGE_RUNNING;
     else
         reader->certainty = reader->document.in_message ? USAGE_INPUT_ONLY : USAGE_FINAL;
-    const struct model_name *model = &reader->document.model;
-    if (model->len) {
-        memcpy(reader->model.text, model->text, model->len);
-        reader->model.len = model->len;
-    }
+    if (reader->document.model.len)
+        model_name_set(&reader->model, model_name_slice(&reader->document.model));
     reader->event_is_only_usage = reader->document.has_choices && !reader->document.has_choice;
 }
 
@@ -184,51 +120,137 @@ static void begin_document(struct usage_reader *reader)
     reader->document.has_choices = reader->document.has_choice = false;
 }
 
+/* Values */
+
+/* Cohere and Vertex write their counts as 12.0. */
+static bool read_count(const struct json_value *value, uint64_t *count)
+{
+    struct slice whole = slice_first(value->text, slice_find_byte(value->text, '.'));
+    if (value->kind != SCANNED_NUMBER || !slice_to_u64(whole, count))
+        return false;
+    *count = LESSER(*count, MAX_COUNT);
+    return true;
+}
+
 static void note_count(struct usage_fields *fields, const struct json_value *value)
 {
     uint64_t count;
-    struct slice whole = slice_first(value->text, slice_find_byte(value->text, '.'));
-    if (value->kind == SCANNED_NUMBER && slice_to_u64(whole, &count)) {
-        bool adds =
-            (value->id == STEPS_INPUT || value->id == STEPS_OUTPUT) && has(fields, value->id);
-        count = LESSER(count, MAX_COUNT) + (adds ? fields->counts[value->id] : 0);
-        fields->counts[value->id] = LESSER(count, MAX_COUNT);
-        fields->present |= 1U << value->id;
+    if (value->id == KEY_COMPLETE && value->kind != SCANNED_NULL)
+        set_count(fields, KEY_COMPLETE, 0);
+    else if (value->id == KEY_EMBEDDED && read_count(value, &count))
+        add_to_count(fields, KEY_EMBEDDED, count);
+    else if (read_count(value, &count))
+        set_count(fields, value->id, count);
+}
+
+/* Past the bound, a step is counted with the last model. */
+static void end_step(struct usage_reader *reader)
+{
+    struct usage_step *step = &reader->document.step;
+    if (!reader->steps)
+        reader->steps = calloc(USAGE_MAX_STEP_MODELS, sizeof *reader->steps);
+    if (!reader->steps)
+        return;
+    step->usage.input += step->usage.cached + step->usage.cache_write;
+    size_t i = 0;
+    while (i < reader->step_count && i < USAGE_MAX_STEP_MODELS - 1 &&
+           !slice_equal(model_name_slice(&reader->steps[i].model), model_name_slice(&step->model)))
+        i++;
+    if (i == reader->step_count)
+        reader->steps[reader->step_count++] = (struct usage_step){.model = step->model};
+    add_usage(&reader->steps[i].usage, &step->usage);
+    set_count(&reader->document.fields, KEY_COMPLETE, 0);
+}
+
+static void note_step(struct usage_reader *reader, const struct json_value *value)
+{
+    struct usage_step *step = &reader->document.step;
+    uint64_t *const counts[] = {&step->usage.input, &step->usage.cached, &step->usage.cache_write,
+                                &step->usage.cache_write_1h, &step->usage.output};
+    uint64_t count;
+    if (value->id >= KEY_STEP_INPUT && read_count(value, &count))
+        *counts[value->id - KEY_STEP_INPUT] = count;
+    else if (value->id == KEY_STEP_MODEL && value->kind == SCANNED_STRING)
+        model_name_set(&step->model, value->text);
+    else if (value->id == KEY_STEP && value->kind == SCANNED_ARRAY)
+        reader->step_count = 0;
+    else if (value->id == KEY_STEP && value->kind == SCANNED_OBJECT)
+        *step = (struct usage_step){0};
+    else if (value->id == KEY_STEP && value->kind == SCANNED_OBJECT_END)
+        end_step(reader);
+}
+
+static void note_cache_entry(struct usage_reader *reader, const struct json_value *value)
+{
+    uint64_t count;
+    if (value->id == KEY_CACHE_TTL) {
+        reader->document.cache_is_1h = slice_equal(value->text, SLICE("1h"));
+    } else if (value->id == KEY_CACHE_TOKENS && read_count(value, &count)) {
+        reader->document.cache_tokens = count;
+    } else if (value->id == KEY_CACHE_ENTRY) {
+        if (value->kind == SCANNED_OBJECT_END && reader->document.cache_is_1h)
+            add_to_count(&reader->document.fields, KEY_WRITTEN_1H, reader->document.cache_tokens);
+        reader->document.cache_is_1h = false;
+        reader->document.cache_tokens = 0;
     }
 }
 
 static void on_value(void *owner, const struct json_value *value)
 {
     struct usage_reader *reader = owner;
-    unsigned place = value->id;
+    unsigned key = value->id;
     bool is_string = value->kind == SCANNED_STRING, opens = value->kind == SCANNED_OBJECT;
-    if (place < USAGE_FIELDS) {
+    if (key < USAGE_FIELDS) {
         note_count(&reader->document.fields, value);
-    } else if (place == DOCUMENT && opens) {
+    } else if (key <= KEY_STEP_OUTPUT) {
+        note_step(reader, value);
+    } else if (key <= KEY_CACHE_TOKENS) {
+        note_cache_entry(reader, value);
+    } else if (key == KEY_DOCUMENT && opens) {
         begin_document(reader);
-    } else if (place == DOCUMENT && value->kind == SCANNED_OBJECT_END) {
+    } else if (key == KEY_DOCUMENT && value->kind == SCANNED_OBJECT_END) {
         end_document(reader);
-    } else if (place == MESSAGE && opens) {
-        reader->document.in_message = reader->form == REPLY_EVENTS;
-    } else if (place == MODEL && is_string && value->text.len) {
-        reader->document.model.len = LESSER(value->text.len, MODEL_NAME_BYTES);
-        memcpy(reader->document.model.text, value->text.at, reader->document.model.len);
-    } else if (place == CHOICES) {
+    } else if (key == KEY_MESSAGE && opens) {
+        reader->document.in_message = reader->form != REPLY_JSON;
+    } else if (key == KEY_MODEL && is_string && value->text.len) {
+        model_name_set(&reader->document.model, value->text);
+    } else if (key == KEY_CHOICES) {
         reader->document.has_choices = true;
         reader->document.has_choice |= opens;
-    } else if (place == FINISH_REASON && is_string) {
+    } else if ((key == KEY_FINISH_REASON && is_string) || (key == KEY_INTERACTION && opens)) {
         reader->document.finished = true;
-    } else if (place == TEXT && is_string) {
+    } else if (key == KEY_TEXT && is_string) {
         size_t room = reader->max_completion_bytes - reader->completion.len;
         buf_add(&reader->completion, slice_first(value->text, room));
     }
 }
 
+void usage_reader_take_fields(struct usage_reader *reader, const struct http_fields *fields)
+{
+    static const struct json_watch names[] = {
+        {SLICE_INIT("x-amzn-bedrock-input-token-count"), KEY_INPUT},
+        {SLICE_INIT("x-amzn-bedrock-output-token-count"), KEY_OUTPUT},
+        {SLICE_INIT("x-amzn-bedrock-cache-read-input-token-count"), KEY_CACHED_BESIDE},
+        {SLICE_INIT("x-amzn-bedrock-cache-write-input-token-count"), KEY_WRITTEN_BESIDE},
+    };
+    if (!http_field_find(fields, names[0].key))
+        return;
+    begin_document(reader);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        uint64_t count;
+        if (slice_to_u64(http_field_value(fields, names[i].key), &count))
+            set_count(&reader->document.fields, names[i].id, count);
+    }
+    end_document(reader);
+}
+
+/* Framing */
+
 void usage_reader_init(struct usage_reader *reader, size_t max_completion_bytes)
 {
     *reader = (struct usage_reader){.max_completion_bytes = max_completion_bytes};
     reader->scan.terms = (struct json_scan_terms){
-        .root = max_completion_bytes ? &recording : &counting,
+        .root = max_completion_bytes ? &usage_and_text_keys : &usage_keys,
         .on_value = on_value,
         .owner = reader,
         .max_text_bytes = GREATER(max_completion_bytes, MODEL_NAME_BYTES),
@@ -240,6 +262,8 @@ void usage_reader_free(struct usage_reader *reader)
     json_scan_free(&reader->scan);
     buf_free(&reader->completion);
     buf_free(&reader->postponed);
+    aws_events_free(&reader->aws);
+    free(reader->steps);
 }
 
 /* Whether `wanted` is there, other than as the start of `unless`. It begins with a quote, and this
@@ -316,14 +340,41 @@ static bool take_event(struct usage_reader *reader, struct slice *rest)
     }
 }
 
+void usage_reader_feed_message(struct usage_reader *reader, struct slice bytes)
+{
+    reader->form = REPLY_MESSAGES;
+    json_scan_feed(&reader->scan, bytes);
+}
+
+void usage_reader_end_message(struct usage_reader *reader)
+{
+    json_scan_restart(&reader->scan);
+    reader->events++;
+}
+
+static bool take_aws_event(struct usage_reader *reader, struct slice *rest)
+{
+    struct slice json;
+    if (!aws_events_next(&reader->aws, rest, &json))
+        return false;
+    json_scan_feed(&reader->scan, json);
+    usage_reader_end_message(reader);
+    reader->event_is_only_usage = false;
+    return true;
+}
+
 /* The first byte that is no space and no part of a byte order mark decides, whatever the
- * Content-Type says. */
+ * Content-Type says. An AWS event begins with its length, whose first byte is 0. */
 static void find_form(struct usage_reader *reader, struct slice *rest)
 {
     while (rest->len && slice_has_byte(SLICE(" \t\r\n\xef\xbb\xbf"), rest->at[0]))
         *rest = slice_after(*rest, 1);
-    if (rest->len)
-        reader->form = rest->at[0] == '{' || rest->at[0] == '[' ? REPLY_JSON : REPLY_EVENTS;
+    if (!rest->len)
+        return;
+    if (rest->at[0] == '{' || rest->at[0] == '[')
+        reader->form = REPLY_JSON;
+    else
+        reader->form = rest->at[0] ? REPLY_EVENTS : REPLY_AWS_EVENTS;
 }
 
 bool usage_reader_take(struct usage_reader *reader, struct slice *rest)
@@ -331,7 +382,8 @@ bool usage_reader_take(struct usage_reader *reader, struct slice *rest)
     size_t before = rest->len;
     if (reader->form == REPLY_UNSEEN)
         find_form(reader, rest);
-    bool ended = reader->form == REPLY_EVENTS && take_event(reader, rest);
+    bool ended = (reader->form == REPLY_EVENTS && take_event(reader, rest)) ||
+                 (reader->form == REPLY_AWS_EVENTS && take_aws_event(reader, rest));
     if (reader->form == REPLY_JSON) {
         json_scan_feed(&reader->scan, *rest);
         *rest = slice_after(*rest, rest->len);
