@@ -20,7 +20,16 @@ enum { GRAM_BYTES = 4, MAX_STRIDE = 16 };
 enum { WORD_BITS = 64, WORDS_PER_GRAM = 2, MAX_BITMAP_WORDS = 4096 };
 
 enum { BLOCK_BYTES = 64 }; /* Searched at once for escapes. */
-enum { IN_A_PATTERN = 1, BEGINS_A_PATTERN = 2, IN_A_SPELLING = 4 };
+enum {
+    IN_A_PATTERN = 1,
+    BEGINS_A_PATTERN = 2,
+    IN_A_SPELLING = 4,
+    /* Within an occurrence, it may come after a '%' or a backslash that escapes, or a line break.
+     */
+    AFTER_PERCENT = 8,
+    AFTER_BACKSLASH = 16,
+    AFTER_BREAK = 32,
+};
 
 struct gram {
     uint32_t bytes, offset, pattern;
@@ -93,7 +102,25 @@ static void add_text(struct scrub_patterns *p, struct slice text)
     p->has_odd_bytes |= has_odd_byte(text);
     p->roles[(uint8_t)text.at[0]] |= BEGINS_A_PATTERN;
     for (size_t i = 0; i < text.len; i++)
-        p->roles[(uint8_t)text.at[i]] |= IN_A_PATTERN | IN_A_SPELLING;
+        p->roles[(uint8_t)text.at[i]] |= IN_A_PATTERN | IN_A_SPELLING | AFTER_BREAK;
+}
+
+static void give_role(struct scrub_patterns *p, const char *bytes, uint8_t role)
+{
+    for (; *bytes; bytes++)
+        p->roles[(uint8_t)*bytes] |= role;
+}
+
+/* Call it once the patterns are added. */
+static void set_roles(struct scrub_patterns *p)
+{
+    for (int byte = 0; byte <= INT8_MAX; byte++)
+        if (spelling_is_key_byte((char)byte) || spelling_is_special((char)byte))
+            p->roles[byte] |= IN_A_SPELLING;
+    give_role(p, "%\\", AFTER_BREAK);
+    give_role(p, p->has_odd_bytes ? "0123456789abcdefABCDEF" : "01234567", AFTER_PERCENT);
+    give_role(p, "\\/bfnrtu", AFTER_BACKSLASH);
+    give_role(p, has_role(p, '"', IN_A_PATTERN) ? "\"" : "", AFTER_BACKSLASH);
 }
 
 const struct scrub_patterns *scrub_compile(struct arena *arena, const struct slice *texts,
@@ -105,12 +132,10 @@ const struct scrub_patterns *scrub_compile(struct arena *arena, const struct sli
         return NULL;
     *p = (struct scrub_patterns){.texts = kept, .shortest = SIZE_MAX, .stride = MAX_STRIDE};
     p->irregular = kept + count;
-    for (int byte = 0; byte <= INT8_MAX; byte++)
-        if (spelling_is_key_byte((char)byte) || spelling_is_special((char)byte))
-            p->roles[byte] = IN_A_SPELLING;
     for (size_t i = 0; i < count; i++)
         if (texts[i].len)
             add_text(p, texts[i]);
+    set_roles(p);
 
     uint32_t words = 1;
     while (words < MAX_BITMAP_WORDS && words < p->count * p->stride * WORDS_PER_GRAM)
@@ -247,14 +272,32 @@ static inline uint64_t find_escapes(struct slice text)
     return bits;
 }
 
+/* Rules out most escapes by their neighbours alone, with few branches. */
+static inline bool may_matter(const struct scrub_patterns *p, struct slice text, size_t at)
+{
+    static const uint8_t role_after[UINT8_MAX + 1] = {
+        ['%'] = AFTER_PERCENT, ['\\'] = AFTER_BACKSLASH, ['\n'] = AFTER_BREAK};
+    if (at + 1 == text.len || !has_role(p, text.at[at + 1], role_after[(uint8_t)text.at[at]]))
+        return false;
+    if (p->has_odd_bytes || text.at[at] == '\n')
+        return true;
+    if (at + 2 == text.len)
+        return text.at[at + 1] != 'n';
+    if (text.at[at] == '%')
+        return has_role(p, text.at[at + 2], IN_A_SPELLING);
+    return text.at[at + 1] != 'n' || (at > 0 && has_role(p, text.at[at - 1], IN_A_PATTERN) &&
+                                      has_role(p, text.at[at + 2], AFTER_BREAK));
+}
+
 static void search_escapes(const struct scrub_patterns *p, struct search *s)
 {
     const struct slice text = s->text;
     for (size_t block = 0; block < text.len; block += BLOCK_BYTES) {
         for (uint64_t bits = find_escapes(slice_after(text, block)); bits; bits &= bits - 1) {
             size_t at = block + (size_t)__builtin_ctzll(bits);
-            if (text.at[at] != '\n' || (at > 0 && has_role(p, text.at[at - 1], IN_A_PATTERN)))
-                check_escape(p, s, at);
+            if (!may_matter(p, text, at))
+                continue;
+            check_escape(p, s, at);
             if (at > 0 && text.at[at - 1] == '\r' && text.at[at] == '\n')
                 check_escape(p, s, at - 1);
         }

@@ -56,6 +56,8 @@ static void on_response(void *owner, const struct client_response *response)
         return;
     }
     struct answer answer = {response->status, response->body, NULL, &response->fields};
+    if (answer.status / 100 != 3)
+        job->redirects = 0;
     job->retry_after_ms = read_retry_after(answer.fields);
     if (answer.body.len)
         answer.json = json_loadb(answer.body.at, answer.body.len, 0, NULL);
