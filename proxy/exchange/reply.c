@@ -36,6 +36,8 @@ static const char *usual_hint(enum fault fault)
         return "nothing was refused: the client hung up";
     if (fault == FAULT_NAME_MISMATCH)
         return "name one host: in the connection, the TLS server name, the URL and Host";
+    if (fault == FAULT_PARENT)
+        return "check `user` and `password` under gateway.upstream.proxy";
     switch (fault_status(fault)) {
     case 403:
         return "change the policy if this should be allowed";

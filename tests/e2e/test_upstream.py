@@ -31,6 +31,7 @@ def test_an_unverified_origin_sees_no_request(origin, serve, ca, tmp_path, flaw,
         "other.test" if flaw == "other name" else "api.test", days=-1 if flaw == "expired" else 1))
     response = serve(POLICY).get("https://api.test/")
     assert refusal(response) == (502, "origin_certificate") and words in response.json()["reason"]
+    assert words != "login" or "`password`" in response.json()["hint"]
     assert ("ca_files" in response.json()["hint"]) == (flaw == "unknown CA")
     assert not api.requests
 
