@@ -28,7 +28,9 @@ yett_folder(tenant USES dns ca PACKAGES hiredis)
 yett_folder(proxy USES tenant secrets PACKAGES zlib)
 yett_folder(gateway USES proxy)
 yett_seccomp_filter(gateway worker_filter gateway/generate/worker_filter.c)
-yett_folder(sandbox USES policy ca audit base
+yett_folder(guest USES base)
+include(cmake/guest.cmake)
+yett_folder(sandbox USES guest policy ca audit base
             PACKAGES libmnl libnftnl libnetfilter_queue)
 yett_seccomp_filter(sandbox sandbox_filter sandbox/confine/generate/main.c
                     sandbox/confine/calls.c sandbox/confine/calls.h)

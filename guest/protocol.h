@@ -12,17 +12,20 @@
  * returned with CREDIT. So both sides always read the pipe, and a slow stream stalls no other.
  *
  * OPEN and END carry fields: a key (8 bits), a length (32) and the value. A field that is absent is
- * zero or empty, and an unknown key is an error. Text has its final NUL on the wire. */
+ * zero or empty. Keys rise, and an unknown one is an error. Text has its final NUL on the wire. */
 #pragma once
 
 #include "base/buf.h"
+
+#include <signal.h>
 
 #define GUEST_NAME "yett-init"
 
 enum {
     GUEST_VERSION = 1,
     GUEST_HEADER_BYTES = 8,
-    GUEST_MAX_DATA_BYTES = 64 * KIB,   /* In any frame but OPEN. */
+    GUEST_MAX_DATA_BYTES = 64 * KIB, /* In one frame. */
+    GUEST_MAX_RESULT_BYTES = 2 * KIB,
     GUEST_MAX_REQUEST_BYTES = 8 * MIB, /* More than the kernel takes as arguments and variables. */
     GUEST_WINDOW_BYTES = 128 * KIB,
     GUEST_MAX_STREAMS = 1024,
@@ -50,7 +53,8 @@ enum guest_channel { GUEST_OUTPUT, GUEST_ERRORS, GUEST_CHANNELS };
 enum guest_operation {
     GUEST_PING = 1, /* Fails unless `version` is the guest's. */
     /* Replaces the defaults: environment, directory, user, max_processes and cpu_seconds. It also
-     * restarts the clock: after timeout_ms, unless that is 0, the guest kills every process. */
+     * restarts the clock: after timeout_ms, unless that is 0, the guest kills every process and
+     * starts no more. Every later result has `timed_out`. */
     GUEST_SETUP,
     /* Kills every process, delivers what they and their ports had sent, ends with the usage of
      * all of them, and exits. */
@@ -62,11 +66,11 @@ enum guest_operation {
 
     /* Each of these runs in a process of its own, as `user`, with `path` relative to `directory`.
      * Entries and trees are records in the stream's DATA: see guest/record.h. */
-    GUEST_READ,   /* The file's bytes from `offset`; no more than `length`, unless that is 0. */
-    GUEST_WRITE,  /* Makes the parents, writes DATA until EOF, and answers with an entry. */
-    GUEST_STAT,   /* One entry. Does not follow a last symbolic link. */
-    GUEST_LIST,   /* The entries beneath a directory, to `depth` levels (0 is 1), sorted by name. */
-    GUEST_MKDIR,  /* With its parents. One entry, or EEXIST. */
+    GUEST_READ,  /* The file's bytes from `offset`; no more than `length`, unless that is 0. */
+    GUEST_WRITE, /* Makes the parents, writes DATA until EOF, and answers with an entry. */
+    GUEST_STAT,  /* One entry. Does not follow a last symbolic link. */
+    GUEST_LIST,  /* The entries that the user can see to `depth` levels (0 is 1), sorted by name. */
+    GUEST_MKDIR, /* With its parents. One entry, or EEXIST. */
     GUEST_RENAME, /* To `target`, whose parents are made. One entry. */
     GUEST_REMOVE, /* With all that is beneath it. It is no error if nothing is there. */
     GUEST_WATCH,  /* A record with GUEST_WATCHING, then one for each change, until CANCEL. */
@@ -146,6 +150,8 @@ struct guest_result {
 
 /* What a shell would report. */
 int guest_exit_status(const struct guest_result *);
+bool guest_signal_stops(int number);
+uint64_t guest_signal_bits(const sigset_t *); /* For `blocked_signals`. */
 
 void guest_list_add(struct buf *list, const char *text);
 const char *guest_list_take(struct slice *list); /* NULL at the end. */

@@ -9,7 +9,7 @@ enum { GUEST_MAX_CLIENTS = 128 };
 
 struct guest_mux;
 
-/* Told of each request before it is sent on, for the record. May be NULL. */
+/* Told of each request that is passed on, for the record. May be NULL. */
 typedef void guest_mux_observer(void *owner, const struct guest_request *);
 
 struct guest_mux *guest_mux_new(struct guest *, guest_mux_observer *, void *owner);
