@@ -46,6 +46,11 @@ static void send_reply(struct exchange *x)
     if (client_send_pending_refusal(tunnel->client, client, &x->reply) ||
         (!x->sent && stream_tls(client)))
         tunnel->closing = CLOSE_CLEAN;
+    /* The kernel completes a captured connection before the gateway hears of it. */
+    if (x->reply.fault == FAULT_CONNECT && x->url.scheme == SCHEME_TCP &&
+        tunnel->client->listener.kind == LISTENER_TRANSPARENT)
+        exchange_hint(x, "the client's connect() had already succeeded, and was then reset; to "
+                         "wait for this port, use a check that reads from it, such as pg_isready");
 }
 
 static void end(void *owner, bool cleanly)
