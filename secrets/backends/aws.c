@@ -68,7 +68,7 @@ const char *aws_domain(struct slice region)
         {"us-iso-", "c2s.ic.gov"},      {"us-isob-", "sc2s.sgov.gov"},
         {"eu-isoe-", "cloud.adc-e.uk"}, {"us-isof-", "csp.hci.ic.gov"},
     };
-    for (size_t i = 0; i < COUNT_OF(partitions); i++)
+    for (size_t i = 0; region.at && i < COUNT_OF(partitions); i++)
         if (slice_starts(region, slice_of(partitions[i][0])))
             return partitions[i][1];
     return "amazonaws.com";

@@ -31,7 +31,6 @@ def test_an_unverified_origin_sees_no_request(origin, serve, ca, tmp_path, flaw,
         "other.test" if flaw == "other name" else "api.test", days=-1 if flaw == "expired" else 1))
     response = serve(POLICY).get("https://api.test/")
     assert refusal(response) == (502, "origin_certificate") and words in response.json()["reason"]
-    assert words != "login" or "`password`" in response.json()["hint"]
     assert ("ca_files" in response.json()["hint"]) == (flaw == "unknown CA")
     assert not api.requests
 
@@ -251,3 +250,4 @@ def test_a_parents_refusal_is_explained(company, url, options, words):
     _, gateway = company([url + "**"], **options)
     response = gateway.get(url)
     assert refusal(response) == (502, "parent_proxy_error") and words in response.json()["reason"]
+    assert words != "login" or "`password`" in response.json()["hint"]
