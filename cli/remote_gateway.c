@@ -98,8 +98,9 @@ static bool read_upstream_files(const struct upstream_spec *spec, struct buf fil
             return false;
         buf_add_byte(&files[0], '\n');
     }
-    *inputs = (struct upstream_files){.ca_pem = buf_slice(&files[0]),
-                                      .parent_password = slice_of(getenv(TOKEN_VARIABLE))};
+    *inputs =
+        (struct upstream_files){.ca_pem = buf_slice(&files[0]),
+                                .parent_password = slice_trim(slice_of(getenv(TOKEN_VARIABLE)))};
     if (file_read("/etc/hosts", 16 * MIB, &files[1], &absent))
         inputs->etc_hosts = buf_slice(&files[1]);
     if (file_read("/etc/resolv.conf", MIB, &files[2], &absent))

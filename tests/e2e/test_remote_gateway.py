@@ -66,7 +66,7 @@ def test_a_run_uses_the_remote_gateway_and_never_holds_the_token(central, run):
         env; cat /proc/*/environ /proc/*/cmdline 2>/dev/null; true"""
     need("curl")
     done = run(["bash", "-c", script], "--gateway", "https://gw.test:3129", policy={},
-               env={"YETT_TOKEN": central.token})
+               env={"YETT_TOKEN": central.token + "\n"})
     lines = done.stdout.split("\n")
     assert (done.returncode, lines[:5]) == (0, ["ok", "ok", "403", "banner", "unknown"]), done
     assert json.loads(lines[5])["sandbox"] == "job-1"
