@@ -252,7 +252,7 @@ void stream_cancel(struct stream *stream)
     read_report(stream);
     if (stream->kind == STREAM_PORT) {
         port_reset(stream);
-    } else if (stream->kind == STREAM_FILES || !stream->outlives_host) {
+    } else if (!stream->outlives_host) {
         bool has_run = stream->kind == STREAM_COMMAND && stream->phase != STREAM_STARTING;
         signal_command(stream->pid, has_run ? SIGHUP : SIGKILL, GUEST_REACH_PROCESS);
         signal_command(stream->pid, SIGCONT, GUEST_REACH_PROCESS);
