@@ -109,6 +109,17 @@ static void nested_lets_namespaces_and_mounts_work(UNUSED void **state)
         CONFINE_FAILED);
 }
 
+/* openat2 hides its mode from the filter. */
+static void nested_makes_no_setuid_file_that_has_content(UNUSED void **state)
+{
+    assert_works((struct confine_options){.nested = true},
+                 "set -e; for grow in 'echo x >>file' 'truncate -s 9 file' 'fallocate -l 9 file' "
+                 "'cp /bin/true file'; do rm -f file; /usr/bin/python3 -IS -c '"
+                 "import ctypes, os; how = (ctypes.c_uint64 * 3)(os.O_CREAT, 0o6755, 0); "
+                 "ctypes.CDLL(None).syscall(437, -100, b\"file\", how, ctypes.c_size_t(24))'; "
+                 "test -u file; eval $grow; test ! -u file; test ! -g file; done");
+}
+
 static void root_keeps_power_over_files_but_not_the_network(UNUSED void **state)
 {
     const struct confine_options root = {.root = true};
@@ -153,6 +164,7 @@ int main(void)
         cmocka_unit_test(pid_1_keeps_its_limits_and_scheduling),
         cmocka_unit_test(ptrace_lets_strace_work),
         cmocka_unit_test(nested_lets_namespaces_and_mounts_work),
+        cmocka_unit_test(nested_makes_no_setuid_file_that_has_content),
         cmocka_unit_test(root_keeps_power_over_files_but_not_the_network),
         cmocka_unit_test(setid_modes_can_be_permitted),
         cmocka_unit_test(chown_can_pretend),
