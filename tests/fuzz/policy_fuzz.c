@@ -15,14 +15,14 @@ static void ask(const struct ruleset *ruleset)
         struct url url;
         INVARIANT(url_parse(slice_of(urls[i]), &url));
         route_rewrite(ruleset, &url, &arena);
-        struct question question = {&url, SLICE("GET")};
+        struct policy_query query = {&url, SLICE("GET")};
         struct decision decision;
-        judge(ruleset, &question, &decision);
+        judge(ruleset, &query, &decision);
         if (decision.verdict == VERDICT_ALLOW) {
             INVARIANT(decision.rule && judge_name(ruleset, &url.host, NULL));
         } else {
-            decision_write_reason(&decision, &question, &words);
-            decision_write_hint(&decision, &question, &words);
+            decision_write_reason(&decision, &query, &words);
+            decision_write_hint(&decision, &query, &words);
         }
     }
 }

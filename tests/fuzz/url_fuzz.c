@@ -52,12 +52,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
               strcmp(url.host.text, again.host.text) == 0 && slice_equal(url.path, again.path) &&
               slice_equal(url.query, again.query));
 
-    struct question question = {&url, SLICE("GET")};
+    struct policy_query query = {&url, SLICE("GET")};
     struct decision decision;
-    judge(the_policy()->top, &question, &decision);
+    judge(the_policy()->top, &query, &decision);
     if (decision.verdict == VERDICT_DENY) {
-        decision_write_reason(&decision, &question, &text);
-        decision_write_hint(&decision, &question, &text);
+        decision_write_reason(&decision, &query, &text);
+        decision_write_hint(&decision, &query, &text);
     } else if (strcmp(url.host.text, "a.test") == 0) {
         INVARIANT(!origin_reads_first(url.path, SLICE("admin")));
     } else if (strcmp(url.host.text, "b.test") == 0) {
