@@ -14,8 +14,8 @@ struct rewrite {
     const struct name_list *permitted;
     struct slice json;
     struct buf *out;
-    size_t copied, tool_start, kept;
-    bool in_list, tool_is_permitted, changed;
+    size_t copied, tool_start, kept, list_depth;
+    bool tool_is_permitted, changed;
 };
 
 static void copy_up_to(struct rewrite *r, size_t end)
@@ -41,19 +41,18 @@ static void on_value(void *owner, const struct json_value *value)
     if (value->id == NAME) {
         r->tool_is_permitted = value->kind == SCANNED_STRING && !value->cut &&
                                name_list_has(r->permitted, value->text);
-    } else if (value->id == TOOLS && !r->in_list) {
-        r->in_list = value->kind == SCANNED_ARRAY;
+    } else if (value->id != TOOLS) {
+        return;
+    } else if (value->kind == SCANNED_ARRAY && r->list_depth++ == 0) {
         r->kept = 0;
-        if (r->in_list)
-            copy_up_to(r, value->end);
-    } else if (value->id == TOOLS && value->kind == SCANNED_OBJECT) {
+        copy_up_to(r, value->end);
+    } else if (value->kind == SCANNED_ARRAY_END && --r->list_depth == 0) {
+        r->copied = value->start;
+    } else if (value->kind == SCANNED_OBJECT) {
         r->tool_start = value->start;
         r->tool_is_permitted = false;
-    } else if (value->id == TOOLS && value->kind == SCANNED_OBJECT_END) {
+    } else if (value->kind == SCANNED_OBJECT_END && r->list_depth) {
         end_tool(r, value->end);
-    } else if (value->id == TOOLS && value->kind == SCANNED_ARRAY_END) {
-        r->copied = value->start;
-        r->in_list = false;
     }
 }
 
@@ -64,7 +63,7 @@ static bool rewrite_json(const struct name_list *permitted, struct slice json, s
     struct rewrite r = {permitted, json, out};
     CLEANUP(json_scan_free)
     struct json_scan scan = {.terms = {&message, on_value, &r, GOVERNED_NAME_BYTES}};
-    if (!json_scan_feed(&scan, json) || r.in_list || !r.changed)
+    if (!json_scan_feed(&scan, json) || r.list_depth || !r.changed)
         return false;
     copy_up_to(&r, json.len);
     return true;

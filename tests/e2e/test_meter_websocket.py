@@ -169,5 +169,18 @@ def test_realtime_names_its_model_in_the_query_and_responds_unasked(server, serv
     call(connect(gateway, "/v1/realtime?model=voice"), {
         "type": "input_audio_buffer.append", "answer": [CREATED, ended(None, "response.done")]})
     gateway.audit.wait(type="llm", model="voice", charged_tokens=42)
-    posted = gateway.request("POST", API + "/v1/responses", UPGRADE, CREATE)
-    assert posted.status >= 400 and server.received.qsize() == 1
+
+
+def test_an_upgrade_does_not_exempt_a_body_from_models(origin, serve):
+    api = origin("llm.test")
+    gateway = serve(policy(models=["voice"]))
+    assert gateway.request("POST", API + "/v1/responses", UPGRADE, CREATE).refused
+    assert not api.requests
+
+
+def test_a_string_that_is_too_long_is_left_out_of_the_prompt(server, serve):
+    gateway = serve(policy(meter={"provider": "openai", "prompts": True}))
+    socket = connect(gateway)
+    for size in 2 ** 20, 2 ** 20 + 1:
+        call(socket, {**CREATE, "input": ["Hi", "x" * size]})
+    assert [e["prompt"][-2:] for e in gateway.audit.wait_for(2, type="llm")] == ["xx", "Hi"]

@@ -44,8 +44,9 @@ static enum fault check_unseen(struct exchange *x)
 {
     if (exchange_has_token_budget(x))
         return llm_refuse_unseen(x, x->request->upgrade.len ? "this WebSocket" : "this route");
-    /* A WebSocket is here only because its rule says `websocket: true`. */
-    if (!x->decision.models || x->request->upgrade.len)
+    /* A WebSocket is here only because its rule says `websocket: true`. An origin could ignore the
+     * upgrade on a request with a body, and run that as a call. */
+    if (!x->decision.models || (x->request->upgrade.len && !request_has_body(x->request)))
         return FAULT_NONE;
     exchange_refuse(x, FAULT_MODEL_REFUSED, "this route runs models that `models` cannot see");
     return exchange_hint(x, "make a plain or streamed call, or take `models` off the rule '%s'",

@@ -44,11 +44,11 @@ static bool is_free(struct slice path)
 static bool is_unseen(struct slice path)
 {
     return has_any_segment(path, LIST("batches", "threads", "fine_tuning", "evals", "realtime",
-                                      "videos", "sessions", "cachedcontents", "batch",
-                                      "async-invoke", "model-invocation-job", "batchpredictionjobs",
-                                      "tuningjobs", "embed-jobs")) ||
+                                      "videos", "sessions", "cachedcontents", "async-invoke",
+                                      "model-invocation-job", "batchpredictionjobs", "tuningjobs",
+                                      "embed-jobs")) ||
            ends_with_any(path, LIST(":batchgeneratecontent", ":asyncbatchembedcontent",
-                                    ":predictlongrunning", "/tunedmodels",
+                                    ":predictlongrunning", "/tunedmodels", "/batch/jobs",
                                     "/invoke-with-bidirectional-stream"));
 }
 
@@ -94,10 +94,11 @@ enum llm_route llm_route(const struct http_head *request, const struct url *url,
         return free && ends_with_any(path, LIST("cancel")) ? ROUTE_FREE : ROUTE_UNSEEN;
     if (slice_ends(path, SLICE("/completions")))
         return ROUTE_CHAT;
-    if (ends_with_any(path, LIST("/responses", "/responses/compact", "/messages", "/complete",
-                                 "/interactions", ":generatecontent", ":streamgeneratecontent",
-                                 ":rawpredict", ":streamrawpredict", "/converse",
-                                 "/converse-stream", "/chat", "/generate")))
+    if (ends_with_any(path,
+                      LIST("/responses", "/responses/compact", "/messages", "/complete",
+                           "/interactions", ":generatecontent", ":streamgeneratecontent",
+                           ":rawpredict", ":streamrawpredict", "/converse", "/converse-stream",
+                           "/v1/chat", "/v2/chat", "/api/chat", "/api/generate")))
         return ROUTE_CALL;
     if (ends_with_any(
             path, LIST("embeddings", "/embed", "/rerank", ":embedcontent", ":batchembedcontents")))

@@ -132,7 +132,7 @@ static void finish_call(struct llm_socket *s, struct exchange *x, struct llm_cal
 static size_t find_ended_call(const struct llm_socket *s)
 {
     size_t found = 0, longest = 0;
-    for (size_t i = 0; i < s->count; i++) {
+    for (size_t i = 0; i < (s->running ? s->running : s->count); i++) {
         struct slice asked = model_name_slice(&s->calls[i].model);
         if (asked.len > longest && slice_starts(model_name_slice(&s->origin.reply.model), asked)) {
             found = i;

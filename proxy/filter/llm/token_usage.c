@@ -90,7 +90,8 @@ static struct token_usage add_up(const struct usage_reader *reader)
 static void end_document(struct usage_reader *reader)
 {
     const struct usage_fields *found = &reader->document.fields;
-    if (!found->present)
+    /* An event with no usage key is usually not parsed, and must count the same when it is. */
+    if (!found->present || (reader->form == REPLY_EVENTS && !reader->document.has_usage))
         return;
     bool running = has(found, KEY_RUNNING_PROMPT);
     for (unsigned i = 0; i < USAGE_FIELDS; i++)
@@ -116,7 +117,7 @@ static void begin_document(struct usage_reader *reader)
 {
     reader->document.fields.present = 0;
     reader->document.model.len = 0;
-    reader->document.in_message = reader->document.finished = false;
+    reader->document.has_usage = reader->document.in_message = reader->document.finished = false;
     reader->document.has_choices = reader->document.has_choice = false;
 }
 
@@ -210,6 +211,8 @@ static void on_value(void *owner, const struct json_value *value)
         begin_document(reader);
     } else if (key == KEY_DOCUMENT && value->kind == SCANNED_OBJECT_END) {
         end_document(reader);
+    } else if (key == KEY_USAGE && opens) {
+        reader->document.has_usage = true;
     } else if (key == KEY_MESSAGE && opens) {
         reader->document.in_message = reader->form != REPLY_JSON;
     } else if (key == KEY_MODEL && is_string && value->text.len) {

@@ -77,7 +77,7 @@ struct usage_reader {
         struct usage_step step;
         uint64_t cache_tokens;
         bool cache_is_1h;
-        bool in_message, finished, has_choices, has_choice;
+        bool has_usage, in_message, finished, has_choices, has_choice;
     } document;
 };
 

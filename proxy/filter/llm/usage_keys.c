@@ -127,8 +127,8 @@ static const struct json_watch prediction[] = {
 
 /* What the document and any object that wraps a reply may hold. */
 #define USAGE_MEMBERS                                           \
-    {SLICE_INIT("usage"), KEY_OTHER, counts},                   \
-    {SLICE_INIT("usageMetadata"), KEY_OTHER, gemini_counts},    \
+    {SLICE_INIT("usage"), KEY_USAGE, counts},                   \
+    {SLICE_INIT("usageMetadata"), KEY_USAGE, gemini_counts},    \
     {SLICE_INIT("model"), KEY_MODEL},                           \
     {SLICE_INIT("modelVersion"), KEY_MODEL},                    \
     {SLICE_INIT("meta"), KEY_OTHER, cohere_meta}

@@ -38,6 +38,7 @@ enum usage_key {
     KEY_CACHE_TOKENS,
 
     KEY_DOCUMENT,
+    KEY_USAGE,
     KEY_MESSAGE,
     KEY_INTERACTION,
     KEY_MODEL,
