@@ -22,6 +22,12 @@ struct quota *quota_new(void)
     return quota;
 }
 
+struct quota *quota_unidentified(void)
+{
+    static struct quota unidentified = {.references = 1};
+    return &unidentified;
+}
+
 static void release(struct quota *quota, size_t references)
 {
     if (atomic_fetch_sub(&quota->references, references) == references)

@@ -17,6 +17,7 @@ void quota_set_capacity(size_t descriptors); /* Before any thread starts. Until 
 
 struct quota *quota_new(void);        /* NULL without memory. */
 void quota_free(struct quota *quota); /* It lasts until all that was charged has been given back. */
+struct quota *quota_unidentified(void); /* For connections whose sandbox is not yet known. */
 
 bool quota_allows(const struct quota *quota, enum quota_use use);
 void quota_charge(struct quota *quota, size_t descriptors);

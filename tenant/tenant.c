@@ -1,6 +1,7 @@
 #include "tenant/tenant.h"
 
 #include "base/clock.h"
+#include "base/quota.h"
 #include "base/throttle.h"
 #include "dns/name_map.h"
 #include "tenant/overlay.h"
@@ -62,6 +63,7 @@ void tenant_release(struct tenant *tenant)
     name_map_free(tenant->names);
     if (tenant->saved_state)
         tenant->saved_state->free(tenant->saved_state);
+    quota_free(tenant->quota);
     free(block_of(tenant));
 }
 
@@ -121,7 +123,10 @@ static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_te
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
     tenant->references = 1;
     tenant->first_issued_wall_ms = terms->issued_wall_ms;
-    if (!table_add(&tenants->live, &tenant->entry, (struct slice){block->key, key.len})) {
+    bool has_quota = tenant->kind != TENANT_DEFAULT; /* That one stands for every client. */
+    tenant->quota = has_quota ? quota_new() : NULL;
+    if ((has_quota && !tenant->quota) ||
+        !table_add(&tenants->live, &tenant->entry, (struct slice){block->key, key.len})) {
         tenant_release(tenant);
         return NULL;
     }

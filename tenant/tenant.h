@@ -36,6 +36,7 @@ struct tenant {
     int64_t began_ms;          /* On the steady clock. */
     struct name_map *names;    /* What its synthetic addresses stand for. */
     struct throttle *throttle; /* NULL if its bandwidth has no limit. */
+    struct quota *quota;       /* Its share of the descriptors; may be NULL. */
 
     atomic_uint connections, streams; /* Open now, on all threads. Counted by the pipeline. */
     atomic_size_t held_bytes;         /* Of bodies held for inspection. Likewise. */

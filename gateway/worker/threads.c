@@ -11,6 +11,8 @@
 
 #include <unistd.h>
 
+enum { OWN_DESCRIPTORS_A_THREAD = 8 };
+
 void worker_fail(const char *why)
 {
     /* Never unlocked: a second thread waits here for the first one's exit. */
@@ -136,7 +138,10 @@ void threads_add(struct threads *threads, int keeper_fd)
 void threads_start(struct threads *threads, const struct worker_settings *settings)
 {
     threads->running = true;
-    quota_set_capacity((size_t)threads->first_reserved_fd);
+    /* Listeners, loops and channels are in no quota. */
+    size_t usable = (size_t)threads->first_reserved_fd;
+    quota_set_capacity(usable -
+                       LESSER(OWN_DESCRIPTORS_A_THREAD * (threads->count + 1), usable / 2));
     for (size_t i = 0; i < threads->count; i++) {
         struct traffic_thread *thread = threads->all[i];
         thread->worker.loop = needed(loop_new());

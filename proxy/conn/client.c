@@ -1,5 +1,6 @@
 #include "proxy/conn/client.h"
 
+#include "base/quota.h"
 #include "proxy/conn/detect.h"
 #include "proxy/conn/refusal.h"
 #include "proxy/conn/socks5.h"
@@ -22,7 +23,9 @@ void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_in
         stream_close(transport, CLOSE_NOW);
         return;
     }
-    if (pipeline->unidentified_count >= UNIDENTIFIED_MAX)
+    stream_set_quota(transport, quota_unidentified());
+    if (pipeline->unidentified_count >= UNIDENTIFIED_MAX ||
+        (pipeline->unidentified_count && !quota_allows(quota_unidentified(), QUOTA_OPTIONAL)))
         client_abort(CONTAINER_OF(list_first(&pipeline->unidentified), struct client, link),
                      FAULT_TOO_MANY);
     metrics_add(&worker->metrics, METRIC_CONNECTIONS_OPENED, 1);
@@ -66,10 +69,17 @@ static enum fault adopt(struct client *c, struct tenant *tenant, const char **wh
     /* Only a sandbox that is known by its listener has a throttle, so this is before any HTTP. */
     if (c->transport)
         stream_set_throttle(c->transport, tenant->throttle);
-    c->over_limit = atomic_fetch_add(&tenant->connections, 1) >=
+    struct stream *transport =
+        c->phase == CLIENT_HTTP ? http_connection_transport(c->http) : c->transport;
+    if (transport)
+        stream_set_quota(transport, tenant->quota);
+    bool too_many = atomic_fetch_add(&tenant->connections, 1) >=
                     c->pipeline->worker->policy->gateway.limits.connections;
-    *why = "this sandbox has too many connections open; close some, or raise "
-           "gateway.limits.connections";
+    c->over_limit = too_many || !quota_allows(tenant->quota, QUOTA_CLIENT);
+    *why = too_many ? "this sandbox has too many connections open; close some, or raise "
+                      "gateway.limits.connections"
+                    : "this sandbox has its share of the gateway's file descriptors open; close "
+                      "some connections, or raise the gateway's hard limit on open files";
     return c->over_limit ? FAULT_TOO_MANY : FAULT_NONE;
 }
 

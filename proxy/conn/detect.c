@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/net.h"
+#include "base/quota.h"
 #include "proxy/conn/client_hello.h"
 #include "proxy/conn/client_tls.h"
 #include "proxy/conn/refusal.h"
@@ -294,7 +295,11 @@ static void enter_proxy_start(struct client *c)
     enum fault fault;
     const char *why;
     identify(c, SLICE(""), &fault, &why);
-    next_message(c, CLIENT_PROXY_START);
+    /* A refusal waits for the client's request, unless there is no descriptor to wait with. */
+    if (c->over_limit && !quota_allows(c->tenant->quota, QUOTA_ORIGIN))
+        client_refuse(c, fault, why, NULL);
+    else
+        next_message(c, CLIENT_PROXY_START);
 }
 
 static void transport_changed(void *client)

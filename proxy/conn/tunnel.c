@@ -2,12 +2,15 @@
  * then on. A side under TLS (to a listener or a parent proxy) or a throttle keeps being copied. */
 #include "proxy/conn/tunnel.h"
 
+#include "base/quota.h"
 #include "proxy/conn/refusal.h"
 #include "proxy/conn/splice.h"
 #include "proxy/exchange/chain.h"
 #include "proxy/exchange/exchange.h"
 
 #include <unistd.h>
+
+enum { SPLICE_DESCRIPTORS = 6 }; /* Two sockets, and a pipe for each direction. */
 
 enum side { SIDE_CLIENT, SIDE_ORIGIN };
 
@@ -29,11 +32,15 @@ static struct tunnel *tunnel_of(struct exchange *x)
 static void release(struct exchange *x)
 {
     struct tunnel *tunnel = tunnel_of(x);
-    if (tunnel->spliced)
+    if (tunnel->spliced) {
         splice_stop(&tunnel->splice);
+        quota_give_back(x->tenant->quota, SPLICE_DESCRIPTORS);
+    }
     for (int i = 0; i < 2; i++) {
         if (tunnel->spliced)
             tunnel->streams[i] = stream_open(x->worker->loop, tunnel->splice.fds[i]);
+        if (tunnel->spliced && tunnel->streams[i])
+            stream_set_quota(tunnel->streams[i], x->tenant->quota);
         stream_close(tunnel->streams[i], tunnel->closing);
     }
     client_close(tunnel->client);
@@ -102,6 +109,8 @@ static void try_splicing(struct tunnel *tunnel)
 {
     static const struct splice_handler handler = {count, end};
     int fds[2];
+    if (!quota_allows(tunnel->x.tenant->quota, QUOTA_OPTIONAL))
+        return;
     for (int i = 0; i < 2; i++)
         if (!stream_flushed(tunnel->streams[i]) || !stream_is_bare(tunnel->streams[i]))
             return;
@@ -110,6 +119,7 @@ static void try_splicing(struct tunnel *tunnel)
         tunnel->streams[i] = NULL;
     }
     tunnel->spliced = true;
+    quota_charge(tunnel->x.tenant->quota, SPLICE_DESCRIPTORS);
     if (!splice_start(&tunnel->splice, tunnel->x.worker->loop, fds,
                       tunnel->client->pipeline->spare_pipe, &handler, tunnel))
         end(tunnel, false);

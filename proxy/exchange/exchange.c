@@ -150,6 +150,7 @@ void exchange_dial(struct exchange *x, struct upstream_request *how, bool may_be
     struct upstream_result result;
     how->url = &x->url;
     how->pool = how->pool ? how->pool : x->tenant->serial;
+    how->quota = x->tenant->quota;
     how->permit = &x->decision.permit;
     x->stage = STAGE_CONNECTING;
     x->dial_begun = true;
