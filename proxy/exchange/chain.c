@@ -3,6 +3,8 @@
 #include "proxy/filter/decode.h"
 #include "proxy/filter/filters.h"
 #include "proxy/filter/inject/inject.h"
+#include "proxy/filter/jobs.h"
+#include "proxy/filter/request.h"
 
 /* Whatever judges a request sees it before a secret is in it, and whatever reads a response sees it
  * decoded and scrubbed. Blocking is first, so that no other refusal records what it would match. */
@@ -87,8 +89,44 @@ enum step chain_admit(struct exchange *x)
     return run_steps(x, false);
 }
 
+struct inspection_turn {
+    struct job job;
+    struct exchange *x;
+    bool come;
+};
+
+static void on_turn(struct job *job)
+{
+    struct inspection_turn *turn = CONTAINER_OF(job, struct inspection_turn, job);
+    turn->come = true;
+    if (!atomic_load(&job->cancelled))
+        exchange_continue(turn->x);
+}
+
+/* One read can complete hundreds of compressed bodies, each far more work than its size. So those
+ * of a sandbox are inspected one at a time, and the loop serves others in between. */
+static enum step wait_for_turn(struct exchange *x)
+{
+    if (x->chain.turn)
+        return x->chain.turn->come ? STEP_NEXT : STEP_WAIT;
+    struct inspection_turn *turn = ARENA_NEW(&x->arena, struct inspection_turn, 1);
+    if (turn)
+        *turn = (struct inspection_turn){.job.done = on_turn, .x = x};
+    if (!turn || !job_start(&turn->job, x->worker->loop, x->tenant->serial)) {
+        exchange_out_of_memory(x);
+        return STEP_STOP;
+    }
+    x->chain.turn = turn;
+    return STEP_WAIT;
+}
+
 enum step chain_inspect(struct exchange *x)
 {
+    if (x->held_whole && x->held.len && request_is_compressed(x->request)) {
+        enum step step = wait_for_turn(x);
+        if (step != STEP_NEXT)
+            return step;
+    }
     return x->request ? run_steps(x, true) : STEP_NEXT;
 }
 
@@ -150,6 +188,8 @@ enum fault chain_tunnel_upload(struct exchange *x, size_t count)
 
 void chain_close(struct exchange *x)
 {
+    if (x->chain.turn && !x->chain.turn->come)
+        job_cancel(&x->chain.turn->job);
     struct chain *chain = &x->chain;
     for (size_t i = 0; i < chain->count; i++)
         if (chain->open[i].filter->close)

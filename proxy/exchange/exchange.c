@@ -278,7 +278,9 @@ void exchange_check_age(struct exchange *x, int64_t now_us)
     if (x->active)
         x->active_us = now_us;
     x->active = false;
-    if (!x->open_recorded && now_us - x->started_us >= RECORD_OPEN_AFTER_US) {
+    /* A slow body must not earn a refusal a line of its own, outside the flood allowance. */
+    if (!x->open_recorded && x->stage != STAGE_DISCARDING &&
+        now_us - x->started_us >= RECORD_OPEN_AFTER_US) {
         x->open_recorded = true;
         record_open(x);
     }

@@ -9,7 +9,6 @@
 #include "proxy/exchange/checks.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/exchange/self_page.h"
-#include "proxy/filter/decode.h"
 
 enum {
     EARLY_BODY_BYTES = 64 * KIB, /* Taken while connecting. */
@@ -35,7 +34,7 @@ struct request {
     struct buf replay;  /* The body sent so far, while `replayable`. */
     uint64_t private_pool;
     unsigned retries;
-    bool replayable, cleartext_http2, decoding;
+    bool replayable, cleartext_http2;
 };
 
 /* These are defined at the end. */
@@ -395,7 +394,6 @@ static enum fault prepare_response(struct request *r, struct http_head *head)
                                "the origin switched to a protocol that was not asked for");
     /* RFC 7838: it would send the client to QUIC or to another host, and neither leads anywhere. */
     http_field_remove(&head->fields, SLICE("Alt-Svc"));
-    r->decoding = decode_applies(x, head);
     return chain_response_head(x, head);
 }
 
@@ -421,12 +419,9 @@ static size_t origin_data(void *request, struct slice bytes)
     struct request *r = request;
     size_t taken = 0;
     while (taken < bytes.len && !http_stream_congested(r->client)) {
-        struct slice piece = slice_after(bytes, taken);
-        if (r->decoding)
-            piece = slice_first(piece, DECODE_PIECE_BYTES);
-        taken += piece.len;
-        if (!pass_data(r, TOWARD_CLIENT, piece, false))
-            break;
+        if (!pass_data(r, TOWARD_CLIENT, slice_after(bytes, taken), false))
+            return bytes.len;
+        taken = bytes.len - r->x.response_untaken;
     }
     return taken;
 }

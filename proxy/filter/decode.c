@@ -21,7 +21,7 @@ static bool is_coding(const struct field *field)
            !slice_equal_nocase(field->value, SLICE("identity"));
 }
 
-bool decode_applies(const struct exchange *x, const struct http_head *response)
+static bool decode_applies(const struct exchange *x, const struct http_head *response)
 {
     bool has_body =
         response->body == BODY_STREAMED || (response->body == BODY_SIZED && response->length);
@@ -71,25 +71,29 @@ static enum fault start_decoding(void *state, struct exchange *x, struct http_he
     return FAULT_NONE;
 }
 
-static enum fault inflate_all(struct inflater *inflater, struct slice bytes)
+/* Stops after one step of output, and leaves the rest of the input in `zlib.avail_in`. With no
+ * input left it goes on, since only the few codes in zlib's bit buffer remain. */
+static enum fault inflate_step(struct inflater *inflater, struct slice bytes)
 {
     z_stream *zlib = &inflater->zlib;
     zlib->next_in = (const Bytef *)bytes.at;
     zlib->avail_in = (uInt)bytes.len;
     do {
-        zlib->next_out = (Bytef *)buf_reserve(&inflater->plain, INFLATE_STEP_BYTES);
-        zlib->avail_out = INFLATE_STEP_BYTES;
+        size_t room = INFLATE_STEP_BYTES - inflater->plain.len % INFLATE_STEP_BYTES;
+        zlib->next_out = (Bytef *)buf_reserve(&inflater->plain, room);
+        zlib->avail_out = (uInt)room;
         if (!zlib->next_out)
             return FAULT_NO_RESOURCES;
         int result = inflate(zlib, Z_SYNC_FLUSH);
-        buf_commit(&inflater->plain, INFLATE_STEP_BYTES - zlib->avail_out);
+        buf_commit(&inflater->plain, room - zlib->avail_out);
         inflater->mid_stream = result != Z_STREAM_END;
         /* RFC 1952 section 2.2: another member may follow. */
         if (result == Z_STREAM_END)
             result = inflateReset(zlib);
         if (result != Z_OK && result != Z_BUF_ERROR)
             return FAULT_ORIGIN_ENCODING;
-    } while (zlib->avail_in || (!zlib->avail_out && inflater->mid_stream));
+    } while (zlib->avail_in ? inflater->plain.len < INFLATE_STEP_BYTES
+                            : !zlib->avail_out && inflater->mid_stream);
     return FAULT_NONE;
 }
 
@@ -99,7 +103,8 @@ static enum fault decode(void *state, struct exchange *x, struct slice *bytes, b
     if (!inflater)
         return FAULT_NONE;
     buf_truncate(&inflater->plain, 0);
-    enum fault fault = bytes->len ? inflate_all(inflater, *bytes) : FAULT_NONE;
+    enum fault fault = bytes->len ? inflate_step(inflater, *bytes) : FAULT_NONE;
+    x->response_untaken = bytes->len ? inflater->zlib.avail_in : 0;
     if (fault == FAULT_ORIGIN_ENCODING || (last && inflater->mid_stream))
         return exchange_refuse(x, FAULT_ORIGIN_ENCODING, "the origin's compressed body is damaged");
     *bytes = buf_slice(&inflater->plain);

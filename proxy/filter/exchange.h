@@ -48,7 +48,8 @@ struct chain {
         void *state;
     } open[EXCHANGE_MAX_FILTERS];
     size_t count;
-    size_t next; /* Whose turn it is to admit or inspect. */
+    struct inspection_turn *turn; /* For a compressed body, once it is whole. */
+    size_t next;                  /* Whose turn it is to admit or inspect. */
 };
 
 struct exchange {
@@ -75,6 +76,9 @@ struct exchange {
     /* Set in admit or inspect by a filter that reads the response. The origin is asked not to
      * compress; gzip and deflate are decoded before any filter; other codings are refused. */
     bool plain_response;
+    /* Set by the decoder, which sees a response's data first: how much of the end of this piece it
+     * has left, to be offered again once the client has room. */
+    size_t response_untaken;
     bool url_withheld; /* The event leaves out path and query, which hold what must not be kept. */
 
     bool sent;       /* The request's head has gone to the origin. */

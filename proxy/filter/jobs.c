@@ -87,10 +87,11 @@ static void start_ready_jobs(void)
         list_append(&running_queues, &queue->link);
         running_count++;
         queue->running = job;
-        queue->joinable = start_thread(job);
+        queue->joinable = job->run && start_thread(job);
         if (!queue->joinable) {
-            job->failed = true;
-            task_schedule(job->loop, &job->task, finish, job);
+            job->failed = job->run != NULL;
+            timer_init(&job->timer, job->loop, finish, job);
+            timer_start(&job->timer, 0);
         }
     }
 }
@@ -127,6 +128,11 @@ void job_cancel(struct job *job)
 {
     struct job_queue *queue = job->queue;
     atomic_store(&job->cancelled, true);
+    if (timer_running(&job->timer)) {
+        timer_stop(&job->timer);
+        finish(job);
+        return;
+    }
     if (queue->running == job)
         return;
     list_remove(&job->link);
