@@ -68,6 +68,20 @@ enum fault chain_reopen(struct exchange *x)
     return checked(x, x->reply.fault);
 }
 
+bool chain_can_replace_policy(const struct exchange *x)
+{
+    for (size_t i = 0; i < x->chain.count; i++)
+        if (!x->chain.open[i].filter->policy_replaced)
+            return false;
+    return true;
+}
+
+void chain_policy_replaced(struct exchange *x)
+{
+    for (size_t i = 0; i < x->chain.count; i++)
+        x->chain.open[i].filter->policy_replaced(x->chain.open[i].state, x);
+}
+
 static enum step run_steps(struct exchange *x, bool inspecting)
 {
     struct chain *chain = &x->chain;

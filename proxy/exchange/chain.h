@@ -11,6 +11,9 @@ MUST_USE enum fault chain_open(struct exchange *);
  * open every filter but those marked `survives_reload`. */
 void chain_suspend(struct exchange *);
 MUST_USE enum fault chain_reopen(struct exchange *);
+/* These two go before and after such a change while it is relaying. The first changes nothing. */
+bool chain_can_replace_policy(const struct exchange *);
+void chain_policy_replaced(struct exchange *);
 /* Both go on from where they last stopped. */
 enum step chain_admit(struct exchange *);
 enum step chain_inspect(struct exchange *);

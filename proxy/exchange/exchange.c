@@ -3,6 +3,7 @@
 #include "proxy/exchange/exchange.h"
 
 #include "base/clock.h"
+#include "policy/spec/govern.h"
 #include "proxy/exchange/chain.h"
 #include "proxy/exchange/checks.h"
 #include "proxy/exchange/record.h"
@@ -189,7 +190,6 @@ static void destroy(void *exchange)
     struct exchange *x = exchange;
     tenant_release(x->tenant);
     policy_release(x->policy);
-    policy_release(x->first_policy);
     if (x->decision.overlay)
         overlay_release(x->decision.overlay);
     arena_free(&x->arena);
@@ -215,10 +215,13 @@ void exchange_finish(struct exchange *x)
 
 static void adopt_current_policy(struct exchange *x)
 {
-    if (x->first_policy)
-        policy_release(x->policy);
-    else
-        x->first_policy = x->policy;
+    if (!x->owns_url && x->request) {
+        x->url.path = arena_copy(&x->arena, x->url.path);
+        x->request->target = arena_copy(&x->arena, x->request->target);
+        x->request->authority = arena_copy(&x->arena, x->request->authority);
+    }
+    x->owns_url = true;
+    policy_release(x->policy);
     x->policy = policy_hold(x->worker->policy);
     x->ruleset = policy_ruleset(x->policy, slice_of(x->tenant->ruleset));
 }
@@ -234,6 +237,49 @@ static void restart_under_new_policy(struct exchange *x)
         exchange_continue(x);
     else
         exchange_deny(x);
+}
+
+static bool has_same_kinds_of_rule(const struct decision *a, const struct decision *b)
+{
+    if (a->meter && b->meter &&
+        (a->meter->meter->provider != b->meter->meter->provider ||
+         a->meter->meter->prompts != b->meter->meter->prompts))
+        return false;
+    return !a->inject == !b->inject && !a->meter == !b->meter && !a->models == !b->models &&
+           !a->git == !b->git && !a->mcp == !b->mcp && a->block_count == b->block_count;
+}
+
+/* Its event names the rule that allowed it and the secrets that it was given. */
+static const struct rule *copy_what_is_recorded(struct exchange *x)
+{
+    struct rule *rule = ARENA_NEW(&x->arena, struct rule, 1);
+    if (rule)
+        rule->text = arena_copy(&x->arena, x->decision.rule->text);
+    for (size_t i = 0; i < x->secret_count; i++)
+        x->secret_names[i] = arena_copy(&x->arena, slice_of(x->secret_names[i])).at;
+    return rule;
+}
+
+/* Otherwise a sandbox could keep a whole policy in memory with each stream that it leaves open. A
+ * request that is young enough to be sent again is left for the next reload. */
+static void release_old_policy(struct exchange *x)
+{
+    const struct ruleset *ruleset = policy_ruleset(x->worker->policy, slice_of(x->tenant->ruleset));
+    struct decision now;
+    if (!(x->status || x->open_recorded) || !chain_can_replace_policy(x) ||
+        check_rules(x, ruleset, &now) != ANSWER_ALLOW ||
+        !has_same_kinds_of_rule(&x->decision, &now))
+        return;
+    now.rule = x->outlived_policy ? x->decision.rule : copy_what_is_recorded(x);
+    now.learned = x->decision.learned;
+    overlay_hold(now.overlay);
+    overlay_release(x->decision.overlay);
+    x->decision = now;
+    x->outlived_policy = true;
+    const struct policy *old = policy_hold(x->policy);
+    adopt_current_policy(x);
+    chain_policy_replaced(x);
+    policy_release(old);
 }
 
 /* What an origin has already seen stays on record as allowed. */
@@ -256,6 +302,8 @@ void exchange_rejudge(struct exchange *x)
         abort_as_forbidden(x);
     } else if (x->stage == STAGE_HOLD && predates_reload(x)) {
         restart_under_new_policy(x);
+    } else if (x->stage == STAGE_RELAYING && predates_reload(x)) {
+        release_old_policy(x);
     }
 }
 

@@ -464,7 +464,7 @@ static void origin_failed(void *request, const struct http_failure *failure)
     drop_origin(r);
     /* RFC 9110 section 9.2.2: only what the origin did not act on, or may act on twice. */
     bool safe = failure->unprocessed || (failure->stale && is_idempotent(r->x.request->method));
-    if (safe && r->replayable && r->retries++ < MAX_RETRIES) {
+    if (safe && r->replayable && !r->x.outlived_policy && r->retries++ < MAX_RETRIES) {
         dial(r, failure->stale, false);
     } else if (r->x.complete) {
         exchange_finish(&r->x);

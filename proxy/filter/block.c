@@ -331,4 +331,5 @@ const struct filter block_filter = {
     .inspect = block_inspect,
     .request_trailers = block_trailers,
     .close = block_close,
+    .policy_replaced = filter_keeps_no_policy,
 };

@@ -126,4 +126,5 @@ const struct filter decode_filter = {
     .response_head = start_decoding,
     .response_data = decode,
     .close = close_decoder,
+    .policy_replaced = filter_keeps_no_policy,
 };

@@ -106,8 +106,9 @@ struct exchange {
     bool uploading;     /* A request whose client has more of the body to send. */
     bool active;        /* Since the last check of its age. */
     int64_t active_us;
-    /* If `policy` has replaced it. The URL and the claim on a budget may point into it. */
-    const struct policy *first_policy;
+    bool owns_url; /* The URL is in the arena, not in a policy's route. */
+    /* It was relaying when its policy was replaced. Its outgoing head must not be sent again. */
+    bool outlived_policy;
     struct chain chain;
     struct upstream_wait dial;
     struct endpoint address; /* From STAGE_RELAYING on. */

@@ -60,4 +60,13 @@ struct filter {
     /* A reload closes the filters of a request that is being held, and opens them under the new
      * policy. One that has claimed something, and must not claim it twice, is left as it is. */
     bool survives_reload;
+    /* A reload moves an exchange that is relaying to the new policy, so that the old one can be
+     * freed. The new decision has the same kinds of rule. This hook then drops the filter's
+     * pointers into the old policy. Without it, the exchange keeps the old policy to its end. */
+    void (*policy_replaced)(void *state, struct exchange *x);
 };
+
+/* The `policy_replaced` of a filter whose state never points into the policy. */
+static inline void filter_keeps_no_policy(UNUSED void *state, UNUSED struct exchange *x)
+{
+}

@@ -199,4 +199,8 @@ static enum step git_inspect(void *state, struct exchange *x)
     return judge_lfs(git, x) == FAULT_NONE ? STEP_NEXT : STEP_STOP;
 }
 
-const struct filter git_filter = {.open = git_open, .inspect = git_inspect};
+const struct filter git_filter = {
+    .open = git_open,
+    .inspect = git_inspect,
+    .policy_replaced = filter_keeps_no_policy,
+};

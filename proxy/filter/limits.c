@@ -17,6 +17,7 @@ enum claim_phase {
 struct limits {
     struct exchange *x;
     struct claim claim;
+    struct budget_spec budget; /* The claim's: a copy, since the policy may be freed first. */
     struct ledger_store *store;
     enum claim_phase phase;
     bool granted;
@@ -37,11 +38,13 @@ static void *limits_open(struct exchange *x)
     if (!limits)
         return NULL;
     limits->x = x;
+    if (budget)
+        limits->budget = *budget;
     limits->claim = (struct claim){
         .tenant = x->tenant,
         .rates = x->decision.rates,
         .rate_count = x->decision.rate_count,
-        .budget = budget,
+        .budget = budget ? &limits->budget : NULL,
         .upload = x->request && x->request->body == BODY_SIZED ? x->request->length : 0,
         .may_upload = !x->request || request_has_body(x->request),
         .spends_tokens = x->request && x->decision.meter && budget_limits_tokens(budget) &&
@@ -157,4 +160,5 @@ const struct filter limits_filter = {
     .tunnel_upload = limits_upload,
     .close = limits_close,
     .survives_reload = true,
+    .policy_replaced = filter_keeps_no_policy,
 };

@@ -257,4 +257,5 @@ const struct filter mcp_filter = {
     .response_head = mcp_response_head,
     .response_data = mcp_response_data,
     .close = mcp_close,
+    .policy_replaced = filter_keeps_no_policy,
 };

@@ -7,7 +7,7 @@
 
 struct injector {
     struct exchange *x;
-    const struct rule *rule;
+    const struct rule *rule; /* NULL once its policy has been replaced. */
     bool checked;
     struct secret_wait wait;
     const char *missing;
@@ -131,7 +131,12 @@ static enum fault on_request_data(void *state, struct exchange *x, struct slice 
 static enum fault on_request_trailers(void *state, struct exchange *x UNUSED,
                                       struct http_fields *trailers)
 {
-    const struct inject_spec *spec = ((struct injector *)state)->rule->inject;
+    const struct rule *rule = ((struct injector *)state)->rule;
+    if (!rule) { /* Which names held credentials is no longer known. */
+        trailers->count = 0;
+        return FAULT_NONE;
+    }
+    const struct inject_spec *spec = rule->inject;
     http_field_remove(trailers, SLICE("Authorization"));
     for (size_t i = 0; i < spec->text_count; i++)
         if (spec->texts[i].place == INJECT_HEADER)
@@ -155,6 +160,11 @@ static enum fault on_response_trailers(void *state, struct exchange *x, struct h
 {
     struct injector *s = state;
     return s->masking.patterns ? masking_fields(&s->masking, x, fields) : FAULT_NONE;
+}
+
+static void on_policy_replaced(void *state, struct exchange *x UNUSED)
+{
+    ((struct injector *)state)->rule = NULL;
 }
 
 static void on_close(void *state, struct exchange *x UNUSED)
@@ -191,4 +201,5 @@ const struct filter inject_filter = {
     .response_data = on_response_data,
     .response_trailers = on_response_trailers,
     .close = on_close,
+    .policy_replaced = on_policy_replaced,
 };

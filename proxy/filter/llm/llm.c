@@ -219,4 +219,5 @@ const struct filter llm_filter = {
     .response_head = llm_response_head,
     .response_data = llm_response_data,
     .close = llm_close,
+    .policy_replaced = filter_keeps_no_policy,
 };
