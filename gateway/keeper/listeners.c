@@ -36,13 +36,13 @@ static bool open_socket(struct keeper *keeper, struct listener_group group, size
 }
 
 /* A connection takes two descriptors. */
-static void warn_if_one_can_take_all(const struct gateway_spec *gateway)
+static void warn_if_one_can_take_most(const struct gateway_spec *gateway)
 {
     unsigned room = (unsigned)acceptor_first_reserved() / 2;
     if ((gateway_has_identity(gateway) || gateway->listen.control.path) &&
         gateway->limits.connections >= room)
         say("warning: the limit on open files has room for %u connections, and one sandbox may "
-            "take them all; raise it, or lower `gateway.limits.connections`",
+            "take most of them; raise it, or lower `gateway.limits.connections`",
             room);
 }
 
@@ -68,7 +68,7 @@ bool listeners_open(struct keeper *keeper, struct problem *problem)
     if (gateway->listen.control.path)
         buf_printf(&summary, "%scontrol %s", summary.len ? ", " : "", gateway->listen.control.path);
     say("listening: %s", buf_text(&summary));
-    warn_if_one_can_take_all(gateway);
+    warn_if_one_can_take_most(gateway);
     return true;
 }
 

@@ -165,7 +165,7 @@ def test_a_ca_key_that_all_can_read_is_pointed_out(serve):
 def test_a_limit_that_lets_one_sandbox_take_all_is_pointed_out(serve, connections, warned):
     gateway = serve({"gateway": {"limits": {"connections": connections}}}, listen=["control"],
                     prefix=["prlimit", "--nofile=1024"])
-    assert ("one sandbox may take them all" in gateway.stderr) == warned
+    assert ("one sandbox may take most of them" in gateway.stderr) == warned
 
 
 @pytest.mark.parametrize("command", [["token", "mint", "--id", "job"], ["env"], ["serve"]])
