@@ -29,4 +29,9 @@ function(yett_seccomp_filter folder name)
     COMMAND ${generator} ${seccomp_architecture} ${output})
   add_custom_target(${name} DEPENDS ${output})
   add_dependencies(${folder} ${name})
+
+  # Never built: it puts the generator in compile_commands.json, for clang-tidy and editors.
+  list(FILTER sources INCLUDE REGEX "/generate/[^/]*$")
+  add_library(${name}_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(${name}_sources PRIVATE ${PROJECT_SOURCE_DIR})
 endfunction()

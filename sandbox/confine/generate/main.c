@@ -32,7 +32,9 @@ enum {
 #define MASKED(index, mask, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, mask, value)
 #define IS(index, value) MASKED(index, UINT32_MAX, value)
 #define HAS(index, bit) MASKED(index, bit, bit)
-#define EACH_BIT(bit, mask) for (uint32_t rest = (mask), bit; (bit = rest & -rest); rest &= ~bit)
+#define EACH_BIT(bit, mask)                                                                        \
+    for (uint32_t bit##_rest = (mask), (bit); ((bit) = bit##_rest & -bit##_rest);                  \
+         bit##_rest &= ~(bit))
 
 /* What libseccomp cannot express: a range of calls, and calls that it is too old to know. These
  * have one number on every ABI. The range covers x32, whose numbers have a high bit set. */
