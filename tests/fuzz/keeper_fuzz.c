@@ -3,8 +3,8 @@
  *     SENDER JSON [TAB RAW-BYTES]
  *
  * where SENDER is `l` (the launcher), `c` (another control client), `w` (the worker), `t` (one of
- * its threads), or `r` for bytes that go to the control socket with no framing. No socket is ever
- * handed in, so no worker is started. */
+ * its threads), or `r` for bytes that go to the control socket with no framing. The fuzzer stands
+ * in for the worker, so none is started. */
 #include "gateway/keeper/state.h"
 
 #include <signal.h>
@@ -22,7 +22,7 @@ static const char POLICY[] = "version: 1\n"
 
 struct rig {
     struct keeper keeper;
-    int launcher[2], client[2], thread[2]; /* [0] is the fuzzer's end. */
+    int launcher[2], client[2], worker[2], thread[2]; /* [0] is the fuzzer's end. */
     struct channel *thread_channel;
     bool stopped;
 };
@@ -70,6 +70,20 @@ static void make_pair(int pair[2])
     INVARIANT(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
 }
 
+static void kill_worker(void *keeper)
+{
+    worker_process_kill(keeper);
+}
+
+static void stand_in_for_worker(struct rig *rig)
+{
+    struct worker_process *worker = &rig->keeper.worker;
+    make_pair(rig->worker);
+    worker->state = WORKER_RUNNING;
+    worker->control = channel_open(rig->keeper.loop, rig->worker[1], ignore_message, NULL);
+    timer_init(&worker->exit_deadline, rig->keeper.loop, kill_worker, &rig->keeper);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct problem problem;
@@ -89,6 +103,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (rig.keeper.phase == KEEPER_STARTING)
         turn(&rig, 1);
     INVARIANT(rig.keeper.phase == KEEPER_SERVING);
+    stand_in_for_worker(&rig);
     control_add_client(&rig.keeper, rig.client[1], true);
     rig.thread_channel = channel_open(rig.keeper.loop, rig.thread[1], ignore_message, NULL);
 
@@ -102,10 +117,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     secret_store_forget(rig.keeper.store, rig.thread_channel);
     channel_free(rig.thread_channel);
     close(rig.launcher[0]);
-    while (!rig.stopped)
+    while (!rig.stopped) {
         turn(&rig, 1);
+        if (rig.keeper.phase == KEEPER_DRAINING)
+            kill_worker(&rig.keeper);
+    }
     INVARIANT(keeper_close(&rig.keeper) == 0);
     close(rig.client[0]);
+    close(rig.worker[0]);
     close(rig.thread[0]);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
     return 0;

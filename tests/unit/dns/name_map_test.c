@@ -101,12 +101,36 @@ static void test_threads_share_a_map(UNUSED void **state)
     name_map_free(&map);
 }
 
+/* In the small range most names collide, so their addresses could not be worked out again. */
+static void test_a_saved_copy_restores_exactly_the_names_that_were_kept(UNUSED void **state)
+{
+    enum { NAMES_USED = NAME_MAP_NAMES + 100 };
+    static const char *const ranges[] = {"198.18.0.0/15", "198.18.0.0/24"};
+    static struct address addresses[NAMES_USED];
+    for (size_t r = 0; r < COUNT_OF(ranges); r++) {
+        AUTO_FREE struct saved_names *saved = must_calloc(1, sizeof *saved);
+        struct name_map before = {0}, after = {0};
+        assert_true(name_map_keep_saved(&before, saved));
+        for (size_t i = 0; i < NAMES_USED; i++)
+            addresses[i] = map_number(&before, ranges[r], i);
+        assert_true(name_map_keep_saved(&after, saved));
+        for (size_t i = 0; i < NAMES_USED; i++)
+            assert_int_equal(stands_for(&after, addresses[i], i),
+                             stands_for(&before, addresses[i], i));
+        assert_true(stands_for(&after, addresses[NAMES_USED - 1], NAMES_USED - 1));
+        assert_true(stands_for(&after, map_number(&after, ranges[r], NAMES_USED), NAMES_USED));
+        name_map_free(&before);
+        name_map_free(&after);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_name_has_one_address_in_every_map_and_each_map_knows_its_own),
         cmocka_unit_test(test_past_the_bound_the_longest_unused_name_is_forgotten),
         cmocka_unit_test(test_any_range_serves_and_may_change),
+        cmocka_unit_test(test_a_saved_copy_restores_exactly_the_names_that_were_kept),
         cmocka_unit_test(test_threads_share_a_map),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
