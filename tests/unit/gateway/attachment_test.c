@@ -1,9 +1,10 @@
-/* The client against a run's real keeper. No socket is handed in, so no worker is started. */
+/* The client against a run's real keeper. This program is its worker too. */
 #include "unit.h"
 
 #include "base/clock.h"
 #include "gateway/attachment.h"
 #include "gateway/keeper/keeper.h"
+#include "gateway/worker/process.h"
 #include "policy/policy.h"
 
 #include <signal.h>
@@ -19,7 +20,7 @@ static struct rig {
     pid_t keeper;
     struct attachment *attachment;
     char *first_ca;
-    int attached, lost, refusals, failed_reconnects;
+    int attached, lost, answers, refusals, failed_reconnects;
     bool final;
 } rig;
 
@@ -54,8 +55,8 @@ static int reconnect(UNUSED void *owner, const char *audit_path)
 
 static void on_changed(UNUSED void *owner, const char *refusal)
 {
-    assert_non_null(refusal);
-    rig.refusals++;
+    rig.answers++;
+    rig.refusals += refusal != NULL;
 }
 
 static void run_until(const int *count, int wanted)
@@ -110,6 +111,30 @@ static void test_a_resumable_sandbox_keeps_its_ca_across_keepers(UNUSED void **s
     waitpid(rig.keeper, NULL, 0);
 }
 
+static bool change_is_accepted(const char *op, const char *rule)
+{
+    int refusals = rig.refusals;
+    attachment_change_rules(
+        rig.attachment, json_pack("{ss ss si ss}", "op", op, "rule", rule, "for_ms", 0, "by", ""),
+        on_changed, NULL);
+    run_until(&rig.answers, rig.answers + 1);
+    return rig.refusals == refusals;
+}
+
+static void test_a_runs_own_rules_start_its_worker_and_outlive_its_keeper(UNUSED void **state)
+{
+    static const struct attachment_hooks hooks = {on_attached, on_lost, reconnect};
+    attach(&hooks);
+    assert_true(change_is_accepted("deny", "a.test"));
+    kill_keeper();
+    run_until(&rig.attached, 2);
+    assert_false(change_is_accepted("allow", "a.test/x"));
+    assert_true(change_is_accepted("allow", "b.test/x"));
+    struct problem problem;
+    assert_true(attachment_end(rig.attachment, &problem));
+    waitpid(rig.keeper, NULL, 0);
+}
+
 static void test_any_other_sandbox_is_lost_with_its_keeper(UNUSED void **state)
 {
     static const struct attachment_hooks hooks = {on_attached, on_lost};
@@ -126,9 +151,11 @@ static void test_any_other_sandbox_is_lost_with_its_keeper(UNUSED void **state)
 int main(int argc, UNUSED char **argv)
 {
     if (argc > 1) /* A keeper has started this program as its worker. */
-        return 1;
+        return worker_process_run();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_a_resumable_sandbox_keeps_its_ca_across_keepers, tear_down),
+        cmocka_unit_test_teardown(test_a_runs_own_rules_start_its_worker_and_outlive_its_keeper,
+                                  tear_down),
         cmocka_unit_test_teardown(test_any_other_sandbox_is_lost_with_its_keeper, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
