@@ -1,13 +1,14 @@
 #include "guest/init/child.h"
 
 #include "guest/init/files.h"
+#include "guest/init/terminal.h"
 #include "guest/init/user.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <termios.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { STANDARD_STREAMS = 3, REPORT_FILENO = 3 };
@@ -17,6 +18,7 @@ struct child {
     enum guest_stdio stdio;
     int streams[STANDARD_STREAMS]; /* -1 where it is the one before. */
     int report;
+    int signals; /* See guest/init/terminal.h. */
     struct report failure;
 };
 
@@ -45,32 +47,6 @@ static bool open_pipes(struct stream *stream, struct child *child)
             open_pipe(&stream->fds[FD_ERRORS], &child->streams[STDERR_FILENO], false));
 }
 
-static bool open_terminal(struct stream *stream, struct child *child)
-{
-    int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-    int master = stream->fds[FD_OUTPUT] = open("/dev/ptmx", flags | O_NONBLOCK);
-    unsigned number;
-    if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) != 0 ||
-        ioctl(master, TIOCGPTN, &number) != 0)
-        return false;
-    int terminal = ioctl(master, TIOCGPTPEER, flags);
-    if (terminal < 0) { /* gVisor lacks that request. */
-        char path[32];
-        snprintf(path, sizeof path, "/dev/pts/%u", number);
-        terminal = open(path, flags);
-    }
-    child->streams[STDIN_FILENO] = terminal;
-    struct termios modes;
-    if (terminal < 0 || tcgetattr(terminal, &modes) != 0)
-        return false;
-    modes.c_iflag |= IUTF8;
-    tcsetattr(terminal, TCSANOW, &modes);
-    struct winsize size = {(uint16_t)child->request->rows, (uint16_t)child->request->columns};
-    stream->on_terminal = true;
-    stream->fds[FD_INPUT] = fcntl(master, F_DUPFD_CLOEXEC, 0);
-    return stream->fds[FD_INPUT] >= 0 && ioctl(master, TIOCSWINSZ, &size) == 0;
-}
-
 /* A file operation makes no exec, and must not keep the link or another stream's pipe open. */
 static void close_others(const struct stream *stream, struct link *streams)
 {
@@ -94,6 +70,26 @@ static bool take_streams(struct child *child)
             return false;
     return setsid() >= 0 &&
            (child->stdio != GUEST_TERMINAL || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0);
+}
+
+/* Forks twice, so that the helper is the guest's child and the command never waits for it. */
+static bool start_terminal_helper(const struct child *child, const struct stream *stream,
+                                  struct link *streams)
+{
+    if (child->signals < 0)
+        return true;
+    pid_t between = fork();
+    if (between == 0) {
+        pid_t helper = fork();
+        if (helper != 0)
+            _exit(helper < 0);
+        dup2(child->signals, REPORT_FILENO);
+        close_others(stream, streams);
+        terminal_serve_signals(REPORT_FILENO);
+    }
+    int status;
+    errno = EAGAIN;
+    return between > 0 && waitpid(between, &status, 0) == between && status == 0;
 }
 
 static bool lower_limit(int resource, uint64_t most)
@@ -216,7 +212,8 @@ static _Noreturn void run(struct child *child, const struct stream *stream,
                           const struct child_context *context)
 {
     struct problem *problem = &child->failure.problem;
-    if (!take_streams(child) || dup3(child->report, REPORT_FILENO, O_CLOEXEC) < 0) {
+    if (!take_streams(child) || !start_terminal_helper(child, stream, context->streams) ||
+        dup3(child->report, REPORT_FILENO, O_CLOEXEC) < 0) {
         problem_errno(problem, "cannot give the command its streams");
     } else {
         child->report = REPORT_FILENO;
@@ -242,10 +239,12 @@ bool child_start(struct stream *stream, const struct guest_request *request,
         .stdio = stream->kind == STREAM_COMMAND ? (enum guest_stdio)request->stdio : GUEST_PIPES,
         .streams = {-1, -1, -1},
         .report = -1,
+        .signals = -1,
         .failure.status = GUEST_STATUS_FAILED,
     };
     bool opened = (child.stdio != GUEST_PIPES || open_pipes(stream, &child)) &&
-                  (child.stdio != GUEST_TERMINAL || open_terminal(stream, &child)) &&
+                  (child.stdio != GUEST_TERMINAL ||
+                   terminal_open(stream, request, &child.streams[STDIN_FILENO], &child.signals)) &&
                   open_pipe(&stream->fds[FD_REPORT], &child.report, false);
     pid_t pid = opened ? fork() : -1;
     if (pid == 0)
@@ -253,6 +252,7 @@ bool child_start(struct stream *stream, const struct guest_request *request,
     for (size_t i = 0; i < STANDARD_STREAMS; i++)
         close_descriptor(&child.streams[i]);
     close_descriptor(&child.report);
+    close_descriptor(&child.signals);
     if (pid < 0 && !opened)
         return problem_errno(problem, "cannot open %s in the sandbox",
                              child.stdio == GUEST_TERMINAL ? "a terminal" : "a pipe");

@@ -2,6 +2,7 @@
 
 #include "guest/init/port.h"
 #include "guest/init/signals.h"
+#include "guest/init/terminal.h"
 
 #include <errno.h>
 #include <sys/ioctl.h>
@@ -23,7 +24,7 @@ struct stream *stream_new(struct host_link *link, uint32_t id, enum stream_kind 
         .id = id,
         .kind = kind,
         .phase = kind == STREAM_FILES ? STREAM_RUNNING : STREAM_STARTING,
-        .fds = {-1, -1, -1, -1},
+        .fds = {-1, -1, -1, -1, -1},
         .credit = GUEST_WINDOW_BYTES,
     };
     return stream;
@@ -51,8 +52,7 @@ static bool has_outputs(const struct stream *stream)
 
 bool stream_is_spent(const struct stream *stream)
 {
-    return stream->phase == STREAM_DISCARDING && !has_outputs(stream) &&
-           stream->fds[FD_INPUT] < 0 && stream->fds[FD_REPORT] < 0;
+    return stream->phase == STREAM_DISCARDING && !has_outputs(stream);
 }
 
 static void set_error(struct stream *stream, int error, int status, const char *why)
@@ -95,8 +95,8 @@ static void end(struct stream *stream)
     stream->phase = STREAM_DISCARDING;
     stream->pid = 0;
     close_input(stream, INPUT_BROKEN);
-    close_descriptor(&stream->fds[FD_INPUT]);
-    close_descriptor(&stream->fds[FD_REPORT]);
+    for (size_t i = GUEST_CHANNELS; i < STREAM_FDS; i++)
+        close_descriptor(&stream->fds[i]);
 }
 
 static void begin_running(struct stream *stream)
@@ -192,6 +192,8 @@ static short wanted(const struct stream *stream, enum stream_fd which)
     bool starting = stream->phase == STREAM_STARTING;
     if (which == FD_REPORT)
         return POLLIN;
+    if (which == FD_SIGNALS)
+        return 0;
     if (which == FD_INPUT)
         return (starting ? stream->kind == STREAM_PORT : stream->pending.len > 0) ? POLLOUT : 0;
     bool reads =
@@ -269,7 +271,13 @@ static void take_input(struct stream *stream, struct slice bytes)
         return;
     if (bytes.len > GUEST_WINDOW_BYTES - stream->pending.len)
         _exit(GUEST_STATUS_FAILED);
-    buf_add(&stream->pending, bytes);
+    size_t raised = 0;
+    if (stream->on_terminal)
+        raised = terminal_type(stream, bytes);
+    else
+        buf_add(&stream->pending, bytes);
+    if (raised)
+        guest_number_add(&stream->link->out, stream->id, GUEST_CREDIT, (uint32_t)raised);
     must_have(stream->pending.failed ? NULL : stream);
 }
 
@@ -295,8 +303,7 @@ void stream_take_frame(struct stream *stream, const struct guest_frame *frame)
         stream->stop_reported = false;
         signal_command(stream->pid, (int)(number & UINT8_MAX), (enum guest_reach)(number >> 8));
     } else if (frame->type == GUEST_RESIZE && stream->on_terminal) {
-        ioctl(stream->fds[FD_INPUT], TIOCSWINSZ,
-              &(struct winsize){(uint16_t)(number >> 16), (uint16_t)number});
+        terminal_resize(stream, (uint16_t)(number >> 16), (uint16_t)number);
     } else if (frame->type == GUEST_UNREAD) {
         stop_reading(stream, (enum guest_channel)number);
     } else if (frame->type == GUEST_CANCEL) {

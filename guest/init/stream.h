@@ -18,7 +18,7 @@ enum stream_phase {
 };
 
 /* The outputs are first, in the order of enum guest_channel. */
-enum stream_fd { FD_OUTPUT, FD_ERRORS, FD_INPUT, FD_REPORT, STREAM_FDS };
+enum stream_fd { FD_OUTPUT, FD_ERRORS, FD_INPUT, FD_REPORT, FD_SIGNALS, STREAM_FDS };
 
 enum input_state {
     INPUT_OPEN,
