@@ -144,7 +144,7 @@ static bool collect(int fd, struct buf *into, const char *until)
 static void test_a_full_pipe_waits_and_a_closed_one_raises_sigpipe(void **state)
 {
     struct fixture *fixture = *state;
-    int input[2], output[2];
+    int input[2] = {-1, -1}, output[2] = {-1, -1};
     assert_true(pipe(input) == 0 && pipe(output) == 0);
     fcntl(output[0], F_SETFL, O_NONBLOCK);
     struct relayed relayed;

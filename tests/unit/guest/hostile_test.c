@@ -2,6 +2,7 @@
 #include "support.h"
 
 #include "base/file.h"
+#include "guest/host/mux.h"
 #include "guest/tree.h"
 
 #include <errno.h>
@@ -89,6 +90,42 @@ static void test_silence_and_refusal_are_named(UNUSED void **state)
     expect(buf_slice(&frames), 1, HANGS_UP, "cannot use the sandbox: too old");
 }
 
+static void on_lost(void *why_lost, const char *why)
+{
+    problem_set(why_lost, "%s", why);
+}
+
+static void test_streams_clients_and_requests_are_bounded(UNUSED void **state)
+{
+    static const struct guest_events events = {.on_lost = on_lost};
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    struct problem problem, why_lost = {0};
+    struct loop *loop = must_have(loop_new());
+    struct guest *guest = guest_open(loop, ends[0], ends[0], 0, &events, &why_lost);
+    struct guest_mux *mux = guest_mux_new(guest, NULL, NULL);
+    for (int i = 1; i <= GUEST_MAX_CLIENTS + 1; i++)
+        assert_int_equal(guest_mux_add(mux, dup(ends[1])), i <= GUEST_MAX_CLIENTS);
+    guest_mux_free(mux);
+
+    AUTO_FREE char *zeros = must_calloc(GUEST_MAX_REQUEST_BYTES, 1);
+    struct guest_request request = {GUEST_SPAWN, .arguments = {zeros, GUEST_MAX_REQUEST_BYTES}};
+    assert_null(guest_start(guest, &request, NULL, NULL, &problem));
+    assert_non_null(strstr(problem.text, "8 MiB"));
+    /* Together these are more than may wait for a guest that does not read. */
+    request.arguments.len = (size_t)130 * KIB;
+    for (int i = PING_ID; i < GUEST_MAX_STREAMS; i++)
+        assert_non_null(guest_start(guest, &request, NULL, NULL, &problem));
+    assert_null(guest_start(guest, &request, NULL, NULL, &problem));
+    assert_non_null(strstr(problem.text, "already has 1024"));
+    assert_true(guest_congested(guest));
+    RUN_UNTIL(loop, why_lost.text[0]);
+    assert_non_null(strstr(why_lost.text, "stopped reading"));
+    guest_close(guest);
+    loop_free(loop);
+    close(ends[1]);
+}
+
 static bool read_once(void *owner, struct buf *into, struct problem *problem)
 {
     struct slice *bytes = owner;
@@ -152,6 +189,7 @@ int main(void)
         cmocka_unit_test(test_a_frame_out_of_place_ends_the_connection),
         cmocka_unit_test(test_the_window_holds_to_the_byte),
         cmocka_unit_test(test_silence_and_refusal_are_named),
+        cmocka_unit_test(test_streams_clients_and_requests_are_bounded),
         WITH_GUEST(test_a_tree_never_writes_outside_its_destination),
         WITH_GUEST(test_a_tree_has_a_greatest_depth),
     };

@@ -21,10 +21,13 @@ int64_t test_deadline(void)
     return clock_ms() + WAIT_MS;
 }
 
-void test_turn(struct loop *loop, int64_t deadline_ms)
+bool test_waits(struct loop *loop, int64_t deadline_ms, bool done)
 {
+    if (done)
+        return false;
     assert_true(clock_ms() < deadline_ms);
     loop_run_once(loop, 10);
+    return true;
 }
 
 static _Noreturn void exec_guest(int link, int stdio)

@@ -34,10 +34,12 @@ struct call {
 #define SHELL(script) .operation = GUEST_SPAWN, .arguments = WORDS("sh\0-c\0" script)
 #define WITH_GUEST(test) cmocka_unit_test_setup_teardown(test, fixture_start, fixture_stop)
 #define RUN_UNTIL(loop, condition)                                                                 \
-    for (int64_t deadline_ = test_deadline(); !(condition); test_turn(loop, deadline_))
+    for (int64_t deadline_ = test_deadline(); test_waits(loop, deadline_, condition);)             \
+    (void)0
 
 int64_t test_deadline(void);
-void test_turn(struct loop *, int64_t deadline_ms); /* Fails the test past the deadline. */
+/* Unless `done`, runs one turn of the loop. Fails the test past the deadline. */
+bool test_waits(struct loop *, int64_t deadline_ms, bool done);
 
 int fixture_start(void **state); /* Also enters the directory. */
 int fixture_stop(void **state);
