@@ -254,7 +254,7 @@ static void on_resolved(void *owner)
     struct query_context context = {.answerer = waiting->answerer, .query = waiting->query};
     const struct refusal *refusal =
         identify(&context, &waiting->peer) ? judge_query(&context) : &unidentified;
-    struct dns_message reply;
+    struct dns_message reply = {0};
     AUTO_BUF struct buf relayed = {0};
     if (refusal) {
         record(&context, refusal);

@@ -16,7 +16,7 @@ struct ledger {
     struct tenant_part part;
     pthread_mutex_t lock;
     struct bucket *buckets; /* Only those that had something in them at the last claim. */
-    uint64_t spent[BUDGET_ITEMS];
+    uint64_t spent[BUDGET_ITEMS], reserved[BUDGET_ITEMS];
     bool in_period;
     int64_t period_start_ms;
     int64_t mirrored_end_ms;    /* When the store said that the period ends; else 0. */
@@ -265,6 +265,32 @@ void ledger_charge(struct tenant *tenant, const struct budget_spec *budget,
         else
             ledger->spent[item] -= LESSER((uint64_t)-amounts[item], ledger->spent[item]);
     }
+}
+
+bool ledger_reserve(struct claim *claim, const uint64_t amounts[BUDGET_ITEMS], int64_t now_ms)
+{
+    AUTO_UNLOCK struct ledger *ledger = lock_ledger(claim->tenant);
+    claim->fault = ledger ? FAULT_NONE : FAULT_NO_RESOURCES;
+    if (!ledger)
+        return false;
+    end_period_if_due(ledger, claim->budget, now_ms);
+    if (!budget_covers(ledger, claim, BUDGET_TOKENS, 1, now_ms) ||
+        !budget_covers(ledger, claim, BUDGET_USD, 1, now_ms))
+        return false;
+    for (enum budget_item item = 0; item < BUDGET_ITEMS; item++)
+        if (ledger->reserved[item] &&
+            ledger->reserved[item] >= left_of(claim->budget->limits[item], ledger->spent[item]))
+            return false;
+    for (enum budget_item item = 0; item < BUDGET_ITEMS; item++)
+        ledger->reserved[item] += amounts[item];
+    return true;
+}
+
+void ledger_release(struct tenant *tenant, const uint64_t amounts[BUDGET_ITEMS])
+{
+    AUTO_UNLOCK struct ledger *ledger = lock_ledger(tenant);
+    for (enum budget_item item = 0; ledger && item < BUDGET_ITEMS; item++)
+        ledger->reserved[item] -= amounts[item];
 }
 
 struct balance ledger_balance(struct tenant *tenant, const struct budget_spec *budget,

@@ -41,6 +41,13 @@ MUST_USE bool ledger_take_upload(struct claim *claim, uint64_t bytes, int64_t no
 void ledger_charge(struct tenant *tenant, const struct budget_spec *budget,
                    const int64_t amounts[BUDGET_ITEMS], int64_t now_ms);
 
+/* Sets `amounts` aside for a call in flight, if some tokens and some money would be left even if
+ * all earlier reservations were spent. Otherwise the claim's answer is a fault if that is final,
+ * and FAULT_NONE if it is worth waiting for the others. Reservations are this process's own. */
+MUST_USE bool ledger_reserve(struct claim *claim, const uint64_t amounts[BUDGET_ITEMS],
+                             int64_t now_ms);
+void ledger_release(struct tenant *tenant, const uint64_t amounts[BUDGET_ITEMS]);
+
 struct balance ledger_balance(struct tenant *tenant, const struct budget_spec *budget,
                               int64_t now_ms);
 uint64_t balance_left(const struct balance *balance, const struct budget_spec *budget,

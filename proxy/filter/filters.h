@@ -9,3 +9,7 @@ extern const struct filter limits_filter; /* `rate` and `budget`. */
 extern const struct filter llm_filter;    /* `meter` and `models`. */
 extern const struct filter git_filter;
 extern const struct filter mcp_filter;
+
+struct claim;
+/* Refuses the exchange with the answer to a claim that failed, and returns its fault. */
+enum fault limits_refuse(struct exchange *x, const struct claim *claim);

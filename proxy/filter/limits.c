@@ -82,7 +82,7 @@ static enum fault refuse_budget(struct exchange *x, const struct claim *claim)
     return exchange_hint(x, "waiting will not help; raise `budget.%s` in the policy", item);
 }
 
-static enum fault refuse(struct exchange *x, const struct claim *claim)
+enum fault limits_refuse(struct exchange *x, const struct claim *claim)
 {
     enum { SDK_LONGEST_WAIT_S = 60 };
     x->reply.retry_after_s = (uint64_t)(claim->retry_ms + 999) / 1000;
@@ -116,7 +116,7 @@ static enum step limits_admit(void *state, struct exchange *x)
     limits->granted = limits->claim.fault == FAULT_NONE;
     if (limits->granted)
         return STEP_NEXT;
-    refuse(x, &limits->claim);
+    limits_refuse(x, &limits->claim);
     return STEP_STOP;
 }
 
@@ -125,7 +125,7 @@ static enum fault limits_upload(void *state, struct exchange *x, size_t count)
     struct claim *claim = &((struct limits *)state)->claim;
     if (!count || !claim->budget || ledger_take_upload(claim, count, clock_ms()))
         return FAULT_NONE;
-    return refuse(x, claim);
+    return limits_refuse(x, claim);
 }
 
 static enum fault limits_request_data(void *state, struct exchange *x, struct slice *bytes,

@@ -2,6 +2,7 @@
  * charges the budget as soon as the counts are final, so that the client's next call sees them. */
 #include "proxy/filter/filters.h"
 #include "proxy/filter/llm/call.h"
+#include "proxy/filter/llm/reservation.h"
 #include "proxy/filter/llm/socket.h"
 #include "proxy/filter/llm/usage_hider.h"
 #include "proxy/filter/request.h"
@@ -11,6 +12,7 @@ struct llm {
     enum llm_route route;
     struct llm_socket *socket; /* For ROUTE_SOCKET, which has many calls. */
     struct llm_call call;
+    struct reservation reservation;
     bool hides_usage;
     struct usage_hider hider;
     struct usage_reader reply;
@@ -133,6 +135,8 @@ static enum step llm_inspect(void *state, struct exchange *x)
     static const struct llm_request unread = {0};
     struct llm *llm = state;
     enum fault fault = FAULT_NONE;
+    if (llm->reservation.phase == RESERVATION_WAITING)
+        return reservation_retry(&llm->reservation, x);
     if (llm->route == ROUTE_UNSEEN || llm->route == ROUTE_SOCKET)
         return STEP_NEXT;
     if (llm->route == ROUTE_READ)
@@ -143,7 +147,10 @@ static enum step llm_inspect(void *state, struct exchange *x)
         return STEP_MORE;
     else
         fault = read_request(llm, x);
-    return fault ? STEP_STOP : STEP_NEXT;
+    if (fault || !llm_route_spends(llm->route) || !exchange_has_token_budget(x))
+        return fault ? STEP_STOP : STEP_NEXT;
+    return reservation_take(&llm->reservation, x, &llm->call.facts,
+                            price_find(x->policy->prices, model_name_slice(&llm->call.model)));
 }
 
 static enum fault llm_request_data(void *state, struct exchange *x, struct slice *bytes,
@@ -206,6 +213,7 @@ static void llm_close(void *state, struct exchange *x)
         llm_socket_close(llm->socket, x);
     if (llm->is_metered && x->sent)
         finish_call(llm, x);
+    reservation_release(&llm->reservation, x);
     buf_free(&llm->call.prompt);
     usage_hider_free(&llm->hider);
     usage_reader_free(&llm->reply);
