@@ -81,7 +81,7 @@ static bool is_filler(char c)
     return c == '\n' || c == '\r' || c == ' ' || c == '\t' || c == '=';
 }
 
-/* Unlike base64_decode it passes over line ends, and takes four digits at a step: every launch
+/* Unlike base64_decode it skips line ends, and takes four digits at a step: every launch
  * decodes all of the system's roots. */
 static bool decode_lines(struct slice text, struct buf *der)
 {

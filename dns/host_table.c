@@ -36,7 +36,7 @@ static struct listed_host *find(const struct host_table *table, const struct hos
     return entry ? CONTAINER_OF(entry, struct listed_host, entry) : NULL;
 }
 
-/* Fails only for want of memory: as in the C library, what is no name is passed over. */
+/* Fails only without memory. As in the C library, an invalid name is skipped. */
 static bool add(struct host_table *table, struct slice text, const struct address *address,
                 bool is_static)
 {

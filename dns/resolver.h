@@ -12,7 +12,7 @@ enum {
     RESOLVER_NAMES = 4096, /* Cached or being asked for. */
     RESOLVER_TIMEOUT_MS = 5000,
     RESOLVER_MAX_TTL_MS = 300 * 1000,
-    RESOLVER_ABSENT_TTL_MS = 2000, /* How long "no such name" is believed. */
+    RESOLVER_ABSENT_TTL_MS = 2000, /* How long "no such name" is cached. */
 };
 
 struct resolver_host {

@@ -1,4 +1,4 @@
-/* What each sandbox has used of its rates and its budget. A ledger hangs on the tenant, so all
+/* What each sandbox has used of its rates and its budget. A ledger belongs to its tenant, so all
  * threads share it and it outlives a reload. It is made at the first limited request, and its lock
  * is held only for arithmetic. Times are on the steady clock. */
 #pragma once

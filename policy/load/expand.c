@@ -190,7 +190,7 @@ static bool add_rule(struct expansion *x, const struct node *written, const stru
     rule.rule.preset = x->name;
     if (!x->in_git_section)
         rule.rule.git = NULL;
-    /* A denied preset shuts its URLs to every method. */
+    /* A denied preset refuses every method on its URLs. */
     if (!url || !target_read(x->reader, url,
                              role == ROLE_ALLOW ? node_get(written, "methods") : NULL, role, &rule))
         return false;

@@ -40,7 +40,7 @@ MUST_USE bool rule_list_add(struct rule_list *, const struct compiled_rule *draf
 
 MUST_USE bool routes_read(struct reader *, const struct node *, struct matcher *);
 
-/* Fails if a tunnel would get round a deny, a restriction or an injection. */
+/* Fails if a tunnel would bypass a deny, a restriction or an injection. */
 MUST_USE bool tunnels_check(struct reader *, const struct matcher *);
 
 /* The document with the source's flags added to `allow`, `deny` and `secrets`; NULL on failure. */

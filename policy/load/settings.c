@@ -161,10 +161,10 @@ bool settings_validate(struct reader *reader, enum rule_role role, struct compil
     const struct rule *rule = &compiled->rule;
     if ((compiled->scope.schemes & TUNNEL_SCHEMES) &&
         (rule->inject || rule_restricts(rule) || !rule_is_total(compiled)))
-        return node_error(
-            reader, rule->node,
-            "a tunnel cannot be judged inside, so it takes only 'url', 'addresses' and 'dns'; "
-            "remove the rest, or write https://");
+        return node_error(reader, rule->node,
+                          "a tunnel cannot be judged inside, so it takes only 'url' and "
+                          "'addresses', and 'dns' for lookups; "
+                          "remove the rest, or write https://");
     if (rule->inject && !check_injection(reader, compiled))
         return false;
     if (role == ROLE_ALLOW && compiled->scope.host_kind == HOST_EVERY)

@@ -2,7 +2,7 @@
  * wildcards have to be compared as a pair. */
 #include "policy/load/loader.h"
 
-/* The rules of one index that a tunnel could get round. */
+/* The rules of one index that a tunnel could bypass. */
 struct search {
     const struct matcher *matcher;
     const struct rule_index *index;
