@@ -108,22 +108,22 @@ static void test_reverse_names_and_type_names(UNUSED void **state)
     assert_slice(dns_type_name(65535, spare), "TYPE65535");
 }
 
-#define QUESTION "\1a\4test\0\0\x10\0\1"
+#define TXT_QUESTION "\1a\4test\0\0\x10\0\1"
 #define TXT_RECORD "\xc0\x0c\0\x10\0\1\0\0\0\5\0\2\1x"
 
 static void test_only_a_whole_answer_to_the_same_question_is_relayed(UNUSED void **state)
 {
     struct dns_query query;
-    assert_true(dns_query_parse(SLICE("ID\1\0\0\1\0\0\0\0\0\0" QUESTION), &query));
-    struct slice response = SLICE("id\x81\x80\0\1\0\1\0\0\0\1" QUESTION TXT_RECORD TXT_RECORD);
+    assert_true(dns_query_parse(SLICE("ID\1\0\0\1\0\0\0\0\0\0" TXT_QUESTION), &query));
+    struct slice response = SLICE("id\x81\x80\0\1\0\1\0\0\0\1" TXT_QUESTION TXT_RECORD TXT_RECORD);
     AUTO_BUF struct buf reply = {0};
     for (size_t len = 0; len < response.len - SLICE(TXT_RECORD).len; len++)
         assert_false(dns_reply_relayed(&reply, &query, slice_first(response, len), true));
     assert_false(dns_reply_relayed(&reply, &query,
                                    SLICE("id\x81\x80\0\1\0\0\0\0\0\0\1b\4test\0\0\x10\0\1"), true));
     assert_true(dns_reply_relayed(&reply, &query, response, true));
-    assert_true(
-        slice_equal(buf_slice(&reply), SLICE("ID\x85\x80\0\1\0\1\0\0\0\0" QUESTION TXT_RECORD)));
+    assert_true(slice_equal(buf_slice(&reply),
+                            SLICE("ID\x85\x80\0\1\0\1\0\0\0\0" TXT_QUESTION TXT_RECORD)));
 }
 
 int main(void)
