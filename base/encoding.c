@@ -1,5 +1,7 @@
 #include "base/encoding.h"
 
+#include "base/word.h"
+
 static void add_hex_byte(struct buf *out, char byte, const char *digits)
 {
     char pair[] = {digits[(uint8_t)byte >> 4], digits[byte & 15]};
@@ -131,9 +133,17 @@ static bool is_invisible(uint32_t point)
            (point >= 0x2066 && point <= 0x2069);
 }
 
+static bool is_plain_word(uint64_t word)
+{
+    return word_is_ascii(word) && !word_has_below(word, ' ') && !word_has(word, 0x7f) &&
+           !word_has(word, '"') && !word_has(word, '\\');
+}
+
 static size_t plain_run(struct slice bytes)
 {
     size_t n = 0;
+    for (uint64_t word; word_at(bytes, n, &word) && is_plain_word(word);)
+        n += sizeof word;
     for (; n < bytes.len; n++) {
         uint8_t c = (uint8_t)bytes.at[n];
         if (c < ' ' || c >= 0x7f || c == '"' || c == '\\')

@@ -1,5 +1,7 @@
 #include "base/field.h"
 
+#include "base/word.h"
+
 /* A bit for each ASCII character that a token may hold: letters, digits and !#$%&'*+-.^_`|~ */
 static const uint64_t token_bits[] = {0x03ff6cfa00000000U, 0x57ffffffc7fffffeU, 0, 0};
 
@@ -15,7 +17,11 @@ bool field_name_valid(struct slice name)
 
 bool field_value_valid(struct slice value)
 {
-    for (size_t i = 0; i < value.len; i++) {
+    size_t i = 0;
+    for (uint64_t word;
+         word_at(value, i, &word) && !word_has_below(word, ' ') && !word_has(word, 0x7f);)
+        i += sizeof word;
+    for (; i < value.len; i++) {
         uint8_t c = (uint8_t)value.at[i];
         if ((c < ' ' && c != '\t') || c == 0x7f)
             return false;

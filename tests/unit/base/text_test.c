@@ -91,6 +91,27 @@ static void test_json_is_valid_utf8_on_one_line(void **state UNUSED)
     assert_int_equal(utf8_char_length(SLICE("\xf0\x9f\x90\x99")), 4);
 }
 
+/* Long text is read eight bytes at a time, and a single byte is not. */
+static void test_a_byte_is_treated_alike_at_every_place(void **state UNUSED)
+{
+    char text[19];
+    struct slice all = {text, sizeof text};
+    for (size_t place = 0; place < sizeof text; place++)
+        for (int byte = 0; byte < 256; byte++) {
+            memset(text, 'a', sizeof text);
+            text[place] = (char)byte;
+            struct slice one = {&text[place], 1};
+            assert_int_equal(field_value_valid(all), field_value_valid(one));
+            AUTO_BUF struct buf quoted_all = {0};
+            AUTO_BUF struct buf quoted_one = {0};
+            json_quote(&quoted_all, all);
+            json_quote(&quoted_one, one);
+            assert_int_equal(quoted_all.len, quoted_one.len + sizeof text - 1);
+            assert_memory_equal(buf_text(&quoted_all) + 1 + place, buf_text(&quoted_one) + 1,
+                                quoted_one.len - 2);
+        }
+}
+
 static void test_no_escape_reaches_a_terminal(void **state UNUSED)
 {
     expect_encoded(terminal_escape, SLICE("\x1b[2J\xc2\x9b\x9b \xc3\xa9"),
@@ -153,6 +174,7 @@ int main(void)
         cmocka_unit_test(test_percent_coding),
         cmocka_unit_test(test_json_is_valid_utf8_on_one_line),
         cmocka_unit_test(test_no_escape_reaches_a_terminal),
+        cmocka_unit_test(test_a_byte_is_treated_alike_at_every_place),
         cmocka_unit_test(test_a_token_is_exactly_rfc_9110s),
         cmocka_unit_test(test_timestamps_agree_with_the_c_library),
         cmocka_unit_test(test_timestamps_take_offsets_and_refuse_impossible_dates),
