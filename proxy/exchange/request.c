@@ -27,7 +27,7 @@ enum upload {
 struct request {
     struct exchange x;
     struct http_stream *client, *origin;
-    struct http_head outgoing;    /* From x.sent on. */
+    struct http_head *outgoing;   /* From x.sent on. */
     struct http_fields *trailers; /* The request's, from UPLOAD_RECEIVED on; or NULL. */
     enum upload upload;
     size_t held_charge; /* To the tenant. */
@@ -296,15 +296,18 @@ static enum fault make_outgoing(struct request *r, const struct verified_peer *p
 {
     enum { SPARE_FIELDS = 4 };
     struct exchange *x = &r->x;
-    struct http_fields *fields = &r->outgoing.fields;
-    r->outgoing = *r->x.request;
+    r->outgoing = ARENA_NEW(&x->arena, struct http_head, 1);
+    if (!r->outgoing)
+        return exchange_out_of_memory(x);
+    *r->outgoing = *x->request;
+    struct http_fields *fields = &r->outgoing->fields;
     fields->capacity = fields->count + SPARE_FIELDS;
     fields->at = ARENA_NEW(&x->arena, struct field, fields->capacity);
     if (!fields->at)
         return exchange_out_of_memory(x);
     if (fields->count)
         memcpy(fields->at, r->x.request->fields.at, fields->count * sizeof *fields->at);
-    return chain_inject(x, &r->outgoing, peer);
+    return chain_inject(x, r->outgoing, peer);
 }
 
 static void connected(struct exchange *x, const struct upstream_result *result)
@@ -317,7 +320,7 @@ static void connected(struct exchange *x, const struct upstream_result *result)
         return;
     }
     x->sent = true;
-    http_stream_send_head(r->origin, &r->outgoing);
+    http_stream_send_head(r->origin, r->outgoing);
     if (r->replay.len)
         http_stream_send_data(r->origin, buf_slice(&r->replay));
     if (r->upload == UPLOAD_PASSED)
