@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "sandbox/doctor.h"
+#include "sandbox/doctor/doctor.h"
 
 static void print_finding(void *owner, const char *feature, enum support support,
                           const char *detail)

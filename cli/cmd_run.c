@@ -2,9 +2,10 @@
 #include "cli/remote_gateway.h"
 #include "gateway/keeper/keeper.h"
 #include "policy/policy.h"
-#include "sandbox/launch.h"
+#include "sandbox/supervisor/launch.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ static const struct flag flags[] = {
     {"deny", "RULE", "Deny it, whatever allows it", .repeats = true},
     {"secret", "VAR@RULE", "Allow RULE, and use $VAR there; the sandbox gets a placeholder",
      .repeats = true},
+    {"detach", NULL, "Print the sandbox's id and return; see `yett attach` and `yett exec`", 'd'},
     {"learn", NULL, "Let unlisted public hosts through, to draft a policy with `yett learn`"},
     {"audit", "FILE", "Append the record here (default: the state directory)"},
     {"verbose", NULL, "Show each event on standard error", 'v'},
@@ -43,14 +45,16 @@ static const struct flag flags[] = {
     {"profile", "strict", "1 CPU, 512MiB, 128 processes, 5m; nothing writable can be run"},
     {"runtime", "gvisor", "Run on gVisor's kernel (runsc) instead of the host's"},
     {"trace", NULL, "Record programs run, files opened and connections tried"},
-    {"id", "NAME", "The run's name in the record (default: random)"},
+    {"id", "NAME", "The sandbox's name, in commands and in the record (default: random)"},
     {0},
 };
 
 struct gateway_choice {
     const char *socket_path; /* NULL for a gateway of the run's own. */
     struct keeper_run own;
+    bool is_remote;
     pid_t keeper;
+    struct problem last_problem; /* Of starting it again, so that it is said once. */
 };
 
 static int connect_gateway(void *owner, struct problem *problem)
@@ -67,6 +71,35 @@ static void reap(pid_t keeper)
     if (process >= 0)
         poll(&(struct pollfd){.fd = process, .events = POLLIN}, 1, KEEPER_EXIT_MS);
     waitpid(keeper, NULL, WNOHANG);
+}
+
+/* A new keeper reads the policy's file again, as a reload does: the first one's copy may be older
+ * than a reload that has since taken something away. */
+static int reconnect_gateway(void *owner, const char *audit_path)
+{
+    struct gateway_choice *choice = owner;
+    struct problem problem;
+    if (choice->socket_path)
+        return keeper_connect(choice->socket_path, &problem);
+    if (choice->keeper > 0) {
+        kill(choice->keeper, SIGKILL);
+        waitpid(choice->keeper, NULL, 0);
+        choice->keeper = 0;
+    }
+    struct keeper_run run = choice->own;
+    run.audit = audit_path ? audit_path : run.audit;
+    AUTO_POLICY const struct policy *current = NULL;
+    if (!choice->is_remote && run.source->path) {
+        if (policy_source_reread(run.source, &problem))
+            run.policy = current = policy_compile(run.source, &problem);
+        if (!current) {
+            if (strcmp(problem.text, choice->last_problem.text) != 0)
+                say("the gateway cannot start again: %s", problem.text);
+            choice->last_problem = problem;
+            return -1;
+        }
+    }
+    return keeper_fork(&run, &choice->keeper, &problem);
 }
 
 static bool refuse_flags(const struct arguments *arguments, const char *const *names,
@@ -177,10 +210,12 @@ static int launch(const struct arguments *arguments, const struct policy *policy
         .spec = spec,
         .id = gateway->own.id,
         .command = arguments->words,
+        .detached = argument(arguments, "detach") != NULL,
         .policy_name = as ? as : "",
         .private_files = policy->private_files,
         .private_file_count = policy->private_file_count,
         .connect = connect_gateway,
+        .reconnect = reconnect_gateway,
         .owner = gateway,
     });
     gateway->own.id = NULL;
@@ -196,6 +231,7 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     bool is_remote = named && remote_gateway_named(named);
     struct gateway_choice gateway = {
         .socket_path = is_remote ? NULL : named,
+        .is_remote = is_remote,
         .own = {.source = source,
                 .policy = policy,
                 .audit = argument(arguments, "audit"),
@@ -222,8 +258,12 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
 static int run(const struct arguments *arguments)
 {
     struct problem problem;
-    if (!arguments->word_count)
+    bool detached = argument(arguments, "detach") != NULL;
+    if (!arguments->word_count && !detached)
         return usage_error(arguments->command, "name a command to run, after --");
+    if (detached && argument(arguments, "verbose"))
+        return usage_error(arguments->command,
+                           "--verbose has no terminal with --detach; use `yett log` instead");
     if (!check_gateway_flags(arguments, &problem))
         return usage_error(arguments->command, "%s", problem.text);
 
@@ -239,11 +279,13 @@ static int run(const struct arguments *arguments)
 const struct command command_run = {
     .name = "run",
     .summary = "Run a command in a sandbox that reaches only what is allowed",
-    .usage = "[OPTIONS] -- COMMAND [ARGUMENT]...",
+    .usage = "[OPTIONS] -- COMMAND [ARGUMENT]...\n       yett run --detach [OPTIONS] [-- COMMAND "
+             "[ARGUMENT]...]",
     .details =
         "The command sees the system's programs, an empty home and an empty working directory,\n"
         "and no network but the gateway. From --workspace on, each option is also a key under\n"
         "`sandbox:` in a policy.\n\n"
+        "With --detach and no command, the sandbox lives until `yett stop` or its --timeout.\n\n"
         "The exit status is the command's; or 124 on a timeout, 137 on running out of memory,\n"
         "125 if yett itself failed, and 126 or 127 if the command could not start.\n\n"
         "Examples:\n"

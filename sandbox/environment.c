@@ -1,6 +1,7 @@
 #include "sandbox/environment.h"
 
 #include "ca/truststore/trust.h"
+#include "sandbox/runtime.h"
 
 #include <limits.h>
 #include <sys/stat.h>
@@ -8,14 +9,14 @@
 
 #define FALLBACK_PATH "/usr/local/bin:/usr/bin:/bin"
 
-static void add(struct buf *records, struct slice name, const char *value)
+static void add(struct buf *list, struct slice name, const char *value)
 {
-    buf_printf(records, "e%.*s%c%s%c", SLICE_ARG(name), '\0', value, '\0');
+    buf_printf(list, "%.*s=%s%c", SLICE_ARG(name), value, '\0');
 }
 
-static void add_named(void *records, const char *name, const char *value)
+static void add_named(void *list, const char *name, const char *value)
 {
-    add(records, slice_of(name), value);
+    add(list, slice_of(name), value);
 }
 
 static bool is_withheld(json_t *attached, struct slice name)
@@ -41,13 +42,13 @@ static bool is_inherited(struct slice name)
     return false;
 }
 
-static void add_inherited(struct buf *records, const struct plan *plan, json_t *attached)
+static void add_inherited(struct buf *list, const struct plan *plan, json_t *attached)
 {
     for (char **entry = environ; *entry; entry++) {
         struct slice name, value = slice_of(*entry);
         if (slice_take_until(&value, '=', &name) && is_inherited(name) &&
             !is_withheld(attached, name))
-            add(records, name, value.len ? value.at : "");
+            add(list, name, value.len ? value.at : "");
     }
     AUTO_BUF struct buf visible = {0};
     for (struct slice rest = slice_of(getenv("PATH")); rest.len;) {
@@ -56,7 +57,7 @@ static void add_inherited(struct buf *records, const struct plan *plan, json_t *
             plan_shows(plan, directory))
             buf_printf(&visible, "%s%s", visible.len ? ":" : "", directory);
     }
-    add_named(records, "PATH", visible.len ? buf_text(&visible) : FALLBACK_PATH);
+    add_named(list, "PATH", visible.len ? buf_text(&visible) : FALLBACK_PATH);
 }
 
 static bool is_overridden(const struct sandbox_variable *first,
@@ -68,7 +69,7 @@ static bool is_overridden(const struct sandbox_variable *first,
     return false;
 }
 
-static bool add_asked(struct buf *records, const struct plan *plan, json_t *attached,
+static bool add_asked(struct buf *list, const struct plan *plan, json_t *attached,
                       struct problem *problem)
 {
     const struct sandbox_variable *first = plan->spec->variables;
@@ -83,34 +84,40 @@ static bool add_asked(struct buf *records, const struct plan *plan, json_t *atta
                                "--env %s would put a secret in the sandbox; give the "
                                "secret `placeholder: %s` instead",
                                name, name);
-        add_named(records, name, value);
+        add_named(list, name, value);
     }
     return true;
 }
 
-bool environment_build(struct buf *records, const struct plan *plan, json_t *attached,
-                       struct problem *problem)
+bool environment_build(struct buf *list, const struct plan *plan, json_t *attached,
+                       struct slice leases, struct problem *problem)
 {
-    add_inherited(records, plan, attached);
-    add_named(records, "HOME", SANDBOX_HOME);
-    add_named(records, "USER", SANDBOX_USER);
-    add_named(records, "LOGNAME", SANDBOX_USER);
-    trust_each_variable(SANDBOX_TRUST_DIRECTORY, add_named, records);
-    if (!add_asked(records, plan, attached, problem))
+    buf_add(list, plan->runtime->environment);
+    add_inherited(list, plan, attached);
+    add_named(list, "HOME", SANDBOX_HOME);
+    add_named(list, "USER", SANDBOX_USER);
+    add_named(list, "LOGNAME", SANDBOX_USER);
+    trust_each_variable(SANDBOX_TRUST_DIRECTORY, add_named, list);
+    if (!add_asked(list, plan, attached, problem))
         return false;
     json_t *placeholders = json_object_get(attached, "env");
     for (void *at = json_object_iter(placeholders); at;
          at = json_object_iter_next(placeholders, at))
         if (json_is_string(json_object_iter_value(at)))
-            add_named(records, json_object_iter_key(at),
+            add_named(list, json_object_iter_key(at),
                       json_string_value(json_object_iter_value(at)));
-    return true;
+    uint8_t kind;
+    for (struct slice name, value; environment_take_lease(&leases, &kind, &name, &value);)
+        if (kind == 'e')
+            add(list, name, value.len ? value.at : "");
+    return !list->failed || problem_set(problem, "out of memory");
 }
 
-bool environment_take(struct slice *records, uint8_t *kind, struct slice *name, struct slice *value)
+bool environment_take_lease(struct slice *list, uint8_t *kind, struct slice *name,
+                            struct slice *value)
 {
-    return slice_take_u8(records, kind) && slice_take_until(records, '\0', name) &&
-           slice_take_until(records, '\0', value);
+    return slice_take_u8(list, kind) && slice_take_until(list, '\0', name) &&
+           slice_take_until(list, '\0', value);
 }
 
 static bool find_on_host(const char *name, char found[PATH_MAX])

@@ -1,5 +1,5 @@
-/* The command's environment, as records of 'e' NAME NUL VALUE NUL: the form in which the keeper
- * hands in leases. Of two with one name, the later holds. */
+/* The environment of a sandbox's processes: texts of NAME=VALUE, each with its NUL, as the guest
+ * takes them. Of two with one name, the later holds. */
 #pragma once
 
 #include "base/buf.h"
@@ -7,13 +7,14 @@
 
 #include <jansson.h>
 
-/* `attached` is the keeper's message of that name. Fails rather than pass a secret in. */
-MUST_USE bool environment_build(struct buf *records, const struct plan *, json_t *attached,
-                                struct problem *);
+/* `attached` is the keeper's message of that name, and `leases` its raw bytes. Fails rather than
+ * pass a secret in. */
+MUST_USE bool environment_build(struct buf *list, const struct plan *, json_t *attached,
+                                struct slice leases, struct problem *);
 
-/* Takes one record, of a variable or (kind 'f') a file. Both parts end with a NUL. */
-MUST_USE bool environment_take(struct slice *records, uint8_t *kind, struct slice *name,
-                               struct slice *value);
+/* Takes one lease: a variable (kind 'e') or a file ('f'). Both parts end with a NUL. */
+MUST_USE bool environment_take_lease(struct slice *leases, uint8_t *kind, struct slice *name,
+                                     struct slice *value);
 
 /* For a command that the sandbox could not find: how to show it if the host has it. */
 void environment_explain_missing(const struct plan *, struct problem *);

@@ -1,5 +1,7 @@
 #include "sandbox/link.h"
 
+#include "sandbox/status.h"
+
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,12 +15,12 @@ void link_send(int link, json_t *json, const int *fds, size_t fd_count)
         shutdown(link, SHUT_WR);
 }
 
-void link_fail(int link, int status, const struct problem *problem)
+void link_fail(int link, const struct problem *problem)
 {
     /* The text goes as raw bytes, because a path in it need not be UTF-8. */
-    struct message message = {.json = json_pack("{ss si}", "type", "failed", "status", status),
+    struct message message = {.json = json_pack("{ss}", "type", "failed"),
                               .bytes = slice_of(problem->text)};
     if (!message_send(link, message))
         say("%s", problem->text);
-    _exit(status);
+    _exit(STATUS_OWN_FAILURE);
 }

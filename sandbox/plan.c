@@ -1,8 +1,7 @@
 #include "sandbox/plan.h"
 
 #include "base/file.h"
-#include "sandbox/confine/landlock.h"
-#include "sandbox/gvisor.h"
+#include "sandbox/runtime.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -62,7 +61,7 @@ static void fill_limits(struct sandbox_limits *limits, const struct sandbox_limi
         limits->timeout_ms = from->timeout_ms;
 }
 
-static bool settle_limits(struct plan *plan, struct problem *problem)
+static bool choose_limits(struct plan *plan, struct problem *problem)
 {
     struct sysinfo host;
     if (sysinfo(&host) != 0)
@@ -78,8 +77,7 @@ static bool settle_limits(struct plan *plan, struct problem *problem)
         fill_limits(&plan->asked, &strict_limits);
     plan->limits = plan->asked;
     fill_limits(&plan->limits, &defaults);
-    if (plan->spec->runtime == RUNTIME_GVISOR)
-        plan->limits.pids += GVISOR_OWN_THREADS;
+    plan->limits.pids += plan->runtime->own_threads;
     return true;
 }
 
@@ -133,7 +131,7 @@ static bool add_share(struct plan *plan, const char *flag, const char *path, con
     return true;
 }
 
-static bool settle_shares(struct plan *plan, struct problem *problem)
+static bool resolve_shares(struct plan *plan, struct problem *problem)
 {
     const struct sandbox_spec *spec = plan->spec;
     size_t most = 2;
@@ -170,7 +168,7 @@ static void keep_command(struct plan *plan, char **command)
         plan->command[i] = (char *)keep(plan, command[i]);
 }
 
-static bool settle_standard_streams(struct plan *plan, struct problem *problem)
+static bool check_standard_streams(struct plan *plan, struct problem *problem)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         struct stat status;
@@ -179,27 +177,24 @@ static bool settle_standard_streams(struct plan *plan, struct problem *problem)
                                "descriptor %d is a directory, which would lead out of "
                                "the sandbox; use --ro to show it",
                                fd);
-        plan->terminal = plan->terminal || tcgetpgrp(fd) > 0;
+        plan->terminal = plan->terminal || (plan->inherits && tcgetpgrp(fd) > 0);
     }
     return true;
 }
 
 bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *id, char **command,
-               struct problem *problem)
+               bool detached, struct problem *problem)
 {
     plan->spec = spec;
     plan->id = keep(plan, id);
     plan->strict = spec->profile == PROFILE_STRICT;
     plan->user = user_choose();
-    if (plan->strict && spec->runtime == RUNTIME_NATIVE && !landlock_version())
-        return problem_set(
-            problem,
-            "--profile strict needs Landlock; boot Linux 5.19 or later with landlock in lsm=");
-    if (spec->runtime == RUNTIME_GVISOR && !gvisor_check(spec, problem))
-        return false;
+    plan->runtime = runtimes[spec->runtime];
+    plan->detached = detached;
+    plan->inherits = !detached && plan_on_host_kernel(plan);
     keep_command(plan, command);
-    return settle_limits(plan, problem) && settle_standard_streams(plan, problem) &&
-           settle_shares(plan, problem);
+    return choose_limits(plan, problem) && check_standard_streams(plan, problem) &&
+           resolve_shares(plan, problem) && plan->runtime->check(plan, problem);
 }
 
 void plan_free(struct plan *plan)

@@ -1,5 +1,5 @@
 /* What a sandbox will be: the spec with its defaults filled in and its paths resolved on the host.
- * The launcher makes it before the fork, so the sandbox's init has a copy. It holds no secret. */
+ * The supervisor makes it before the fork, so the jail's init has a copy. It holds no secret. */
 #pragma once
 
 #include "policy/spec/sandbox.h"
@@ -28,14 +28,17 @@ struct plan {
     const struct sandbox_spec *spec; /* What was asked for. */
     struct sandbox_limits asked;     /* The spec's and the profile's: these must be enforced. */
     struct sandbox_limits limits;    /* The same, with defaults. */
+    const struct runtime *runtime;
     struct host_user user;
-    char **command;
+    char **command; /* May have no words, if detached. */
     const char *id;
     const char *workspace; /* The working directory, as the sandbox sees it. */
     struct share *shares;  /* Each before those beneath it. */
     size_t share_count;
     bool strict;
-    bool pinned;   /* No cgroup enforces --cpus, so affinity does. */
+    bool pinned; /* No cgroup enforces --cpus, so affinity does. */
+    bool detached;
+    bool inherits; /* The command gets the caller's standard streams themselves. */
     bool terminal; /* The command stays in the caller's process group, on its terminal. */
     sigset_t caller_mask;
 };
@@ -48,7 +51,7 @@ extern const char *const plan_scratch_paths[];
 /* Into a zeroed plan, which needs freeing even after a failure. Borrows the spec; copies the rest.
  */
 MUST_USE bool plan_make(struct plan *, const struct sandbox_spec *, const char *id, char **command,
-                        struct problem *);
+                        bool detached, struct problem *);
 void plan_free(struct plan *);
 
 bool plan_is_system(const char *host_path);

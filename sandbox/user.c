@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/sched.h>
 #include <linux/securebits.h>
 #include <signal.h>
 #include <sys/fsuid.h>
@@ -86,6 +87,14 @@ pid_t user_fork(unsigned long namespaces, struct problem *problem)
         explain_fork(problem, error);
     }
     return pid;
+}
+
+pid_t user_fork_into(unsigned long namespaces, int cgroup)
+{
+    struct clone_args arguments = {.flags = namespaces | CLONE_INTO_CGROUP,
+                                   .exit_signal = SIGCHLD,
+                                   .cgroup = (uint64_t)cgroup};
+    return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
 }
 
 static int open_process(pid_t pid)

@@ -1,5 +1,6 @@
 /* Who the sandbox is. Inside it is always SANDBOX_UID. On the host it is the caller, unless that
- * is root: then it is an id that owns nothing, and it is lent the directories that it is given. */
+ * is root: then it is an id that owns nothing, and the directories that it is given are idmapped to
+ * it. */
 #pragma once
 
 #include "base/problem.h"
@@ -21,12 +22,14 @@ struct host_user {
 
 struct host_user user_choose(void);
 
-/* The cgroup namespace is the command's to make, once it is in its cgroup. */
+/* The init makes the cgroup namespace later, once it is in its cgroup. */
 #define USER_SANDBOX_NAMESPACES                                                                    \
     (CLONE_NEWUSER | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
 /* Like fork, into new namespaces. The caller has one thread. On failure the problem has the fix. */
 pid_t user_fork(unsigned long namespaces, struct problem *);
+/* The same, with the child born in a v2 cgroup. -1 where clone3 is refused, or on any failure. */
+pid_t user_fork_into(unsigned long namespaces, int cgroup);
 /* From outside: gives the new user namespace of `child` its ids. */
 MUST_USE bool user_map(const struct host_user *, pid_t child, struct problem *);
 /* Adds the likely fix to a problem that arose from a lack of privilege in a new user namespace. */

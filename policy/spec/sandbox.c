@@ -218,6 +218,9 @@ static bool read_cpus(struct reader *reader, const struct node *node, uint64_t *
     return true;
 }
 
+#define RUNTIME_NAME(constant, name) #name,
+static const char *const runtime_names[] = {SANDBOX_RUNTIMES(RUNTIME_NAME) NULL};
+
 /* An id becomes part of a file's name. */
 static bool read_id(struct reader *reader, const struct node *node, const char **id)
 {
@@ -281,7 +284,7 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         spec->profile = choice;
         break;
     case KEY_RUNTIME:
-        ok = read_choice(reader, node, NAMES("native", "gvisor"), &choice);
+        ok = read_choice(reader, node, runtime_names, &choice);
         spec->runtime = choice;
         break;
     case KEY_COUNT:

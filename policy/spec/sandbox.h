@@ -3,11 +3,13 @@
 #pragma once
 
 #include "policy/node.h"
+#include "policy/spec/runtimes.h"
 
 enum { SANDBOX_ID_BYTES = 64, SANDBOX_MAX_PATHS = 256, SANDBOX_MAX_PORTS = 64 };
 
 enum sandbox_profile { PROFILE_DEFAULT, PROFILE_STRICT };
-enum sandbox_runtime { RUNTIME_NATIVE, RUNTIME_GVISOR };
+#define RUNTIME_CONSTANT(constant, name) RUNTIME_##constant,
+enum sandbox_runtime { SANDBOX_RUNTIMES(RUNTIME_CONSTANT) };
 
 struct sandbox_path {
     const struct sandbox_path *next;

@@ -114,7 +114,8 @@ static void freeze_parent(struct buf *list, const struct plan *plan, const char 
 }
 
 /* `path` has no link before its last part. */
-static void hide_resolved(struct buf *list, const struct plan *plan, const char *path)
+static void hide_resolved(struct buf *list, const struct plan *plan, const char *path,
+                          bool replaceable)
 {
     const struct share *nearest = NULL;
     for (size_t i = 0; i < plan->share_count; i++) {
@@ -125,7 +126,7 @@ static void hide_resolved(struct buf *list, const struct plan *plan, const char 
     masks_add_if_writable(list, MASK_HIDE, plan, path);
     if (nearest ? nearest->kind == SHARE_WRITABLE : !plan_is_system(path))
         return;
-    if (!nearest || nearest->kind == SHARE_READ_ONLY)
+    if (replaceable && (!nearest || nearest->kind == SHARE_READ_ONLY))
         freeze_parent(list, plan, path);
     masks_add(list, MASK_HIDE, path);
 }
@@ -136,7 +137,7 @@ void masks_hide(struct buf *list, const struct plan *plan, const char *host_path
     char text[PATH_MAX], parent[PATH_MAX], resolved[PATH_MAX];
     if (!name || !masks_resolve(list, plan, host_path, resolved) || !resolved[0])
         return;
-    hide_resolved(list, plan, resolved);
+    hide_resolved(list, plan, resolved, true);
     snprintf(text, sizeof text, "%.*s/", (int)(name - host_path), host_path);
     if (!realpath(text, parent))
         return;
@@ -145,10 +146,17 @@ void masks_hide(struct buf *list, const struct plan *plan, const char *host_path
     struct stat status;
     if (snprintf(text, sizeof text, "%s%s", parent, name) < PATH_MAX && lstat(text, &status) == 0 &&
         S_ISLNK(status.st_mode))
-        hide_resolved(list, plan, text);
+        hide_resolved(list, plan, text, true);
     /* Kubernetes rotates a secret into a new directory beside the old one. */
     if (snprintf(text, sizeof text, "%s/..data", parent) < PATH_MAX && lstat(text, &status) == 0)
-        hide_resolved(list, plan, parent);
+        hide_resolved(list, plan, parent, true);
+}
+
+void masks_hide_directory(struct buf *list, const struct plan *plan, const char *host_path)
+{
+    char resolved[PATH_MAX];
+    if (masks_resolve(list, plan, host_path, resolved) && resolved[0])
+        hide_resolved(list, plan, resolved, false);
 }
 
 static void hide_if_a_project(struct buf *list, const struct plan *plan, const char *path)

@@ -1,6 +1,6 @@
 /* Mounts that protect single paths beneath what a sandbox is shown: private files are hidden, and
- * what git would run on the host is made read-only. The launcher, which sees the host, lists them.
- * The init applies them, and does so again when the host replaces a file, which undoes its mount.
+ * what git would run on the host is made read-only. The supervisor, which sees the host, lists
+ * them. The init applies them, and mask_renewal.h does so again when the host replaces a file.
  *
  * A list is records of a kind's letter, a path in the sandbox, and a NUL. */
 #pragma once
@@ -32,12 +32,15 @@ void masks_pin_shares(struct buf *list, const struct plan *);
 
 /* Wherever the plan shows this path of the host. It need not exist. */
 void masks_hide(struct buf *list, const struct plan *, const char *host_path);
+/* The same for a directory that the host never replaces. Its parent stays as it is, so that sockets
+ * in there can still be reached. */
+void masks_hide_directory(struct buf *list, const struct plan *, const char *host_path);
 /* What the system directories would show of the caller: its working directory and its home. */
 void masks_hide_caller(struct buf *list, const struct plan *);
 
 bool masks_has(struct slice list, enum mask_kind, struct slice path);
 
-/* What the init keeps. */
+/* What the process that applies them keeps. */
 struct masks {
     struct buf list;
     int pins; /* -1 until one is needed. */

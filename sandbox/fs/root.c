@@ -1,7 +1,6 @@
 #include "sandbox/fs/root.h"
 
 #include "sandbox/fs/tree.h"
-#include "sandbox/gvisor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -45,7 +44,6 @@ static const struct {
     {ROOT_EMPTY_DIRECTORY, 0755},
     {ROOT_SHUT_DIRECTORY, 0},
     {ROOT_PIN_DIRECTORY, 0},
-    {GVISOR_DIRECTORY, 0755},
 };
 
 /* What is taken from the host while that is in view. */
@@ -291,9 +289,5 @@ bool root_make_read_only(const struct plan *plan, struct problem *problem)
     if (mount(NULL, "/", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
         mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only) != 0)
         return problem_errno(problem, "cannot limit the sandbox's disk");
-    /* gVisor copies these mounts, and must get the masks that are made later. */
-    if (plan->spec->runtime == RUNTIME_GVISOR &&
-        mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0)
-        return problem_errno(problem, "cannot share the sandbox's mounts with gVisor");
     return true;
 }

@@ -1,10 +1,12 @@
 #include "sandbox/limits/affinity.h"
 
+#include "sandbox/runtime.h"
+
 #include <sched.h>
 
 bool affinity_can_enforce(const struct plan *plan)
 {
-    return plan->limits.millicpus % 1000 == 0 && plan->spec->runtime == RUNTIME_NATIVE;
+    return plan->limits.millicpus % 1000 == 0 && plan_on_host_kernel(plan);
 }
 
 bool affinity_enforce(const struct plan *plan)

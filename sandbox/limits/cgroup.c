@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "sandbox/limits/affinity.h"
+#include "sandbox/runtime.h"
 #include "sandbox/sysfile.h"
 
 #include <dirent.h>
@@ -9,15 +10,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <linux/sched.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #define NAME_PREFIX "yett-"
-enum { CPU_PERIOD_US = 100 * 1000 };
+enum { CPU_PERIOD_US = 100 * 1000, GUEST_PIDS = 1 };
 
 const char *cgroup_flag_of(enum controller controller)
 {
@@ -36,7 +35,7 @@ static unsigned controllers_for(const struct sandbox_limits *limits)
 static unsigned needed_controllers(const struct plan *plan)
 {
     /* RLIMIT_NPROC counts a sandbox's processes just as well, for all but the host's root. */
-    bool rlimit_will_do = !plan->user.owns_system && plan->spec->runtime == RUNTIME_NATIVE;
+    bool rlimit_will_do = !plan->user.owns_system && plan_on_host_kernel(plan);
     return controllers_for(&plan->asked) & ~(rlimit_will_do ? 1U << CONTROL_PIDS : 0);
 }
 
@@ -114,7 +113,7 @@ static bool set_limit(const struct cgroup *cgroup, enum controller controller,
     case CONTROL_MEMORY:
         return limit_memory(directory, version, limits->memory_bytes);
     case CONTROL_PIDS:
-        return sysfile_write(directory, "pids.max", "%" PRIu64, limits->pids);
+        return sysfile_write(directory, "pids.max", "%" PRIu64, limits->pids + GUEST_PIDS);
     case CONTROL_CPU:
         return sysfile_write(directory, version == 2 ? "cpu.max" : "cpu.cfs_quota_us", "%" PRIu64,
                              quota_us);
@@ -184,25 +183,22 @@ bool cgroup_open_entries(const struct cgroup *cgroup, int fds[CONTROLLER_COUNT],
 }
 
 /* Moving a whole process waits out an RCU grace period, which is longer than the rest of a launch.
- * Being born in the cgroup does not, and nor does a thread that moves itself through `tasks`. */
-pid_t cgroup_fork_into(int version, const int *entries, size_t count, int failure_status)
+ * A thread that moves itself through `tasks` does not, and nor does being born in the cgroup. */
+bool cgroup_join(int version, const int *entries, size_t count, struct problem *problem)
 {
-    if (version == 2 && count) {
-        struct clone_args arguments = {
-            .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (uint64_t)entries[0]};
-        pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
-        if (pid >= 0 || errno != ENOSYS)
-            return pid;
-    }
-    pid_t pid = fork();
-    for (size_t i = 0; pid == 0 && i < count; i++) {
-        if (version == 2 ? sysfile_write(entries[i], "cgroup.procs", "0")
-                         : write(entries[i], "0", 1) == 1)
-            continue;
-        say("cannot join the sandbox's cgroup: %s", strerror(errno));
-        _exit(failure_status);
-    }
-    return pid;
+    for (size_t i = 0; i < count; i++)
+        if (version == 2 ? !sysfile_write(entries[i], "cgroup.procs", "0")
+                         : write(entries[i], "0", 1) != 1)
+            return problem_errno(problem, "cannot join the sandbox's cgroup");
+    return true;
+}
+
+int cgroup_any_directory(const struct cgroup *cgroup)
+{
+    for (enum controller i = 0; i < CONTROLLER_COUNT; i++)
+        if (cgroup_has(cgroup, i))
+            return cgroup->directories[i];
+    return -1;
 }
 
 bool cgroup_has(const struct cgroup *cgroup, enum controller controller)
@@ -227,8 +223,10 @@ void cgroup_read_usage(const struct cgroup *cgroup, struct resource_usage *usage
     if (cgroup_has(cgroup, CONTROL_MEMORY))
         usage->memory_bytes = sysfile_number(cgroup->directories[CONTROL_MEMORY],
                                              v2 ? "memory.current" : "memory.usage_in_bytes");
-    if (cgroup_has(cgroup, CONTROL_PIDS))
-        usage->pids = sysfile_number(cgroup->directories[CONTROL_PIDS], "pids.current");
+    if (cgroup_has(cgroup, CONTROL_PIDS)) {
+        uint64_t pids = sysfile_number(cgroup->directories[CONTROL_PIDS], "pids.current");
+        usage->pids = pids - LESSER(pids, GUEST_PIDS);
+    }
 }
 
 bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)

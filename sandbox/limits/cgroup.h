@@ -1,4 +1,4 @@
-/* The cgroup of one sandbox. Only the command joins it, so the init is safe from its limits. */
+/* The cgroup of one sandbox. The guest is in it, and the supervisor is not. */
 #pragma once
 
 #include "sandbox/limits/place.h"
@@ -23,8 +23,9 @@ MUST_USE bool cgroup_create(struct cgroup *, const struct plan *, struct problem
 /* New descriptors by which to join: under v2 the directory, under v1 each `tasks` file. */
 MUST_USE bool cgroup_open_entries(const struct cgroup *, int fds[CONTROLLER_COUNT], size_t *count,
                                   struct problem *);
-/* Like fork, with the child in the cgroup. If it cannot join, it exits with `failure_status`. */
-pid_t cgroup_fork_into(int version, const int *entries, size_t count, int failure_status);
+/* The calling process has one thread. */
+MUST_USE bool cgroup_join(int version, const int *entries, size_t count, struct problem *);
+int cgroup_any_directory(const struct cgroup *); /* Borrowed; -1 if it has none. */
 
 const char *cgroup_flag_of(enum controller); /* The flag whose limit it enforces. */
 bool cgroup_has(const struct cgroup *, enum controller);
@@ -33,6 +34,6 @@ void cgroup_read_usage(const struct cgroup *,
 uint64_t cgroup_cpu_ms(const struct cgroup *);
 bool cgroup_ran_out_of_memory(const struct cgroup *);
 
-/* Removes those that killed launchers left in the same place. */
+/* Removes those that killed supervisors left in the same place. */
 void cgroup_sweep(const struct cgroup *);
 void cgroup_remove(struct cgroup *); /* Once no process is in it. */

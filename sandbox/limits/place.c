@@ -54,17 +54,28 @@ static bool own_v2_directory(char out[PATH_MAX])
     return own_directory(sysfile_read(AT_FDCWD, "/proc/self/cgroup", room), NULL, out);
 }
 
+static char *writable_v1_directory(struct slice memberships, const char *name)
+{
+    char path[PATH_MAX];
+    struct statfs filesystem;
+    bool usable = own_directory(memberships, name, path) && access(path, W_OK) == 0 &&
+                  statfs(path, &filesystem) == 0 && filesystem.f_type == CGROUP_SUPER_MAGIC;
+    return usable ? must_have(strdup(path)) : NULL;
+}
+
 static void find_v1(struct cgroup_place *place, unsigned wanted)
 {
-    char room[SYSFILE_BYTES], path[PATH_MAX];
+    char room[SYSFILE_BYTES];
     struct slice memberships = sysfile_read(AT_FDCWD, "/proc/self/cgroup", room);
-    for (enum controller i = 0; i < CONTROLLER_COUNT; i++) {
-        struct statfs filesystem;
-        if ((wanted & 1U << i) && own_directory(memberships, v1_names[i], path) &&
-            access(path, W_OK) == 0 && statfs(path, &filesystem) == 0 &&
-            filesystem.f_type == CGROUP_SUPER_MAGIC)
-            place->parents[i] = must_have(strdup(path));
-    }
+    for (enum controller i = 0; i < CONTROLLER_COUNT; i++)
+        if (wanted & 1U << i)
+            place->parents[i] = writable_v1_directory(memberships, v1_names[i]);
+}
+
+char *cgroup_place_v1_freezer(void)
+{
+    char room[SYSFILE_BYTES];
+    return writable_v1_directory(sysfile_read(AT_FDCWD, "/proc/self/cgroup", room), "freezer");
 }
 
 /* Takes a v2 cgroup as the parent, if its children have, or can be given, all that is needed. */

@@ -22,6 +22,8 @@ struct cgroup_place {
  * goes further under v2, and may move the calling process: to a leaf of its cgroup, or first to a
  * new systemd scope. So call it before starting any other process. */
 void cgroup_place_find(struct cgroup_place *, unsigned wanted, unsigned needed);
+/* This process's cgroup in the v1 freezer, if it may make one beneath that. For free(); or NULL. */
+char *cgroup_place_v1_freezer(void);
 void cgroup_place_free(struct cgroup_place *);
 
 /* What to do about a controller that is out of reach. */

@@ -1,32 +1,29 @@
-/* --publish: a port on the host's loopback that leads to one on the sandbox's. The launcher opens
- * the listeners in the host's network, and the init, in the sandbox's, relays what they accept. */
+/* Ports on the host's loopback that lead to ports on the sandbox's. The supervisor accepts, and the
+ * guest connects inside, so this works under every runtime. */
 #pragma once
 
-#include "base/loop.h"
+#include "guest/host/connection.h"
 #include "policy/spec/sandbox.h"
 
-enum {
-    PUBLISH_MAX_CONNECTIONS = 256, /* More wait in the listener's backlog. */
-    PUBLISH_DRAIN_MS = 2000,
-};
+enum { PUBLISH_MAX_CONNECTIONS = 256 }; /* More wait in the listener's backlog. */
 
 struct published_port {
+    struct link link;
     struct publisher *publisher;
     int listener;
-    uint16_t inside;
+    uint16_t host, inside;
     struct watch watch;
 };
 
+/* A zeroed one is empty. */
 struct publisher {
-    struct published_port ports[SANDBOX_MAX_PORTS];
+    struct link ports, connections;
     size_t port_count, connection_count;
-    size_t unfinished_count; /* Connections on which the sandbox's side has more to deliver. */
-    struct loop *loop;
+    struct guest *guest; /* NULL until publish_start. */
 };
 
-/* Into a zeroed publisher, which needs closing even after a failure. */
-MUST_USE bool publish_listen(struct publisher *, const struct sandbox_port *, struct problem *);
-void publish_close(struct publisher *);                /* One that has not been started. */
-void publish_start(struct publisher *, struct loop *); /* For the rest of the process's life. */
-/* Once the servers are gone, delivers what they sent. Whatever is left is reset at exit. */
-void publish_drain(struct publisher *);
+/* Listens at once. Connections wait for publish_start. */
+MUST_USE bool publish_add(struct publisher *, uint16_t host, uint16_t inside, struct problem *);
+void publish_start(struct publisher *, struct guest *);
+void publish_stop_listening(struct publisher *);
+void publish_close(struct publisher *); /* Resets the connections that are left. */

@@ -1,4 +1,4 @@
-"""What a launcher does with its gateway's answers, from a gateway that the test plays."""
+"""What a supervisor does with its gateway's answers, from a gateway that the test plays."""
 import json
 import pathlib
 import socket
@@ -39,10 +39,11 @@ class PlayedGateway:
         self._control = self._cleanup.enter_context(self._listener.accept()[0])
         self._control.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 30, 0))
         self.receive("attach")
-        self.send({"type": "attached", "ca": self._ca}, hand_ins, [self._audit[0].fileno()])
+        self.send({"type": "attached", "ca": self._ca, "env": {}, "hidden": [], "withheld": [],
+                   "secret_files": {}}, hand_ins, [self._audit[0].fileno()])
 
     def detach(self):
-        """Returns all that the launcher recorded."""
+        """Returns all that the supervisor recorded."""
         self.receive("detach")
         self.send({"type": "detached"})
         self._audit[0].shutdown(socket.SHUT_WR)

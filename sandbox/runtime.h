@@ -1,0 +1,42 @@
+/* A runtime starts the guest inside the finished jail. The jail's ids, cgroup, network and root are
+ * the same for every runtime. policy/spec/runtimes.h lists them. */
+#pragma once
+
+#include "sandbox/plan.h"
+
+#define RUNTIME_GUEST_PATH SANDBOX_OWN_DIRECTORY "/yett-init"
+
+enum runtime_feature {
+    /* The workload's processes are the host kernel's. They can inherit the caller's terminal, and
+     * seccomp, Landlock, RLIMIT_NPROC and CPU affinity apply to them directly. */
+    RUNTIME_HOST_KERNEL = 1 << 0,
+};
+
+struct freezer;
+
+struct runtime {
+    const char *name;  /* As --runtime and the record have it. */
+    const char *title; /* As a sentence has it. */
+    unsigned features;
+    unsigned own_threads; /* Its threads on the host, which are added to the limit on processes. */
+    struct slice environment; /* NAME=VALUE texts that programs need, each with its NUL. */
+
+    /* On the host, before anything is started: whether it can run this plan. */
+    bool (*check)(const struct plan *, struct problem *);
+    /* In the jail, while the root is writable. May be NULL. */
+    bool (*add_files)(const struct plan *, struct problem *);
+    /* In the jail's init, which has its final ids and all capabilities of its user namespace.
+     * Confines the process, sends `confined` on the link (sandbox/link.h), and replaces the process
+     * with one that runs the guest on `channel`. Returns only on failure. */
+    void (*start)(const struct plan *, int link, int channel, struct problem *);
+    /* In the supervisor. */
+    bool (*pause)(struct freezer *, struct problem *);
+    void (*resume)(struct freezer *);
+};
+
+extern const struct runtime *const runtimes[]; /* By enum sandbox_runtime. Ends with NULL. */
+
+static inline bool plan_on_host_kernel(const struct plan *plan)
+{
+    return plan->runtime->features & RUNTIME_HOST_KERNEL;
+}

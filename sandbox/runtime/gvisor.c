@@ -1,0 +1,160 @@
+/* --runtime gvisor: the jail's init becomes runsc, with the jail as its root and its network. So
+ * the mounts, the capture and the limits are the same, and the workload's system calls go to
+ * gVisor's kernel instead of the host's. The guest is PID 1 there, and its channel is standard
+ * input. */
+#include "base/file.h"
+#include "sandbox/confine/confine.h"
+#include "sandbox/coverage.h"
+#include "sandbox/fs/root.h"
+#include "sandbox/limits/freezer.h"
+#include "sandbox/link.h"
+#include "sandbox/runtime.h"
+#include "sandbox/sysfile.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define GVISOR_DIRECTORY SANDBOX_OWN_DIRECTORY "/gvisor"
+/* runsc must be root of its user namespace, so the sandbox's files are root's in gVisor's eyes.
+ * A user namespace in gVisor's kernel turns that root back into the sandbox's user. */
+#define UNSHARE "/usr/bin/unshare"
+#define PRELOAD SANDBOX_OWN_DIRECTORY "/no-automount.so"
+
+/* Only in system directories, which the jail sees and cannot write. */
+static const char *find_runsc(void)
+{
+    static const char *const places[] = {"/usr/local/bin/runsc", "/usr/bin/runsc"};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        if (access(places[i], X_OK) == 0)
+            return places[i];
+    return NULL;
+}
+
+static bool check(const struct plan *plan, struct problem *problem)
+{
+    if (!find_runsc() || access(UNSHARE, X_OK) != 0)
+        return problem_set(problem, "--runtime gvisor needs runsc, in /usr/bin or /usr/local/bin, "
+                                    "and " UNSHARE " (apt install runsc util-linux)");
+    return !plan->spec->trace ||
+           problem_set(problem, "--trace cannot see into gVisor; drop one of them");
+}
+
+static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
+{
+    static const struct {
+        const char *name, *bytes;
+        size_t len;
+    } libraries[] = {
+#include "sandbox_data.inc"
+    };
+    _Static_assert(COUNT_OF(libraries) == 1, "only preload/no_automount.c");
+    if (mkdir(GVISOR_DIRECTORY, 0755) != 0)
+        return problem_errno(problem, "cannot make %s", GVISOR_DIRECTORY);
+    return file_write(PRELOAD, (struct slice){libraries[0].bytes, libraries[0].len}, 0644,
+                      FILE_KEEP_EXISTING, problem);
+}
+
+static json_t *describe_guest(void)
+{
+    return json_pack("{s[sssssss] s[] ss s{si si} s{} sb}", "args", UNSHARE,
+                     "--map-user=" SANDBOX_USER, "--map-group=" SANDBOX_USER, "--",
+                     RUNTIME_GUEST_PATH, "0", "0", "env", "cwd", "/", "user", "uid", 0, "gid", 0,
+                     "capabilities", "noNewPrivileges", true);
+}
+
+/* False if a path is not UTF-8, which JSON cannot carry. */
+static bool add_mount(json_t *mounts, const struct plan *plan, const char *source, const char *path,
+                      bool writable)
+{
+    json_t *options = json_pack("[sss]", "rbind", "rslave", writable ? "rw" : "ro");
+    if (writable && plan->strict)
+        json_array_append_new(options, json_string("noexec"));
+    json_t *mount = json_pack("{ss ss ss so}", "type", "bind", "source", source, "destination",
+                              path, "options", options);
+    return json_array_append_new(mounts, mount) == 0;
+}
+
+static bool describe_mounts(json_t *mounts, const struct plan *plan)
+{
+    /* Named one by one, or gVisor would put memory of its own at /tmp and /dev/shm. */
+    for (const char *const *path = plan_scratch_paths; *path; path++)
+        if (!add_mount(mounts, plan, *path, *path, true))
+            return false;
+    for (size_t i = 0; i < plan->share_count; i++)
+        if (!add_mount(mounts, plan, plan->shares[i].target, plan->shares[i].target,
+                       plan->shares[i].kind != SHARE_READ_ONLY))
+            return false;
+    return add_mount(mounts, plan, ROOT_EMPTY_DIRECTORY, GVISOR_DIRECTORY, false);
+}
+
+static bool write_bundle(const struct plan *plan, struct problem *problem)
+{
+    json_t *mounts = must_have(json_array());
+    json_t *config = must_have(json_pack("{ss ss s{ss sb} so so}", "ociVersion", "1.0.2",
+                                         "hostname", SANDBOX_USER, "root", "path", "/", "readonly",
+                                         false, "process", describe_guest(), "mounts", mounts));
+    bool described = describe_mounts(mounts, plan);
+    bool written = described && json_dump_file(config, GVISOR_DIRECTORY "/config.json", 0) == 0;
+    json_decref(config);
+    if (!described)
+        return problem_set(problem, "gVisor takes only UTF-8 in the paths that it is shown");
+    return written || problem_errno(problem, "cannot write gVisor's configuration");
+}
+
+/* Root of a nested user namespace has no say over the network, and cannot undo a mount. Its mounts
+ * follow the jail's, so it gets the masks that are made later. */
+static bool become_nested_root(struct problem *problem)
+{
+    prctl(PR_SET_DUMPABLE, 1);
+    if (mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0 ||
+        unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0 ||
+        !sysfile_write(AT_FDCWD, "/proc/self/setgroups", "deny") ||
+        !sysfile_write(AT_FDCWD, "/proc/self/uid_map", "0 %d 1", SANDBOX_UID) ||
+        !sysfile_write(AT_FDCWD, "/proc/self/gid_map", "0 %d 1", SANDBOX_GID) ||
+        mount("tmpfs", GVISOR_DIRECTORY, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+              "size=16m,mode=0700") != 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0)
+        return problem_errno(problem, "cannot make a namespace for gVisor");
+    return true;
+}
+
+static void start(const struct plan *plan, int link, int channel, struct problem *problem)
+{
+    const char *const argv[] = {
+        find_runsc(),
+        "--root=" GVISOR_DIRECTORY "/state",
+        "--network=host",
+        "--overlay2=none",
+        "--ignore-cgroups",
+        "run",
+        "--bundle=" GVISOR_DIRECTORY,
+        SANDBOX_USER,
+        NULL,
+    };
+    coverage_save();
+    if (!become_nested_root(problem) || !write_bundle(plan, problem) || !confine_runtime(problem))
+        return;
+    link_send(link, json_pack("{ss}", "type", "confined"), NULL, 0);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (argv[0] && dup2(channel, STDIN_FILENO) == STDIN_FILENO)
+        execve(argv[0], (char **)argv, (char *[]){NULL});
+    problem_errno(problem, "cannot run runsc");
+}
+
+const struct runtime runtime_gvisor = {
+    .name = "gvisor",
+    .title = "gVisor",
+    .own_threads = 64,
+    .environment = SLICE_INIT("LD_PRELOAD=" PRELOAD "\0"),
+    .check = check,
+    .add_files = add_files,
+    .start = start,
+    .pause = freezer_pause,
+    .resume = freezer_resume,
+};

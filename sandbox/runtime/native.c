@@ -1,0 +1,76 @@
+/* The default runtime: the jail's init confines itself and becomes the guest. Every process is the
+ * guest's descendant, so all are confined alike, whoever asked for them. */
+#include "guest/protocol.h"
+#include "sandbox/confine/confine.h"
+#include "sandbox/confine/landlock.h"
+#include "sandbox/coverage.h"
+#include "sandbox/limits/freezer.h"
+#include "sandbox/link.h"
+#include "sandbox/runtime.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+static bool check(const struct plan *plan, struct problem *problem)
+{
+    return !plan->strict || landlock_version() ||
+           problem_set(problem, "--profile strict needs Landlock; boot Linux 5.19 or later with "
+                                "landlock in lsm=");
+}
+
+/* The fixed paths, `extra`, and then the shares that are read-only or those that are not. For
+ * free(). */
+static const char **list_paths(const struct plan *plan, const char *const *fixed, const char *extra,
+                               bool read_only)
+{
+    size_t count = 0;
+    while (fixed[count])
+        count++;
+    const char **paths = must_calloc(count + plan->share_count + 2, sizeof *paths);
+    memcpy(paths, fixed, count * sizeof *paths);
+    if (extra)
+        paths[count++] = extra;
+    for (size_t i = 0; i < plan->share_count; i++)
+        if ((plan->shares[i].kind == SHARE_READ_ONLY) == read_only)
+            paths[count++] = plan->shares[i].target;
+    return paths;
+}
+
+static bool confine(const struct plan *plan, int *listener, struct problem *problem)
+{
+    AUTO_FREE const char **writable = list_paths(plan, plan_scratch_paths, NULL, false);
+    AUTO_FREE const char **executable =
+        plan->strict ? list_paths(plan, plan_system_paths, RUNTIME_GUEST_PATH, true) : NULL;
+    struct confine_options options = {
+        .writable = writable,
+        .executable = executable,
+        .trace = plan->spec->trace,
+        .pinned = plan->pinned,
+        .shares_group = plan->terminal,
+    };
+    return confine_sandbox(&options, listener, problem);
+}
+
+static void start(const struct plan *plan, int link, int channel, struct problem *problem)
+{
+    char number[sizeof "2147483647"];
+    snprintf(number, sizeof number, "%d", channel);
+    int listener = -1;
+    coverage_save();
+    if (!confine(plan, &listener, problem))
+        return;
+    link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
+    if (fcntl(channel, F_SETFD, 0) == 0)
+        execve(RUNTIME_GUEST_PATH, (char *[]){GUEST_NAME, number, number, NULL}, (char *[]){NULL});
+    problem_errno(problem, "cannot start the sandbox's guest");
+}
+
+const struct runtime runtime_native = {
+    .name = "native",
+    .title = "namespaces",
+    .features = RUNTIME_HOST_KERNEL,
+    .check = check,
+    .start = start,
+    .pause = freezer_pause,
+    .resume = freezer_resume,
+};

@@ -1,0 +1,134 @@
+/* A sandbox's life from top to bottom: create, run the loop until there is a cause, destroy. */
+#include "sandbox/fs/changes.h"
+#include "sandbox/fs/root.h"
+#include "sandbox/supervisor/state.h"
+
+static bool listen_on_ports(struct supervisor *s, struct problem *problem)
+{
+    for (const struct sandbox_port *port = s->plan.spec->ports; port; port = port->next)
+        if (!publish_add(&s->publisher, port->host, port->inside, problem))
+            return false;
+    return true;
+}
+
+/* All that can be known to be wrong before anything is started. */
+static bool prepare(struct supervisor *s, struct problem *problem)
+{
+    struct cgroup *cgroup = &s->jail.cgroup;
+    if (!cgroup_prepare(cgroup, &s->plan, problem))
+        return false;
+    s->plan.pinned = s->plan.limits.millicpus && !cgroup->place.parents[CONTROL_CPU];
+    return changes_open_out(&s->plan, &s->out, problem) && root_idmap_shares(&s->plan, problem) &&
+           listen_on_ports(s, problem);
+}
+
+/* The gateway starts, the init builds, and the supervisor makes the cgroup, all at once. */
+static bool create(struct supervisor *s, struct problem *problem)
+{
+    s->loop = loop_new();
+    if (!s->loop)
+        return problem_errno(problem, "cannot make an event loop");
+    if (!gateway_attach(s, problem))
+        return false;
+    signals_block(&s->plan);
+    if (!jail_create(s, problem))
+        return false;
+    s->terminal = terminal_hand_over(&s->plan);
+    if (!s->plan.detached && !listing_create(s, problem))
+        say("`yett ps` and `yett exec` will not find this run: %s", problem->text);
+    signals_start(s);
+    registry_prune_sometimes();
+    return true;
+}
+
+/* The guest is not trusted to have ended the workload. So whatever is read from the sandbox and
+ * written on the host waits for the kernel's word; a plain run overlaps that wait with the rest. */
+static void end_processes(struct supervisor *s)
+{
+    control_server_stop(&s->control);
+    watch_want(&s->signal_watch, 0);
+    limits_stop(s);
+    cgroup_read_usage(&s->jail.cgroup, &s->usage);
+    jail_kill(s);
+    publish_close(&s->publisher);
+    workload_free(&s->workload);
+    if (s->plan.share_count || s->out >= 0 || s->plan.terminal)
+        jail_reap(&s->jail);
+    terminal_take_back(&s->terminal);
+}
+
+static void destroy(struct supervisor *s)
+{
+    end_processes(s);
+    if (s->reason.text[0])
+        say("%s", s->reason.text);
+    if (s->log) {
+        if (s->jail.changes >= 0 &&
+            !changes_collect(&s->plan, s->jail.changes, s->out, buf_slice(&s->kept), s->log) &&
+            s->status == 0)
+            s->status = STATUS_OWN_FAILURE;
+        events_write_end(s);
+    }
+    git_guard_end(&s->git);
+    gateway_detach(s);
+    jail_free(&s->jail);
+    listing_update(s);
+}
+
+static void supervise(struct supervisor *s)
+{
+    struct problem problem;
+    if (!prepare(s, &problem) || !create(s, &problem))
+        supervisor_end(s, CAUSE_FAILURE, STATUS_OWN_FAILURE, problem.text);
+    if (s->cause == CAUSE_NONE)
+        loop_run(s->loop);
+    destroy(s);
+}
+
+static void supervisor_free(struct supervisor *s)
+{
+    control_server_free(&s->control);
+    if (s->loop)
+        loop_free(s->loop);
+    close_descriptor(&s->out);
+    close_descriptor(&s->signals);
+    buf_free(&s->kept);
+    plan_free(&s->plan);
+    registry_entry_free(&s->entry);
+    close_descriptor(&s->starter);
+}
+
+int launch_sandbox(const struct launch *launch)
+{
+    CLEANUP(supervisor_free) struct supervisor s = {.launch = launch};
+    struct jail *jail = &s.jail;
+    int *descriptors[] = {&s.starter,
+                          &s.audit,
+                          &s.out,
+                          &s.signals,
+                          &s.terminal.fd,
+                          &s.control.listener,
+                          &jail->link,
+                          &jail->channel,
+                          &jail->netfilter,
+                          &jail->queue,
+                          &jail->proc,
+                          &jail->changes,
+                          &jail->masks.pins,
+                          &jail->notify.listener};
+    for (size_t i = 0; i < COUNT_OF(descriptors); i++)
+        *descriptors[i] = -1;
+    signal(SIGCHLD, SIG_DFL); /* A caller that ignores it would have the statuses thrown away. */
+
+    struct problem problem;
+    if (!plan_make(&s.plan, launch->spec, launch->id, launch->command, launch->detached,
+                   &problem)) {
+        say("%s", problem.text);
+        return STATUS_OWN_FAILURE;
+    }
+    int starter_status = launch->detached ? detach_supervisor(&s) : -1;
+    if (starter_status >= 0)
+        return starter_status;
+    supervise(&s);
+    return s.status;
+}

@@ -1,0 +1,30 @@
+/* Makes the calling process the supervisor of a new sandbox, until nothing of that is left.
+ *
+ * The supervisor stays on the host. It builds the jail (jail/init.h), attaches it to a gateway
+ * (gateway/attachment.h), has the guest run the command (guest/protocol.h), keeps the record,
+ * watches the limits and answers the control socket (control/socket.h). */
+#pragma once
+
+#include "policy/spec/sandbox.h"
+
+struct launch {
+    const struct sandbox_spec *spec;
+    const char *id;
+    char **command; /* Ends with NULL. A detached sandbox may have none. */
+    /* The supervisor is a new process, and the call returns once the command has started. Such a
+     * sandbox outlives its gateway. */
+    bool detached;
+    const char *policy_name;          /* For a shared gateway; else "". */
+    const char *const *private_files; /* To hide, beside those that the gateway names. */
+    size_t private_file_count;
+    /* Both give a blocking control connection, or -1. They may fork: the process has one thread.
+     * The second is for when the gateway has gone; gateway/attachment.h describes `audit_path`. */
+    int (*connect)(void *owner, struct problem *);
+    int (*reconnect)(void *owner, const char *audit_path);
+    void *owner;
+};
+
+/* Says what goes wrong, and returns the status to exit with. It takes over the process: its
+ * standard input and output, its signals, and perhaps its cgroup. If detached, it returns in both
+ * processes. */
+int launch_sandbox(const struct launch *);

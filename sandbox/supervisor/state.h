@@ -1,0 +1,170 @@
+/* The supervisor's state, and what the files of this folder call in each other. */
+#pragma once
+
+#include "audit/write/log.h"
+#include "base/acceptor.h"
+#include "gateway/attachment.h"
+#include "guest/host/mux.h"
+#include "guest/host/relay.h"
+#include "sandbox/confine/seccomp_notify.h"
+#include "sandbox/control/output.h"
+#include "sandbox/fs/git.h"
+#include "sandbox/fs/mask_renewal.h"
+#include "sandbox/limits/freezer.h"
+#include "sandbox/net/publish.h"
+#include "sandbox/runtime.h"
+#include "sandbox/status.h"
+#include "sandbox/supervisor/launch.h"
+#include "sandbox/supervisor/terminal.h"
+
+enum supervisor_phase {
+    PHASE_BUILDING, /* The init exists. The gateway has not answered, so there is no log. */
+    PHASE_STARTING, /* The log is open, and the guest has been sent its first requests. */
+    PHASE_RUNNING,  /* The command has started, and the control socket is served. */
+    PHASE_ENDING,   /* There is a cause. */
+};
+
+/* Why a sandbox ended. The first cause to be noticed holds. */
+enum end_cause {
+    CAUSE_NONE,
+    CAUSE_EXIT,
+    CAUSE_SIGNAL,
+    CAUSE_STOPPED,
+    CAUSE_TIMEOUT,
+    CAUSE_CPU_TIME,
+    CAUSE_MEMORY,
+    CAUSE_NOT_STARTED,
+    CAUSE_GATEWAY,
+    CAUSE_FAILURE
+};
+
+/* In all of these, a descriptor is -1 until it has been opened or has arrived. */
+struct jail {
+    pid_t init; /* 0 once it has been waited for. */
+    struct cgroup cgroup;
+    struct freezer freezer;
+    struct masks masks;
+    struct mask_renewal renewal;
+    struct seccomp_notify notify;
+    unsigned next_message;
+    int link, channel, netfilter, queue, proc, changes;
+    struct watch link_watch, renewal_watch, queue_watch, listener_watch;
+};
+
+struct workload {
+    struct guest *guest;
+    bool answered; /* The guest has answered, and has not been lost since. */
+    struct guest_mux *clients;
+    struct guest_stream *command; /* One of these two while the command runs. */
+    struct guest_relay *relay;
+    struct output_writer output;
+    struct timer drain;
+    int64_t drain_until_ms;
+};
+
+struct control_server {
+    char *path;
+    int listener; /* Until the acceptor takes it. */
+    struct acceptor acceptor;
+    struct link clients;
+    size_t client_count;
+};
+
+struct supervisor {
+    const struct launch *launch;
+    struct plan plan;
+    struct loop *loop;
+    enum supervisor_phase phase;
+    struct registry_entry entry; /* Empty if a foreground run could not be listed. */
+    int starter; /* The socket to the caller of a detached launch, while it waits. */
+
+    struct jail jail;
+    struct workload workload;
+    struct control_server control;
+    struct publisher publisher;
+    struct terminal terminal;
+
+    struct attachment *attachment;
+    int audit;
+    struct audit_log *log; /* Replaced when the gateway is. */
+
+    struct git_guard git;
+    struct buf kept; /* What --out must not replace: see changes_collect. */
+    int out;
+
+    int signals;
+    struct watch signal_watch;
+    bool suspend_asked; /* The caller has sent a signal that stops, so it expects to see a stop. */
+
+    int64_t started_ms;
+    struct timer deadline, limit_check, sample, stop_grace;
+    struct resource_usage usage;
+    bool paused;
+
+    enum end_cause cause;
+    int status;
+    struct problem reason; /* Empty for an end that needs no words. */
+};
+
+/* lifecycle.c */
+void supervisor_watch(struct supervisor *, struct watch *, int fd, void (*)(void *, short));
+void supervisor_started(struct supervisor *);
+void supervisor_end(struct supervisor *, enum end_cause, int status, const char *reason);
+/* SIGTERM to the command, and the end after `grace_ms`. */
+void supervisor_stop(struct supervisor *, int64_t grace_ms);
+MUST_USE bool supervisor_pause(struct supervisor *, struct problem *);
+void supervisor_resume(struct supervisor *);
+
+/* detach.c. Returns -1 in the new supervisor, and otherwise the status to exit with. */
+int detach_supervisor(struct supervisor *);
+void detach_release_starter(struct supervisor *);
+
+/* listing.c: the sandbox's entry in the registry. */
+MUST_USE bool listing_create(struct supervisor *, struct problem *);
+void listing_update(struct supervisor *); /* After a change of phase, of pause or of ports. */
+
+/* jail.c */
+MUST_USE bool jail_create(struct supervisor *, struct problem *);
+/* Once the gateway has answered: sends the init what it needs to finish. */
+MUST_USE bool jail_complete(struct supervisor *, const struct message *attached, struct problem *);
+void jail_read_failure(struct supervisor *); /* Ends the sandbox if the init has left a reason. */
+void jail_kill(struct supervisor *);
+void jail_reap(struct jail *);
+void jail_free(struct jail *);
+
+/* protected.c: lists the masks, and what --out must not replace. */
+MUST_USE bool protected_list(struct supervisor *, json_t *attached, struct problem *);
+
+/* gateway.c */
+MUST_USE bool gateway_attach(struct supervisor *, struct problem *);
+void gateway_detach(struct supervisor *);
+
+/* workload.c */
+MUST_USE bool workload_start(struct supervisor *, const struct message *attached, struct problem *);
+bool workload_signal(struct workload *, int signal, enum guest_reach); /* False with no command. */
+/* Has the guest end every process and deliver their output, and then stops the loop. */
+void workload_shut_down(struct supervisor *);
+void workload_free(struct workload *);
+
+/* signals.c. Blocking comes before any fork, and notes the caller's mask in the plan. */
+void signals_block(struct plan *);
+void signals_start(struct supervisor *);
+void signals_command_stopped(struct supervisor *, int signal);
+
+/* limits.c */
+void limits_start(struct supervisor *);
+void limits_stop(struct supervisor *);
+void limits_check(struct supervisor *, bool timed_out); /* Ends a sandbox that is over one. */
+
+/* events.c. The caller adds any fields to an event that it begins, and calls audit_end. */
+void events_begin(const struct supervisor *, const char *event);
+void events_write_start(const struct supervisor *);
+void events_write_request(void *supervisor, const struct guest_request *);
+void events_write_end(struct supervisor *);
+const char *events_cause_name(enum end_cause);
+
+/* control.c */
+MUST_USE bool control_server_listen(struct control_server *, struct problem *);
+void control_server_start(struct supervisor *);
+void control_server_stop(struct control_server *); /* Takes no more connections. */
+void control_server_free(struct control_server *);
