@@ -5,7 +5,6 @@
 #include "gateway/worker/listener.h"
 #include "gateway/worker/settings.h"
 #include "proxy/conn/pipeline.h"
-#include "proxy/filter/jobs.h"
 #include "secrets/cache.h"
 #include "tenant/store/counters.h"
 
@@ -101,7 +100,6 @@ static void thread_close(struct traffic_thread *thread)
     loop_run_once(worker->loop, 0); /* For DNS queries that have not been read. */
     worker_listeners_close_all(thread);
     pipeline_free(worker->pipeline);
-    jobs_join();
     loop_run_once(worker->loop, 0);
     store_counters_close(worker->counters);
     upstream_free(worker->upstream);

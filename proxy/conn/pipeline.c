@@ -1,6 +1,7 @@
 #include "proxy/conn/pipeline.h"
 
 #include "proxy/conn/client.h"
+#include "proxy/filter/jobs.h"
 
 #include <openssl/ssl.h>
 
@@ -34,6 +35,7 @@ void pipeline_free(struct pipeline *pipeline)
     exchanges_abort(&pipeline->exchanges);
     each_client(pipeline, shut_client);
     exchanges_free(&pipeline->exchanges);
+    jobs_join();
     SSL_CTX_free(pipeline->tls);
     close_descriptor(&pipeline->spare_pipe[0]);
     close_descriptor(&pipeline->spare_pipe[1]);

@@ -92,6 +92,15 @@ def test_a_costly_head_is_searched_to_its_end(origin, serve):
     assert gateway.audit.wait(type="http", status=403)["url"].rstrip("/") == "http://a.test"
 
 
+@pytest.mark.parametrize("repeats, status", [(100, 200), (15_000, 403)])
+def test_a_costly_trailer_is_refused(origin, serve, repeats, status):
+    origin("a.test", tls=False)
+    wire = serve({"allow": [{"url": "http://a.test", "block": ["secrets"]}]}).connect()
+    wire.send_message("POST http://a.test/ HTTP/1.1", {"Host": "a.test"}, b"x",
+                      {"X-Note": "sk-" * repeats})
+    assert wire.read_response().status == status
+
+
 def test_pictures_in_url_safe_base64_are_not_taken_for_tokens(origin, serve):
     api = origin("a.test", tls=False)
     gateway = serve({"allow": [{"url": "http://a.test", "block": ["secrets"]}]})
