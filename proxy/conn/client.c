@@ -56,6 +56,7 @@ static void close_private_pool(struct client *c)
 
 static enum fault adopt(struct client *c, struct tenant *tenant, const char **why)
 {
+    INVARIANT(tenant);
     if (c->tenant) {
         close_private_pool(c);
         atomic_fetch_sub(&c->tenant->connections, 1);

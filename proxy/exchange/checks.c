@@ -90,7 +90,7 @@ static bool reads_more_of_body(const struct decision *now, const struct decision
 enum fault check_again(struct exchange *x)
 {
     const struct ruleset *ruleset = policy_ruleset(x->worker->policy, slice_of(x->tenant->ruleset));
-    struct decision decision;
+    struct decision decision = {0};
     TRY(check_still_allowed(x, check_rules(x, ruleset, &decision)));
     if (x->stage > STAGE_HOLD && x->uploading && reads_more_of_body(&decision, &x->decision)) {
         exchange_refuse(x, FAULT_DENIED, "a new rule must read this body, which was under way");

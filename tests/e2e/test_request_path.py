@@ -59,6 +59,15 @@ def test_largest_body_that_can_be_read_is_invited(origin, serve):
     assert wire.read_response().status == 100
 
 
+def test_large_push_is_invited_since_only_its_start_is_read(origin, serve):
+    origin("api.test")
+    rule = {"url": "https://api.test/repo", "git": {"push": ["refs/heads/main"]}}
+    wire = serve({"allow": [rule]}).tls("api.test")
+    wire.send_message("POST /repo/git-receive-pack HTTP/1.1", {
+        "Host": "api.test", "Content-Length": HELD_BYTES + 1, "Expect": "100-continue"})
+    assert wire.read_response().status == 100
+
+
 def logins(scheme):
     """An origin that, like IIS, remembers who has logged in on each connection."""
     def converse(wire):
