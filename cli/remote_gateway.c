@@ -110,7 +110,7 @@ static bool read_upstream_files(const struct upstream_spec *spec, struct buf fil
 
 static json_t *fetch_page(const struct policy *policy, struct problem *problem)
 {
-    /* No core dump while the token is in use. The launcher must be dumpable again for a moment,
+    /* No core dump while the token is in use. The supervisor must be dumpable again for a moment,
      * to map its child's ids. */
     int dumpable = prctl(PR_GET_DUMPABLE);
     prctl(PR_SET_DUMPABLE, 0);

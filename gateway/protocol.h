@@ -9,7 +9,7 @@
  *              Each is answered, in order, by `configured` or by `rejected` {why}.
  *   reload_failed  For the count in the metrics.
  *   revoked    The lines of the revocation file, as the bytes.
- *   attach     {serial, id, policy, bandwidth, resumable}: a launcher's sandbox. A resumable one
+ *   attach     {serial, id, policy, bandwidth, resumable}: a supervisor's sandbox. A resumable one
  *              comes with the descriptor of tenant/saved_state.h.
  *   overlay    {serial, list}: its own rules (tenant/overlay.h), in place of any earlier ones. It
  * is answered by `overlay_applied` {serial} once what they forbid is closed, or by `ended`. listen

@@ -33,6 +33,6 @@ enum listener_kind { LISTENER_PROXY, LISTENER_TRANSPARENT };
  * that copies it holds the tenant, and makes its SSL at once. */
 struct listener_info {
     enum listener_kind kind;
-    struct tenant *tenant; /* Set if a launcher handed the socket in: it is the identity. */
+    struct tenant *tenant; /* Set if a supervisor handed the socket in: it is the identity. */
     SSL_CTX *tls; /* Set if the listener itself speaks TLS. It verifies client certificates. */
 };

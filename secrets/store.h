@@ -47,7 +47,7 @@ struct secret_sandbox {
     const char *ruleset; /* "" for the top level. */
 };
 
-/* For a sandbox with a launcher: mints what its rules use, and what is handed in. Others need no
+/* For a sandbox with a supervisor: mints what its rules use, and what is handed in. Others need no
  * call, and get theirs at their first request. secret_store_end must follow, even after a failure;
  * if it comes first, `ready` never does. False, with no callback, only without memory. */
 MUST_USE bool secret_store_begin(struct secret_store *store, const struct secret_sandbox *sandbox,

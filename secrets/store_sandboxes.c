@@ -10,7 +10,7 @@ struct minted_for {
     struct secret_store *store;
     struct secret_set secrets;
 
-    /* For a sandbox with a launcher: the policy that it began under. */
+    /* For a sandbox with a supervisor: the policy that it began under. */
     const struct policy *policy;
     const struct ruleset *ruleset;
     secret_sandbox_ready *ready;

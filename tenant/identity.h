@@ -26,7 +26,7 @@ struct identity_context {
 
 /* All that a client has shown so far. */
 struct identity_claim {
-    struct tenant *attached; /* Set if a launcher handed in the socket that the client came by. */
+    struct tenant *attached; /* Set if a supervisor handed in the socket that the client came by. */
     struct address peer;
     X509 *certificate;          /* Verified by the listener's own TLS; or NULL. */
     struct slice authorization; /* The value of Proxy-Authorization; or empty. */

@@ -19,7 +19,7 @@ enum { TENANT_ID_BYTES = 256, TENANTS_MAX = 100000 };
 /* Tenants of different kinds are different tenants, whatever their ids. */
 enum tenant_kind {
     TENANT_DEFAULT,     /* Every client of a gateway that has no `identity:`. */
-    TENANT_ATTACHED,    /* A run whose launcher handed its listeners in. */
+    TENANT_ATTACHED,    /* A run whose supervisor handed its listeners in. */
     TENANT_SOURCE,      /* A source address. */
     TENANT_TOKEN,       /* A token's id. */
     TENANT_CERTIFICATE, /* A client certificate's name. */

@@ -1,4 +1,4 @@
-/* The `attached` message of sandbox/attach.h: what a launcher needs to build a sandbox. */
+/* The `attached` message of client.h: what a supervisor needs to build a sandbox. */
 #pragma once
 
 #include "gateway/keeper/state.h"

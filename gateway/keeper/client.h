@@ -1,5 +1,5 @@
-/* One control connection: a launcher, for the life of its sandbox, or `yett reload`.
- * gateway/attachment.h is a launcher's side.
+/* One control connection: a supervisor, for the life of its sandbox, or `yett reload`.
+ * gateway/attachment.h is a supervisor's side.
  *
  *   -> attach    {id, policy: a name or "", bandwidth: bytes a second or 0}. With `resumable`, it
  *                may later be sent to another gateway with `resuming`, the state's descriptors, and
@@ -11,8 +11,8 @@
  *                no answer: connections wait in the kernel's backlog meanwhile.
  *   -> rules     {op, ...}, answered in order by `rules_changed` or `rules_refused` {why}.
  *   <- failed    {why}, at any time: the sandbox is served no more.
- *   -> detach    The launcher has sent its last events. End of file in its place means that the
- *                launcher died, and the keeper records the sandbox's end.
+ *   -> detach    The supervisor has sent its last events. End of file in its place means that the
+ *                supervisor died, and the keeper records the sandbox's end.
  *   <- detached  once leases are revoked and events written.
  *   -> reload    answered by `reloaded`, with the warnings as its bytes. */
 #pragma once

@@ -92,7 +92,7 @@ void client_reject(struct client *client, const char *why)
     send_rejection(client, why);
 }
 
-static bool is_own_launcher(const struct client *client)
+static bool is_own_supervisor(const struct client *client)
 {
     return client->keeper->run && !client->is_owner;
 }
@@ -102,7 +102,7 @@ static void on_leaving(struct client *client)
     struct keeper *keeper = client->keeper;
     if (client->state == CLIENT_LEAVING || client->state == CLIENT_REVOKING)
         return;
-    if (is_own_launcher(client)) {
+    if (is_own_supervisor(client)) {
         client->state = CLIENT_LEAVING;
         if (keeper->phase == KEEPER_SERVING)
             keeper_stop(keeper, RUN_GRACE_MS);
@@ -155,7 +155,7 @@ static bool check_attach(const struct client *client, const struct message *mess
     if (keeper->phase != KEEPER_SERVING)
         return problem_set(problem, "%s",
                            keeper->status ? keeper->failure.text : "the gateway is stopping");
-    if (keeper->run && !is_own_launcher(client))
+    if (keeper->run && !is_own_supervisor(client))
         return problem_set(problem, "a run's gateway serves that run alone; use `yett serve`");
     if (!*id || strlen(id) > TENANT_ID_BYTES)
         return problem_set(problem, "a sandbox's id takes 1 to %d bytes", TENANT_ID_BYTES);
@@ -266,7 +266,8 @@ static void on_sockets(void *owner, struct message *message)
         enum socket_kind kind;
         if (!validate_socket(message->fds[i], slice_of(json_string_value(json_array_get(kinds, i))),
                              &kind)) {
-            client_reject(client, "a descriptor is not the kind of socket that the launcher said");
+            client_reject(client,
+                          "a descriptor is not the kind of socket that the supervisor said");
             return;
         }
         worker_process_listen(client->keeper, message->fds[i], kind, 0, client->serial);
@@ -316,7 +317,7 @@ static void on_message(void *owner, struct message *message)
         channel_free(client->channel);
         client->channel = NULL;
         if (client->was_attached && client->state < CLIENT_LEAVING)
-            record_lifecycle(client, "end", "launcher_gone");
+            record_lifecycle(client, "end", "supervisor_gone");
         on_leaving(client);
         return;
     }
@@ -361,7 +362,7 @@ void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char 
     struct client *client = find_client(keeper, serial);
     if (client && client->state == CLIENT_REVOKING)
         return;
-    if (client && client->state == CLIENT_LEAVING && !is_own_launcher(client)) {
+    if (client && client->state == CLIENT_LEAVING && !is_own_supervisor(client)) {
         revoke_leases(client);
         return;
     }
@@ -407,11 +408,11 @@ void control_reject_all(struct keeper *keeper, const char *why)
     }
 }
 
-bool control_has_launchers(const struct keeper *keeper)
+bool control_has_supervisors(const struct keeper *keeper)
 {
     LIST_EACH (link, &keeper->clients) {
         const struct client *client = CONTAINER_OF(link, struct client, link);
-        if ((client->serial || is_own_launcher(client)) && client->state != CLIENT_LEAVING &&
+        if ((client->serial || is_own_supervisor(client)) && client->state != CLIENT_LEAVING &&
             client->state != CLIENT_REVOKING)
             return true;
     }
@@ -422,7 +423,7 @@ void control_close_all(struct keeper *keeper)
 {
     LIST_EACH (link, &keeper->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (client->state == CLIENT_NEW && is_own_launcher(client) && keeper->status)
+        if (client->state == CLIENT_NEW && is_own_supervisor(client) && keeper->status)
             send_rejection(client, keeper->failure.text);
         if (client->state == CLIENT_LEAVING || client->state == CLIENT_REVOKING)
             send_detached(client);

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { LAUNCHER_FD = 3 };
+enum { SUPERVISOR_FD = 3 };
 
 /* The worker inherits it. */
 static void raise_descriptor_limit(void)
@@ -48,15 +48,15 @@ static int run_keeper(struct keeper *keeper, const struct policy *policy)
 
 int keeper_serve(struct policy_source *source, const struct policy *policy)
 {
-    return run_keeper(&(struct keeper){.source = source, .launcher_fd = -1}, policy);
+    return run_keeper(&(struct keeper){.source = source, .supervisor_fd = -1}, policy);
 }
 
 /* A pipe that the keeper held open would never end for whoever reads it. */
 static bool close_inherited_descriptors(int control, bool keep_output)
 {
-    if (dup2(control, LAUNCHER_FD) < 0 || fcntl(LAUNCHER_FD, F_SETFD, FD_CLOEXEC) != 0)
+    if (dup2(control, SUPERVISOR_FD) < 0 || fcntl(SUPERVISOR_FD, F_SETFD, FD_CLOEXEC) != 0)
         return false;
-    closefrom(LAUNCHER_FD + 1);
+    closefrom(SUPERVISOR_FD + 1);
     AUTO_CLOSE int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     return nothing >= 0 && dup2(nothing, STDIN_FILENO) >= 0 &&
            (keep_output || dup2(nothing, STDOUT_FILENO) >= 0);
@@ -69,11 +69,11 @@ static _Noreturn void become_keeper(const struct keeper_run *run, int control)
     prctl(PR_SET_NAME, "yett-keeper");
     if (setsid() < 0 || !close_inherited_descriptors(control, audit_on_output)) {
         struct problem problem;
-        problem_errno(&problem, "the keeper cannot leave the launcher's session");
+        problem_errno(&problem, "the keeper cannot leave the supervisor's session");
         say("%s", problem.text);
         _exit(GATEWAY_FAILED);
     }
-    struct keeper keeper = {.run = run, .source = run->source, .launcher_fd = LAUNCHER_FD};
+    struct keeper keeper = {.run = run, .source = run->source, .supervisor_fd = SUPERVISOR_FD};
     int status = run_keeper(&keeper, policy_hold(run->policy));
 #if defined YETT_SANITIZED || defined YETT_COVERAGE
     exit(status); /* These builds do their reporting in exit handlers. */

@@ -1,5 +1,5 @@
 /* The keeper's life. Every way out, a failure included, takes the same steps: the worker ends, so
- * traffic stops; launchers are told; leases are revoked; the audit is flushed. */
+ * traffic stops; supervisors are told; leases are revoked; the audit is flushed. */
 #include "audit/write/runs.h"
 #include "gateway/keeper/notify.h"
 #include "gateway/keeper/state.h"
@@ -60,15 +60,15 @@ static void on_deadline(void *owner)
 
 void keeper_on_client_gone(struct keeper *keeper)
 {
-    if (keeper->phase == KEEPER_DETACHING && !control_has_launchers(keeper))
+    if (keeper->phase == KEEPER_DETACHING && !control_has_supervisors(keeper))
         begin_closing(keeper);
 }
 
-static void add_launcher(struct keeper *keeper)
+static void add_supervisor(struct keeper *keeper)
 {
-    if (keeper->launcher_fd >= 0)
-        control_add_client(keeper, keeper->launcher_fd, false);
-    keeper->launcher_fd = -1;
+    if (keeper->supervisor_fd >= 0)
+        control_add_client(keeper, keeper->supervisor_fd, false);
+    keeper->supervisor_fd = -1;
 }
 
 void keeper_on_worker_gone(struct keeper *keeper)
@@ -76,7 +76,7 @@ void keeper_on_worker_gone(struct keeper *keeper)
     keeper->phase = KEEPER_DETACHING;
     timer_start(&keeper->deadline, DETACHING_MS);
     control_stop_listening(keeper);
-    add_launcher(keeper);
+    add_supervisor(keeper);
     control_reject_all(keeper, keeper->status ? keeper->failure.text : "the gateway has stopped");
     keeper_on_client_gone(keeper);
 }
@@ -87,7 +87,7 @@ void keeper_fail(struct keeper *keeper, int status, const struct problem *proble
         return;
     keeper->status = status;
     keeper->failure = *problem;
-    /* A launcher that is still listening says it, and adds what became of the sandbox. */
+    /* A supervisor that is still listening says it, and adds what became of the sandbox. */
     if (!keeper->run || keeper->phase == KEEPER_DRAINING)
         say("%s%s", problem->text, keeper->phase == KEEPER_STARTING ? "" : "; traffic has stopped");
     keeper_record(keeper, "lifecycle", "gateway_failed", problem->text);
@@ -115,7 +115,7 @@ static void begin_serving(struct keeper *keeper)
         /* Without a file there is nothing to read again. A second run with this id keeps going. */
         if (keeper->source->path && !control_listen(keeper, &problem))
             say("`yett reload %s` will not reach this run: %s", keeper->run->id, problem.text);
-        add_launcher(keeper);
+        add_supervisor(keeper);
     } else {
         revoked_watch_follow(keeper);
         keeper_record(keeper, "lifecycle", "gateway_started", NULL);

@@ -21,7 +21,7 @@ enum keeper_phase {
                       */
     KEEPER_SERVING,
     KEEPER_DRAINING,  /* The worker has been told to finish. */
-    KEEPER_DETACHING, /* No worker. Launchers have been told, and may send their last events. */
+    KEEPER_DETACHING, /* No worker. Supervisors have been told, and may send their last events. */
     KEEPER_CLOSING,   /* Leases and logins are being revoked. */
 };
 
@@ -62,7 +62,7 @@ struct keeper {
     enum keeper_phase phase;
     struct loop *loop;
     const struct keeper_run *run; /* NULL for `yett serve`. */
-    int launcher_fd;              /* A run's control connection, until it becomes a client. */
+    int supervisor_fd;            /* A run's control connection, until it becomes a client. */
     int status;                   /* To exit with. */
     struct problem failure;       /* If `status` is not 0. */
     struct event signals[KEEPER_SIGNALS];
@@ -152,5 +152,5 @@ void control_on_overlay_applied(struct keeper *keeper, uint64_t serial);
 void control_on_reload_begun(struct keeper *keeper);
 void control_on_reload_ended(struct keeper *keeper, const char *failure /* NULL if none */);
 void control_reject_all(struct keeper *keeper, const char *why);
-bool control_has_launchers(const struct keeper *keeper); /* Any that has yet to detach. */
-void control_close_all(struct keeper *keeper);           /* Sends the last `detached`. */
+bool control_has_supervisors(const struct keeper *keeper); /* Any that has yet to detach. */
+void control_close_all(struct keeper *keeper);             /* Sends the last `detached`. */

@@ -70,7 +70,7 @@ static void report_batch(void *owner)
         struct ending *ending = CONTAINER_OF(link, struct ending, link);
         struct attached *attached = find_attached(manager, ending->tenant->serial);
         if (attached) {
-            /* Its launcher, or else the keeper, records its end. */
+            /* Its supervisor, or else the keeper, records its end. */
             drop_attached(manager, attached);
         } else {
             audit_begin(manager->log, "lifecycle", ending->tenant->id);

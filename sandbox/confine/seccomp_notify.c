@@ -148,7 +148,7 @@ static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
     if (call && call->rule == CALL_SOCKETCALL && (uint32_t)request->data.args[0] == SYS_CONNECT)
         return proceed;
     if (call && call->rule == CALL_KILL) {
-        /* One that has left the launcher's group has no name for it, and so cannot come back. */
+        /* One that has left the supervisor's group has no name for it, and so cannot come back. */
         pid_t group = getpgid((pid_t)request->pid);
         if (group > 0 && group != getpgrp())
             return proceed;

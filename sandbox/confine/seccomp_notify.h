@@ -1,4 +1,4 @@
-/* The launcher's end of the seccomp filter: records each call that the filter hands over, and
+/* The supervisor's end of the seccomp filter: records each call that the filter hands over, and
  * answers it. Answers depend only on registers; what is read from the caller's memory, which it
  * could change meanwhile, goes only into the record. */
 #pragma once
@@ -15,7 +15,7 @@ struct seccomp_notify {
     /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
     void (*signal_group)(void *owner, int signal);
     void *owner;
-    pid_t guest;      /* PID 1, as the launcher numbers it. Its calls are not traced. */
+    pid_t guest;      /* PID 1, as the supervisor numbers it. Its calls are not traced. */
     bool setid_modes; /* As in struct confine_options. */
     uint64_t programs, files, connections; /* Traced so far. */
 };

@@ -76,13 +76,13 @@ bool root_idmap_shares(struct plan *plan, struct problem *problem)
         struct stat status;
         if (!copy_share(plan, share, problem) || fstat(share->tree, &status) != 0)
             return false;
-        /* What anyone may read is not lent, so that root's private files in it stay private. */
+        /* What anyone may read is not idmapped, so that root's private files in it stay private. */
         if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
             continue;
         if (!user_idmap_tree(&plan->user, share->tree, status.st_uid, status.st_gid) &&
             !(status.st_mode & S_IWOTH))
             return problem_errno(problem,
-                                 "cannot lend %s to the sandbox's user, which takes "
+                                 "cannot give %s to the sandbox's user, which takes "
                                  "idmapped mounts (run yett as its owner, or move it to "
                                  "ext4, XFS or Btrfs)",
                                  share->source);

@@ -15,7 +15,7 @@ struct root {
     int changes;
 };
 
-/* In the launcher, for a borrowed user: only there can root reach every share and lend it. */
+/* In the supervisor, for a borrowed user: only there can root reach and idmap every share. */
 MUST_USE bool root_idmap_shares(struct plan *, struct problem *);
 
 /* In the init: builds the filesystem and enters it. Its root stays writable until

@@ -10,7 +10,8 @@
  *                  mark set 1 limit rate 100/second queue bypass
  *   chain refuse   mark 1 reject
  *
- * A queued packet goes on to the next chain whatever the launcher does, so it only ever records. */
+ * A queued packet goes on to the next chain whatever the supervisor does, so it only ever records.
+ */
 #include "sandbox/net/rules.h"
 
 #include "sandbox/net/netlink.h"

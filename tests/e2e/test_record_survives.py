@@ -23,14 +23,14 @@ def test_a_stopped_keeper_stops_traffic_until_it_goes_on(origin, serve):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_a_killed_launcher_has_one_end_on_record(serve, run, shared):
+def test_a_killed_supervisor_has_one_end_on_record(serve, run, shared):
     gateway = serve({}, listen=["control"], unprivileged=True) if shared else None
     flags = ["--gateway", gateway.control] if shared else []
     sandbox = run.start(["sleep", "60"], "--id", "job", *flags, audit=not shared)
     audit = (gateway or sandbox).audit
     audit.wait(event="start")
     sandbox.stop(signal.SIGKILL)
-    audit.wait(event="end", sandbox="job", reason="launcher_gone")
+    audit.wait(event="end", sandbox="job", reason="supervisor_gone")
     assert len(audit.events(event=lambda event: event in ("end", "exit"))) == 1
 
 

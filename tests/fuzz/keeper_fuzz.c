@@ -2,7 +2,7 @@
  *
  *     SENDER JSON [TAB RAW-BYTES]
  *
- * where SENDER is `l` (the launcher), `c` (another control client), `w` (the worker), `t` (one of
+ * where SENDER is `l` (the supervisor), `c` (another control client), `w` (the worker), `t` (one of
  * its threads), or `r` for bytes that go to the control socket with no framing. The fuzzer stands
  * in for the worker, so none is started. */
 #include "gateway/keeper/state.h"
@@ -22,7 +22,7 @@ static const char POLICY[] = "version: 1\n"
 
 struct rig {
     struct keeper keeper;
-    int launcher[2], client[2], worker[2], thread[2]; /* [0] is the fuzzer's end. */
+    int supervisor[2], client[2], worker[2], thread[2]; /* [0] is the fuzzer's end. */
     struct channel *thread_channel;
     bool stopped;
 };
@@ -51,7 +51,8 @@ static void deliver(struct rig *rig, struct slice line)
     struct slice text = slice_take_item(&line, '\t');
     struct message message = {text.len ? json_loadb(text.at, text.len, 0, NULL) : NULL, line};
     if (sender == 'l' || sender == 'c') {
-        UNUSED bool sent = message_send(sender == 'l' ? rig->launcher[0] : rig->client[0], message);
+        UNUSED bool sent =
+            message_send(sender == 'l' ? rig->supervisor[0] : rig->client[0], message);
         return;
     }
     /* A worker is heard only while it lives, and the channel passes only objects on. */
@@ -95,10 +96,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     struct keeper_run run = {.id = "fuzz", .audit = "/dev/null", .quiet = true};
     struct rig rig = {.keeper = {.run = &run, .source = &source}};
-    make_pair(rig.launcher);
+    make_pair(rig.supervisor);
     make_pair(rig.client);
     make_pair(rig.thread);
-    rig.keeper.launcher_fd = rig.launcher[1];
+    rig.keeper.supervisor_fd = rig.supervisor[1];
     keeper_open(&rig.keeper, must_have((void *)policy_compile(&source, &problem)));
     while (rig.keeper.phase == KEEPER_STARTING)
         turn(&rig, 1);
@@ -113,10 +114,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         turn(&rig, 0);
     }
 
-    /* Whatever was said, the launcher's going must end the keeper, and not as a failure. */
+    /* Whatever was said, the supervisor's going must end the keeper, and not as a failure. */
     secret_store_forget(rig.keeper.store, rig.thread_channel);
     channel_free(rig.thread_channel);
-    close(rig.launcher[0]);
+    close(rig.supervisor[0]);
     while (!rig.stopped) {
         turn(&rig, 1);
         if (rig.keeper.phase == KEEPER_DRAINING)

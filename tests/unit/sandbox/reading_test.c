@@ -1,4 +1,4 @@
-/* What the launcher reads from the kernel and from a sandbox. */
+/* What the supervisor reads from the kernel and from a sandbox. */
 #include "unit.h"
 
 #include "sandbox/net/packets.h"
