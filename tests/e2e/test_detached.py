@@ -217,7 +217,7 @@ def test_it_outlives_its_gateway_and_its_budget_stays_spent(owner, origin, site)
     # A policy that cannot be read keeps the gateway from starting again.
     text = policy.read_text()
     policy.write_text("version: nonsense\n")
-    keeper = children_of(owner.listed()["box"]["pid"])["yett"]
+    keeper = children_of(owner.listed()["box"]["pid"])["yett-keeper"]
     worker, = children_of(keeper).values()
     os.kill(keeper, signal.SIGKILL)
     wait_until(lambda: owner("allow", "box", "other.test").returncode == 2)
