@@ -20,6 +20,8 @@ const struct flag run_flags[] = {
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
     {"ro", "PATH", "Show a path of the host, read-only", .repeats = true},
     {"rw", "PATH", "Show a path of the host, writable", .repeats = true},
+    {"hide", "PATH", "Hide a file or a folder, such as .env", .repeats = true},
+    {"no-toolchains", NULL, "Do not show the nvm, pyenv, rustup, uv and Go that are on PATH"},
     {"writable-git", NULL, "Let the sandbox change git's hooks and config beneath writable paths"},
     {"env", "NAME[=VALUE]", "Set a variable, or pass the caller's", .repeats = true},
     {"publish", "[HOST:]PORT", "Expose a port on the host's loopback", .repeats = true},
@@ -33,6 +35,9 @@ const struct flag run_flags[] = {
     {"timeout", "DURATION", "End the sandbox after this long, such as 10m"},
     {"profile", "strict", "1 CPU, 512MiB, 128 processes, 5m; nothing writable can be run"},
     {"runtime", "gvisor", "Run on gVisor's kernel (runsc) instead of the host's"},
+    {"program", "PATH", "Run nothing but these programs", .repeats = true},
+    {"ptrace", NULL, "Permit debuggers, strace and sanitizers"},
+    {"nested", NULL, "Permit sandboxes inside, such as bubblewrap and Chromium's"},
     {"trace", NULL, "Record programs run, files opened and connections tried"},
     {"id", "NAME", "The sandbox's name, in commands and in the record (default: random)"},
     {0},
@@ -43,7 +48,7 @@ static int run(const struct arguments *arguments)
     if (!arguments->word_count && !argument(arguments, "detach"))
         return usage_error(arguments->command, "name a command to run, after --");
     AUTO_POLICY_SOURCE struct policy_source source = {0};
-    return run_sandbox(arguments, &source);
+    return run_sandbox(arguments, &source, (struct run_hook){0});
 }
 
 const struct command command_run = {

@@ -4,6 +4,7 @@
 #include "gateway/keeper/keeper.h"
 #include "policy/policy.h"
 #include "sandbox/supervisor/launch.h"
+#include "sandbox/toolchains.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -189,7 +190,7 @@ static int launch(const struct arguments *arguments, const struct policy *policy
 }
 
 static int run_under(const struct arguments *arguments, struct policy_source *source,
-                     const struct policy *policy)
+                     const struct policy *policy, struct run_hook hook)
 {
     const char *named = argument(arguments, "gateway");
     bool is_remote = named && remote_gateway_named(named);
@@ -211,6 +212,8 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     CLEANUP(remote_gateway_free) struct remote_gateway remote = {0};
     struct sandbox_spec spec = policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
     if (!add_flags(arguments, &reader, &spec) ||
+        (hook.prepare && !hook.prepare(hook.owner, &reader, &spec)) ||
+        !toolchains_add(&reader, &spec) ||
         (is_remote && !use_remote(arguments, &remote, &gateway.own, &reader, &spec))) {
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
@@ -219,7 +222,8 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     return launch(arguments, policy, &spec, &gateway);
 }
 
-int run_sandbox(const struct arguments *arguments, struct policy_source *source)
+int run_sandbox(const struct arguments *arguments, struct policy_source *source,
+                struct run_hook hook)
 {
     struct problem problem;
     if (argument(arguments, "detach") && argument(arguments, "verbose"))
@@ -233,5 +237,5 @@ int run_sandbox(const struct arguments *arguments, struct policy_source *source)
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
-    return run_under(arguments, source, policy);
+    return run_under(arguments, source, policy, hook);
 }

@@ -3,9 +3,17 @@
 
 #include "cli/command.h"
 #include "policy/source.h"
+#include "policy/spec/sandbox.h"
 
 extern const struct flag run_flags[];
 
+/* The last change to the spec, after the policy and the flags. It may also fill in the words. */
+struct run_hook {
+    bool (*prepare)(void *owner, struct reader *, struct sandbox_spec *);
+    void *owner;
+};
+
 /* Runs the words of `arguments`, and returns the status to exit with. --policy and the flags for
- * rules are added to `source`, which may be empty. */
-int run_sandbox(const struct arguments *arguments, struct policy_source *source);
+ * rules are added to `source`, which may be empty, as may the hook. */
+int run_sandbox(const struct arguments *arguments, struct policy_source *source,
+                struct run_hook hook);

@@ -2,11 +2,13 @@
 
 #include "ca/truststore/trust.h"
 #include "sandbox/runtime.h"
+#include "sandbox/toolchains.h"
 
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define JAVA_OPTIONS "JAVA_TOOL_OPTIONS"
 #define FALLBACK_PATH "/usr/local/bin:/usr/bin:/bin"
 
 static void add(struct buf *list, struct slice name, const char *value)
@@ -28,13 +30,43 @@ static bool is_withheld(json_t *attached, struct slice name)
     return false;
 }
 
-static bool is_inherited(struct slice name)
+static bool is_inherited(const struct plan *plan, struct slice name, const char *value)
 {
+    static const char *const paths[] = {"SHELL", "TERMINFO", "RUSTUP_HOME", "GOROOT",
+                                        "UV_PYTHON_INSTALL_DIR"};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (slice_equal(name, slice_of(paths[i])))
+            return plan_shows(plan, value);
     static const char *const names[] = {
-        "TERM",         "TZ",          "LANG",     "LANGUAGE",          "LC_ALL",
-        "LC_ADDRESS",   "LC_COLLATE",  "LC_CTYPE", "LC_IDENTIFICATION", "LC_MEASUREMENT",
-        "LC_MESSAGES",  "LC_MONETARY", "LC_NAME",  "LC_NUMERIC",        "LC_PAPER",
-        "LC_TELEPHONE", "LC_TIME",
+        "TERM",
+        "COLORTERM",
+        "COLORFGBG",
+        "TERM_PROGRAM",
+        "TERM_PROGRAM_VERSION",
+        "VTE_VERSION",
+        "NO_COLOR",
+        "FORCE_COLOR",
+        "CLICOLOR",
+        "CLICOLOR_FORCE",
+        "LS_COLORS",
+        "PYENV_VERSION",
+        "RUSTUP_TOOLCHAIN",
+        "TZ",
+        "LANG",
+        "LANGUAGE",
+        "LC_ALL",
+        "LC_ADDRESS",
+        "LC_COLLATE",
+        "LC_CTYPE",
+        "LC_IDENTIFICATION",
+        "LC_MEASUREMENT",
+        "LC_MESSAGES",
+        "LC_MONETARY",
+        "LC_NAME",
+        "LC_NUMERIC",
+        "LC_PAPER",
+        "LC_TELEPHONE",
+        "LC_TIME",
     };
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (slice_equal(name, slice_of(names[i])))
@@ -42,19 +74,31 @@ static bool is_inherited(struct slice name)
     return false;
 }
 
+/* The folder itself, or a single program in it. */
+static bool shows_programs_in(const struct plan *plan, const char *directory)
+{
+    for (size_t i = 0; i < plan->share_count && directory[0] == '/'; i++) {
+        const struct share *share = &plan->shares[i];
+        const char *rest = path_beneath(share->alias ? share->alias : share->target, directory);
+        if (rest && rest[0] && !strchr(rest + 1, '/') && share->kind == SHARE_READ_ONLY)
+            return true;
+    }
+    return plan_shows(plan, directory);
+}
+
 static void add_inherited(struct buf *list, const struct plan *plan, json_t *attached)
 {
     for (char **entry = environ; *entry; entry++) {
         struct slice name, value = slice_of(*entry);
-        if (slice_take_until(&value, '=', &name) && is_inherited(name) &&
-            !is_withheld(attached, name))
+        if (slice_take_until(&value, '=', &name) &&
+            is_inherited(plan, name, value.len ? value.at : "") && !is_withheld(attached, name))
             add(list, name, value.len ? value.at : "");
     }
     AUTO_BUF struct buf visible = {0};
     for (struct slice rest = slice_of(getenv("PATH")); rest.len;) {
         char directory[PATH_MAX];
         if (slice_to_text(slice_take_item(&rest, ':'), directory, sizeof directory) &&
-            plan_shows(plan, directory))
+            shows_programs_in(plan, directory))
             buf_printf(&visible, "%s%s", visible.len ? ":" : "", directory);
     }
     add_named(list, "PATH", visible.len ? buf_text(&visible) : FALLBACK_PATH);
@@ -67,6 +111,17 @@ static bool is_overridden(const struct sandbox_variable *first,
         if (strcmp(first->name, variable->name) == 0)
             return true;
     return false;
+}
+
+/* The variable is a list of options, and the last of a name holds. */
+static void join_java_options(struct buf *list, const char *value)
+{
+    AUTO_BUF struct buf joined = {0};
+    for (struct slice rest = buf_slice(list), entry; slice_take_until(&rest, '\0', &entry);)
+        if (slice_take_prefix(&entry, SLICE(JAVA_OPTIONS "=")))
+            buf_printf(&joined, "%.*s ", SLICE_ARG(entry));
+    buf_add_text(&joined, value);
+    add_named(list, JAVA_OPTIONS, buf_text(&joined));
 }
 
 static bool add_asked(struct buf *list, const struct plan *plan, json_t *attached,
@@ -84,7 +139,10 @@ static bool add_asked(struct buf *list, const struct plan *plan, json_t *attache
                                "--env %s would put a secret in the sandbox; give the "
                                "secret `placeholder: %s` instead",
                                name, name);
-        add_named(list, name, value);
+        if (strcmp(name, JAVA_OPTIONS) == 0)
+            join_java_options(list, value);
+        else
+            add_named(list, name, value);
     }
     return true;
 }
@@ -120,19 +178,23 @@ bool environment_take_lease(struct slice *list, uint8_t *kind, struct slice *nam
            slice_take_until(list, '\0', value);
 }
 
-static bool find_on_host(const char *name, char found[PATH_MAX])
+bool environment_find_program(const struct plan *plan, const char *name, char found[PATH_MAX])
 {
-    if (strchr(name, '/'))
-        return realpath(name, found) != NULL;
     for (struct slice rest = slice_of(getenv("PATH")); rest.len;) {
         struct slice directory = slice_take_item(&rest, ':');
         snprintf(found, PATH_MAX, "%.*s/%s", SLICE_ARG(directory), name);
         struct stat status;
         if (found[0] == '/' && stat(found, &status) == 0 && S_ISREG(status.st_mode) &&
-            access(found, X_OK) == 0)
+            access(found, X_OK) == 0 && (!plan || plan_shows(plan, found)))
             return true;
     }
     return false;
+}
+
+static bool find_on_host(const char *name, char found[PATH_MAX])
+{
+    return strchr(name, '/') ? realpath(name, found) != NULL
+                             : environment_find_program(NULL, name, found);
 }
 
 /* A toolchain needs more than its bin directory: this is what holds that, or the shims. */
@@ -147,6 +209,29 @@ static int toolchain_length(const char *program)
     if (rest && rest[0] && strchr(rest + 1, '/') == program + directory.len)
         return (int)directory.len;
     return (int)(directory.len - (slice_ends(directory, SLICE("/bin")) ? strlen("/bin") : 0));
+}
+
+/* The flags that show a program which the sandbox does not see. */
+static const char *remedy(const char *program, struct buf *out)
+{
+    char directory[PATH_MAX];
+    snprintf(directory, sizeof directory, "%.*s", (int)(strrchr(program, '/') - program), program);
+    if (toolchains_know(directory))
+        buf_printf(out, "put %s on PATH, and do not use --no-toolchains", directory);
+    else
+        buf_printf(out, "add --ro %.*s", toolchain_length(program), program);
+    return buf_text(out);
+}
+
+void environment_say_if_another_runs(const struct plan *plan)
+{
+    const char *name = plan->command[0];
+    char theirs[PATH_MAX], other[PATH_MAX];
+    AUTO_BUF struct buf advice = {0};
+    if (name && !strchr(name, '/') && environment_find_program(NULL, name, theirs) &&
+        !plan_shows(plan, theirs) && environment_find_program(plan, name, other))
+        say("running %s, because the sandbox does not see %s; %s", other, theirs,
+            remedy(theirs, &advice));
 }
 
 void environment_explain_missing(const struct plan *plan, struct problem *problem)
@@ -166,7 +251,8 @@ void environment_explain_missing(const struct plan *plan, struct problem *proble
                     name);
     else {
         const char *unseen = plan_shows(plan, found) ? real : found;
-        problem_set(problem, "%s: not found in the sandbox, which does not see %s; add --ro %.*s",
-                    name, unseen, toolchain_length(unseen), unseen);
+        AUTO_BUF struct buf advice = {0};
+        problem_set(problem, "%s: not found in the sandbox, which does not see %s; %s", name,
+                    unseen, remedy(unseen, &advice));
     }
 }

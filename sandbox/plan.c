@@ -1,6 +1,7 @@
 #include "sandbox/plan.h"
 
 #include "base/file.h"
+#include "sandbox/environment.h"
 #include "sandbox/runtime.h"
 
 #include <fcntl.h>
@@ -157,6 +158,27 @@ static bool resolve_shares(struct plan *plan, struct problem *problem)
     return true;
 }
 
+static bool resolve_programs(struct plan *plan, struct problem *problem)
+{
+    if (!plan->spec->programs)
+        return true;
+    if (!plan_on_host_kernel(plan))
+        return problem_set(problem, "--program cannot be enforced under %s; drop one of them",
+                           plan->runtime->title);
+    const char **next = plan->programs =
+        must_have(ARENA_NEW(&plan->arena, const char *, SANDBOX_MAX_PATHS + 2));
+    *next++ = RUNTIME_GUEST_PATH;
+    for (const struct sandbox_path *given = plan->spec->programs; given; given = given->next) {
+        char found[PATH_MAX];
+        bool is_name = given->path[0] != '/';
+        if (is_name && !environment_find_program(plan, given->path, found))
+            return problem_set(problem, "--program %s is not on the sandbox's PATH; give its path",
+                               given->path);
+        *next++ = is_name ? keep(plan, found) : given->path;
+    }
+    return true;
+}
+
 /* The init wipes the caller's arguments, so the command needs a copy. */
 static void keep_command(struct plan *plan, char **command)
 {
@@ -193,8 +215,11 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
     plan->detached = detached;
     plan->inherits = !detached && plan_on_host_kernel(plan);
     keep_command(plan, command);
+    const char *home = getenv("HOME");
+    plan->caller_home = home && home[0] == '/' && home[1] ? keep(plan, home) : NULL;
     return choose_limits(plan, problem) && check_standard_streams(plan, problem) &&
-           resolve_shares(plan, problem) && plan->runtime->check(plan, problem);
+           resolve_shares(plan, problem) && resolve_programs(plan, problem) &&
+           plan->runtime->check(plan, problem);
 }
 
 void plan_free(struct plan *plan)

@@ -32,8 +32,10 @@ struct plan {
     struct host_user user;
     char **command; /* May have no words, if detached. */
     const char *id;
-    const char *workspace; /* The working directory, as the sandbox sees it. */
-    struct share *shares;  /* Each before those beneath it. */
+    const char *workspace;   /* The working directory, as the sandbox sees it. */
+    const char *caller_home; /* Or NULL. */
+    const char **programs;   /* --program, as paths that end with NULL; or NULL. */
+    struct share *shares;    /* Each before those beneath it. */
     size_t share_count;
     bool strict;
     bool pinned; /* No cgroup enforces --cpus, so affinity does. */

@@ -25,6 +25,9 @@ static bool describe(struct buf *out, const struct audit_event *event)
         add_pair(out, SLICE(" to"), event_text(event, "destination"));
     } else if (event->type == EVENT_DNS && !event_is_optional_lookup(event)) {
         add_pair(out, SLICE("lookup of"), event_text(event, "name"));
+    } else if (event->type == EVENT_SYSCALL && event_text(event, "hint").len) {
+        /* Programs probe for the calls that no flag permits, and do without them. */
+        add_pair(out, SLICE("system call"), event_text(event, "name"));
     }
     return out->len > 0;
 }

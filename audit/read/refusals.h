@@ -1,4 +1,4 @@
-/* The distinct attempts on the network that were refused, or that failed, each with its remedy. */
+/* The distinct attempts that were refused, or that failed, each with its remedy. */
 #pragma once
 
 #include "audit/read/event.h"

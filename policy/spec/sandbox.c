@@ -20,6 +20,11 @@ enum key {
     KEY_RUNTIME,
     KEY_ID,
     KEY_TRACE,
+    KEY_PTRACE,
+    KEY_NESTED,
+    KEY_HIDE,
+    KEY_PROGRAM,
+    KEY_NO_TOOLCHAINS,
     KEY_WRITABLE_GIT,
     KEY_COUNT,
 };
@@ -44,6 +49,11 @@ static const char *const keys[KEY_COUNT + 1] = {
     [KEY_RUNTIME] = "runtime",
     [KEY_ID] = "id",
     [KEY_TRACE] = "trace",
+    [KEY_PTRACE] = "ptrace",
+    [KEY_NESTED] = "nested",
+    [KEY_HIDE] = "hide",
+    [KEY_PROGRAM] = "program",
+    [KEY_NO_TOOLCHAINS] = "no_toolchains",
     [KEY_WRITABLE_GIT] = "writable_git",
 };
 
@@ -94,21 +104,22 @@ static bool read_workspace(struct reader *reader, const struct node *node,
            read_path(reader, &directory, &spec->workspace);
 }
 
-static bool add_path(struct reader *reader, const struct node *node, bool writable,
-                     struct sandbox_spec *spec)
+static bool add_path(struct reader *reader, const struct node *node, enum key key,
+                     const struct sandbox_path **list)
 {
     size_t count = 0;
-    for (const struct sandbox_path *path = spec->paths; path; path = path->next)
+    for (const struct sandbox_path *path = *list; path; path = path->next)
         count++;
     if (count == SANDBOX_MAX_PATHS)
         return node_error(reader, node, "more than %d paths; name a directory that holds several",
                           SANDBOX_MAX_PATHS);
     struct sandbox_path *path = READER_NEW(reader, struct sandbox_path, 1);
-    if (!path || !read_path(reader, node, &path->path))
+    bool is_name = key == KEY_PROGRAM && !slice_has_byte(node->text, '/');
+    if (!path || !(is_name ? read_string : read_path)(reader, node, &path->path))
         return false;
-    path->writable = writable;
-    path->next = spec->paths;
-    spec->paths = path;
+    path->writable = key == KEY_RW;
+    path->next = *list;
+    *list = path;
     return true;
 }
 
@@ -250,7 +261,11 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return read_path(reader, node, &spec->home);
     case KEY_RO:
     case KEY_RW:
-        return add_path(reader, node, key == KEY_RW, spec);
+        return add_path(reader, node, key, &spec->paths);
+    case KEY_HIDE:
+        return add_path(reader, node, key, &spec->hidden);
+    case KEY_PROGRAM:
+        return add_path(reader, node, key, &spec->programs);
     case KEY_OUT:
         return read_path(reader, node, &spec->out);
     case KEY_ENV:
@@ -275,6 +290,12 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return read_duration(reader, node, &limits->timeout_ms);
     case KEY_ID:
         return read_id(reader, node, &spec->id);
+    case KEY_PTRACE:
+        return read_bool(reader, node, &spec->ptrace);
+    case KEY_NESTED:
+        return read_bool(reader, node, &spec->nested);
+    case KEY_NO_TOOLCHAINS:
+        return read_bool(reader, node, &spec->no_toolchains);
     case KEY_TRACE:
         return read_bool(reader, node, &spec->trace);
     case KEY_WRITABLE_GIT:
@@ -296,7 +317,10 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
 static bool read_key(struct reader *reader, enum key key, const struct node *node,
                      struct sandbox_spec *spec)
 {
-    bool repeats = key == KEY_RO || key == KEY_RW || key == KEY_ENV || key == KEY_PUBLISH;
+    bool repeats = key == KEY_HIDE || key == KEY_PROGRAM || key == KEY_RO || key == KEY_RW ||
+                   key == KEY_ENV || key == KEY_PUBLISH;
+    if (key == KEY_PROGRAM && !node_list_count(node))
+        return node_error(reader, node, "list the programs that may run, or remove 'program'");
     if (!repeats)
         return node->kind == NODE_EMPTY || read_value(reader, key, node, spec);
     for (size_t i = 0; i < node_list_count(node); i++) {

@@ -42,6 +42,9 @@ struct sandbox_spec {
     bool write_through; /* The workspace was given as DIR:rw. */
     bool writable_git;
     bool trace;
+    bool ptrace, nested, no_toolchains;
+    const struct sandbox_path *hidden;
+    const struct sandbox_path *programs; /* One with no slash is a name to find on PATH. */
     const struct sandbox_path *paths;
     const struct sandbox_variable *variables;
     const struct sandbox_port *ports;

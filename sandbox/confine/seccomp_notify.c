@@ -9,6 +9,7 @@
 #include <linux/net.h>
 #include <linux/seccomp.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/uio.h>
@@ -101,6 +102,17 @@ static void record_traced(struct seccomp_notify *notify, const struct seccomp_no
     audit_end(log);
 }
 
+static const char *hint_for(const struct seccomp_notif *request, const struct call *call)
+{
+    if ((call->rule == CALL_CLONE || call->rule == CALL_UNSHARE) &&
+        (request->data.args[0] & CLONE_NEWCGROUP))
+        return "--nested permits each namespace but a cgroup's; for bubblewrap, name the others in "
+               "place of --unshare-all";
+    if (call->kind == KIND_NESTING || call->kind == KIND_CHROOT)
+        return "to permit bubblewrap, Chromium's sandbox and the like, add --nested";
+    return call->kind == KIND_PTRACE ? "to permit debuggers and sanitizers, add --ptrace" : NULL;
+}
+
 static const char *reason_for(const struct seccomp_notif *request, const struct call *call)
 {
     if (call->kind == KIND_SETID || call->kind == KIND_SETID_OPEN)
@@ -109,6 +121,8 @@ static const char *reason_for(const struct seccomp_notif *request, const struct 
         return "with no cgroup, --cpus keeps the sandbox on its CPUs";
     if (call->kind == KIND_AFFINITY || call->kind == KIND_GUEST)
         return "a sandbox cannot change the limits or scheduling of PID 1, a group or a user";
+    if (hint_for(request, call))
+        return "a sandbox may not make this call by default";
     return "no sandbox may make this call";
 }
 
@@ -120,6 +134,8 @@ static void record_refused(const struct seccomp_notify *notify, const struct sec
         return;
     record_caller(notify->log, request, call, VERDICT_DENY);
     audit_string(notify->log, "reason", reason_for(request, call));
+    if (hint_for(request, call))
+        audit_string(notify->log, "hint", hint_for(request, call));
     audit_end(notify->log);
 }
 

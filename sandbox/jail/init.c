@@ -7,6 +7,7 @@
 #include "sandbox/coverage.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/environment.h"
+#include "sandbox/fs/home_links.h"
 #include "sandbox/fs/masks.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
@@ -129,6 +130,7 @@ static bool finish_root(struct init *init, const struct message *start)
         !settings_write_trust(init->plan, buf_slice(&init->system_roots),
                               slice_of(message_text(start, "ca")), problem))
         return false;
+    home_links_make(init->plan);
     uint8_t kind;
     struct slice leases = slice_after(start->bytes, mask_bytes), path, content;
     while (environment_take_lease(&leases, &kind, &path, &content))

@@ -3,6 +3,7 @@
 #include "guest/protocol.h"
 #include "sandbox/confine/confine.h"
 #include "sandbox/confine/landlock.h"
+#include "sandbox/confine/programs.h"
 #include "sandbox/coverage.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
@@ -13,6 +14,10 @@
 
 static bool check(const struct plan *plan, struct problem *problem)
 {
+    if (plan->spec->nested && (plan->strict || plan->programs))
+        return problem_set(problem,
+                           "--nested goes without Landlock, which %s needs; drop one of them",
+                           plan->strict ? "--profile strict" : "--program");
     return !plan->strict || landlock_version() ||
            problem_set(problem, "--profile strict needs Landlock; boot Linux 5.19 or later with "
                                 "landlock in lsm=");
@@ -41,9 +46,15 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
     AUTO_FREE const char **writable = list_paths(plan, plan_scratch_paths, NULL, false);
     AUTO_FREE const char **executable =
         plan->strict ? list_paths(plan, plan_system_paths, RUNTIME_GUEST_PATH, true) : NULL;
+    AUTO_ARENA struct arena arena = {0};
+    const char **programs = NULL;
+    if (plan->programs && !(programs = programs_with_loaders(plan->programs, &arena, problem)))
+        return false;
     struct confine_options options = {
         .writable = writable,
-        .executable = executable,
+        .executable = programs ? programs : executable,
+        .ptrace = plan->spec->ptrace,
+        .nested = plan->spec->nested,
         .trace = plan->spec->trace,
         .pinned = plan->pinned,
         .shares_group = plan->terminal,

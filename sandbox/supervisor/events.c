@@ -45,7 +45,8 @@ void events_write_start(const struct supervisor *s)
     audit_string(log, "workspace", plan->workspace);
     audit_string(log, "runtime", plan->runtime->name);
     audit_string(log, "profile", plan->strict ? "strict" : "default");
-    audit_number(log, "landlock", plan_on_host_kernel(plan) ? landlock_version() : 0);
+    audit_number(log, "landlock",
+                 plan_on_host_kernel(plan) && !plan->spec->nested ? landlock_version() : 0);
     record_limit(log, "memory_limit", plan->limits.memory_bytes, enforced & 1U << CONTROL_MEMORY);
     record_limit(log, "disk_limit", plan->limits.disk_bytes, true);
     record_limit(log, "pids_limit", plan->limits.pids,

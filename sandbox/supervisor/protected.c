@@ -3,6 +3,8 @@
 #include "sandbox/fs/secret_files.h"
 #include "sandbox/supervisor/state.h"
 
+#include <unistd.h>
+
 /* They hold other sandboxes' work, and the sockets that control them. */
 static void hide_own_directories(struct buf *masks, const struct plan *plan)
 {
@@ -22,6 +24,8 @@ static bool list_private(struct supervisor *s, const struct plan *plan, json_t *
     if (!git_guard_begin(&s->git, plan, masks, problem))
         return false;
     hide_own_directories(masks, plan);
+    for (const struct sandbox_path *given = plan->spec->hidden; given; given = given->next)
+        masks_hide(masks, plan, given->path);
     for (size_t i = 0; i < s->launch->private_file_count; i++)
         masks_hide(masks, plan, s->launch->private_files[i]);
     for (size_t i = 0; i < json_array_size(hidden); i++)
@@ -48,6 +52,9 @@ static bool list_kept(struct supervisor *s, json_t *attached, struct problem *pr
 bool protected_list(struct supervisor *s, json_t *attached, struct problem *problem)
 {
     struct buf *masks = &s->jail.masks.list;
+    for (const struct sandbox_path *given = s->plan.spec->hidden; given; given = given->next)
+        if (access(given->path, F_OK) != 0)
+            say("there is no %s to hide", given->path);
     masks_pin_shares(masks, &s->plan);
     if (!list_private(s, &s->plan, attached, masks, problem) ||
         !secret_files_hide(masks, &s->plan, json_object_get(attached, "secret_files"), problem))

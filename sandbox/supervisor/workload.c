@@ -51,6 +51,7 @@ static bool set_up(struct supervisor *s, const struct message *attached, struct 
     AUTO_BUF struct buf environment = {.sensitive = true};
     if (!environment_build(&environment, &s->plan, attached->json, attached->bytes, problem))
         return false;
+    environment_say_if_another_runs(&s->plan);
     /* The supervisor enforces both limits. The guest's are for while that is suspended. */
     struct guest_request setup = {
         .operation = GUEST_SETUP,
@@ -86,9 +87,10 @@ static void end_not_started(struct supervisor *s, const struct guest_result *res
     struct problem why;
     int status = guest_exit_status(result);
     problem_set(&why, "%s%s", result->message,
-                s->plan.strict && result->error == EACCES
-                    ? " (the strict profile runs nothing from a writable place)"
-                    : "");
+                result->error != EACCES ? ""
+                : s->plan.programs ? " (--program must list it, and a script's interpreter too)"
+                : s->plan.strict   ? " (the strict profile runs nothing from a writable place)"
+                                   : "");
     if (status == STATUS_NOT_FOUND)
         environment_explain_missing(&s->plan, &why);
     supervisor_end(s, status == STATUS_OWN_FAILURE ? CAUSE_FAILURE : CAUSE_NOT_STARTED, status,
