@@ -29,6 +29,10 @@
     X(UNMETERED, 403, "unmetered", "http_request_denied")                                          \
     X(GIT_REFUSED, 403, "git_refused", "http_request_denied")                                      \
     X(TOOL_REFUSED, 403, "tool_refused", "http_request_denied")                                    \
+    X(GRAPHQL_REFUSED, 403, "graphql_refused", "http_request_denied")                              \
+    X(JSON_REFUSED, 403, "json_refused", "http_request_denied")                                    \
+    X(PACKAGE_TOO_NEW, 403, "package_too_new", "http_request_denied")                              \
+    X(PACKAGE_AGE_UNKNOWN, 403, "package_age_unknown", "http_request_denied")                      \
     X(BLOCKED, 403, "blocked", "http_request_denied")                                              \
     X(UNIDENTIFIED, 407, "unidentified", "http_request_denied")                                    \
     X(REVOKED, 407, "revoked", "http_request_denied")                                              \

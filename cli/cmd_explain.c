@@ -67,6 +67,9 @@ static int permit(const struct decision *decision)
     print_rule("models", decision->models);
     print_rule("git", decision->git);
     print_rule("mcp", decision->mcp);
+    print_rule("graphql", decision->graphql);
+    print_rule("json", decision->json);
+    print_rule("min_age", decision->min_age);
     return EXIT_SUCCESS;
 }
 

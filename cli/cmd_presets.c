@@ -3,7 +3,7 @@
 #include "cli/policy_output.h"
 #include "policy/policy.h"
 #include "policy/preset.h"
-#include "policy/spec/govern.h"
+#include "policy/spec/content.h"
 
 static const struct node *tree_of(struct preset preset, struct arena *arena)
 {
@@ -35,6 +35,19 @@ static const struct policy *compile_preset(const char *name, const char *argumen
     return policy_compile(&source, problem);
 }
 
+static void print_graphql_rule(const struct rule *rule, const char *prefix)
+{
+    const char *separator = "";
+    printf("%s- {url: \"%s\", graphql: {operations: [", prefix, rule->text.at);
+    for (enum graphql_kind kind = 0; kind < GRAPHQL_KINDS; kind++) {
+        if (rule->default_graphql->permits[kind]) {
+            printf("%s%s", separator, graphql_kind_name(kind));
+            separator = ", ";
+        }
+    }
+    puts("]}}");
+}
+
 static void print_rules(const struct ruleset *ruleset, size_t from, const char *prefix)
 {
     for (size_t i = from; i < ruleset->allow_count; i++) {
@@ -42,6 +55,8 @@ static void print_rules(const struct ruleset *ruleset, size_t from, const char *
         if (rule->meter)
             printf("%s- {url: \"%s\", meter: %s}\n", prefix, rule->text.at,
                    provider_name(rule->meter->provider));
+        else if (rule->default_graphql)
+            print_graphql_rule(rule, prefix);
         else
             printf("%s- %s\n", prefix, rule->text.at);
     }

@@ -25,6 +25,7 @@ struct node {
     const char *origin;        /* The file or flag, for messages. */
     struct slice text;         /* NUL-terminated, with no NUL inside. */
     const struct node **items; /* A mapping's alternate: key, value. Keys are text, and unique. */
+    bool unquoted; /* Text with no quotes or tag, which may mean a number or a Boolean. */
 };
 
 struct reader_file {

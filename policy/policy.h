@@ -27,6 +27,12 @@ struct rule {
     const struct git_spec *git;
     const struct mcp_spec *mcp;
     const struct block_spec *block;
+    const struct graphql_spec *graphql;
+    /* A preset's own. It limits only a request that no other rule allows, or that gets this rule's
+     * credential, so it takes nothing from what the rest of the policy permits. */
+    const struct graphql_spec *default_graphql;
+    const struct json_spec *json;
+    const struct min_age_spec *min_age;
     bool websocket, plaintext;
 };
 

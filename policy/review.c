@@ -64,14 +64,15 @@ static const struct rule *earlier_allow(struct review *review, const struct comp
 
 static bool makes_needless(const struct rule *cover, const struct rule *subject)
 {
-    return !subject->inject && !rule_restricts(subject) && !cover->git &&
+    return !subject->inject && !rule_restricts(subject) && !cover->git && !cover->default_graphql &&
            !rule_compiled(subject)->addresses.count && !rule_compiled(subject)->record_types &&
            !subject->preset.len;
 }
 
 static bool takes_inject(const struct rule *cover, const struct rule *subject)
 {
-    return cover->inject && subject->inject && cover->node != subject->node;
+    return cover->inject && subject->inject && !cover->default_graphql &&
+           cover->node != subject->node;
 }
 
 static bool takes_restriction(const struct rule *cover, const struct rule *subject)
@@ -79,7 +80,8 @@ static bool takes_restriction(const struct rule *cover, const struct rule *subje
     return cover->node != subject->node &&
            ((cover->meter && subject->meter && !subject->preset.len) ||
             (cover->models && subject->models) || (cover->git && subject->git) ||
-            (cover->mcp && subject->mcp));
+            (cover->mcp && subject->mcp) || (cover->graphql && subject->graphql) ||
+            (cover->json && subject->json) || (cover->min_age && subject->min_age));
 }
 
 static void warn_of(struct reader *reader, const struct rule *rule, const char *what,
@@ -103,7 +105,9 @@ static void review_shadows(struct review *review, const struct compiled_rule *co
                 "put the narrower rule first");
     else if (rule_reads_bodies(rule) &&
              (other = earlier_allow(review, compiled, takes_restriction)))
-        warn_of(reader, rule, "only the first meter, models, git or mcp applies, which is that of",
+        warn_of(reader, rule,
+                "only the first meter, models, git, mcp, graphql, json or min_age applies, which "
+                "is that of",
                 other, "put the narrower rule first");
     else if ((other = earlier_allow(review, compiled, makes_needless)))
         warn_of(reader, rule, "all of it is already allowed by", other,

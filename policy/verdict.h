@@ -49,7 +49,8 @@ struct decision {
     const struct overlay *overlay;
     /* The rest is for an allowed request. Each rule is the one whose spec of that name applies. */
     bool websocket; /* An upgrade may be relayed. */
-    const struct rule *inject, *meter, *models, *git, *mcp;
+    const struct rule *inject, *meter, *models, *git, *mcp, *json, *min_age;
+    const struct rule *graphql; /* Its `graphql`, or else its `default_graphql`. */
     size_t rate_count, block_count;
     const struct rule *rates[DECISION_MAX_RULES], *blocks[DECISION_MAX_RULES];
     struct address_permit permit;

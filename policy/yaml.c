@@ -177,6 +177,7 @@ static bool fill_text(struct builder *b, struct node *node)
     if (slice_has_byte(text, '\0'))
         return node_error(b->reader, node, "this text holds a NUL character; remove it");
     node->kind = NODE_TEXT;
+    node->unquoted = b->event.data.scalar.plain_implicit;
     if (text.len)
         node->text = arena_copy(b->reader->arena, text);
     if (b->reader->arena->failed)

@@ -56,6 +56,11 @@ static void grant_request(struct inquiry *inquiry, const struct decision *grant)
         decision->meter = grant->meter;
         decision->websocket &= grant->websocket;
     }
+    /* The github preset allows its GraphQL endpoint for queries only. */
+    if (is_allowed(decision) && grant->graphql && !decision->graphql) {
+        decision->graphql = grant->graphql;
+        decision->websocket &= grant->websocket;
+    }
 }
 
 static void apply_grants(struct inquiry *inquiry)

@@ -35,6 +35,8 @@ bool known_presets_cover(const struct known_presets *presets, preset_set *used,
     for (size_t i = 0; i < presets->count; i++) {
         struct decision decision;
         judge(presets->items[i].policy->top, request, &decision);
+        if (decision.graphql) /* The record does not say whether it was a query. */
+            continue;
         if (decision.verdict == VERDICT_ALLOW && preset_set_has(*used, i))
             return true;
         if (decision.verdict == VERDICT_ALLOW && !first)

@@ -4,6 +4,10 @@ allow:
   - url: https://api.github.com/**
     methods: [GET, HEAD]
     inject: &bearer {headers: {Authorization: "Bearer ${secret}"}}
+  - url: https://api.github.com/graphql
+    methods: [POST]
+    graphql: {operations: [query]}
+    inject: *bearer
   - url: https://github.com/*/*/info/refs
     methods: [GET]
     inject: &login {basic: {user: x-access-token, password: "${secret}"}}

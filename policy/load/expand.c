@@ -1,13 +1,14 @@
 /* A preset's file holds ordinary long-form rules, in `allow`, and in `write` and `git` for when
  * those arguments are given. Those in `without_registry` are left out when `registry` is given. A
- * rule's `inject` is used only with a `secret`. */
+ * rule's `inject` is used only with a `secret`. The argument `graphql` replaces a rule's own, and
+ * `min_age` goes to the rules that have `packages`. It leaves out those that are `undated`. */
 #include "policy/load/expand.h"
 
 #include "policy/load/edit.h"
 #include "policy/load/target.h"
 #include "policy/preset.h"
 #include "policy/registry/registry.h"
-#include "policy/spec/govern.h"
+#include "policy/spec/content.h"
 #include "policy/spec/inject.h"
 #include "policy/spec/sandbox.h"
 
@@ -22,7 +23,7 @@ struct expansion {
     const struct compiled_rule *arguments;
     struct slice secret; /* As "${NAME}"; or empty. */
     struct registries registries;
-    bool in_git_section, injected;
+    bool in_git_section, injected, took_graphql, took_min_age;
 };
 
 static bool unknown_preset(struct reader *reader, const struct node *name)
@@ -181,12 +182,28 @@ static bool read_inject(struct expansion *x, const struct node *pattern, struct 
     return inject && inject_spec_read(x->reader, inject, x->list->loader->secrets, &rule->inject);
 }
 
+static bool fit_content_rules(struct expansion *x, const struct node *written, struct slice url,
+                              struct rule *rule)
+{
+    const struct node *graphql = node_get(written, "graphql");
+    if (!graphql)
+        rule->graphql = NULL;
+    if (!node_get(written, "packages"))
+        rule->min_age = NULL;
+    x->took_graphql |= rule->graphql != NULL;
+    x->took_min_age |= rule->min_age != NULL;
+    return (rule->graphql || graphql_spec_read(x->reader, graphql, &rule->default_graphql)) &&
+           (!rule->min_age || min_age_spec_for_rule(x->reader, written, url, &rule->min_age));
+}
+
 /* `inject` is the rule's own, or NULL to withhold it. */
 static bool add_rule(struct expansion *x, const struct node *written, const struct node *url,
                      const struct node *inject)
 {
     struct compiled_rule rule = *x->arguments;
     enum rule_role role = x->list->role;
+    if (rule.rule.min_age && node_get(written, "undated"))
+        return true;
     rule.rule.preset = x->name;
     if (!x->in_git_section)
         rule.rule.git = NULL;
@@ -196,7 +213,8 @@ static bool add_rule(struct expansion *x, const struct node *written, const stru
         return false;
     const struct node *meter = rule.rule.meter ? NULL : node_get(written, "meter");
     if (role == ROLE_ALLOW && !(read_inject(x, inject, &rule.rule) &&
-                                meter_spec_read(x->reader, meter, &rule.rule.meter)))
+                                meter_spec_read(x->reader, meter, &rule.rule.meter) &&
+                                fit_content_rules(x, written, url->text, &rule.rule)))
         return false;
     return rule_list_add(x->list, &rule);
 }
@@ -257,6 +275,10 @@ bool preset_expand(struct rule_list *list, const struct node *name,
         (!node_get(x.at, "registry") && !add_section(&x, "without_registry")) ||
         ((write || list->role == ROLE_DENY) && !add_section(&x, "write")))
         return false;
+    if (arguments->rule.graphql && !x.took_graphql)
+        return lacks(&x, "graphql");
+    if (arguments->rule.min_age && !x.took_min_age)
+        return lacks(&x, "min_age");
     if ((x.secret.len || arguments->rule.inject) && !x.injected)
         return node_error(
             x.reader, x.at, "no rule of the preset %s sends a credential%s", x.name.at,

@@ -86,6 +86,10 @@ static bool check_keys(struct rule_list *list, const struct node *map, bool is_p
         return node_error(reader, node_find_key(map, "secret"),
                           "only a preset knows where its secret goes; on a URL, write "
                           "inject: {headers: {Authorization: \"Bearer ${NAME}\"}}");
+    if (!is_preset && node_find_key(map, "min_age"))
+        return node_error(reader, node_find_key(map, "min_age"),
+                          "only the presets npm and pypi know where a package's dates are; write "
+                          "{preset: npm, min_age: 7d}");
     if (!check_shape(reader, map, is_preset))
         return false;
     if (list->role == ROLE_DENY)

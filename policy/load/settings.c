@@ -5,7 +5,7 @@
 #include "policy/match/git_path.h"
 #include "policy/match/path.h"
 #include "policy/pasted_key.h"
-#include "policy/spec/govern.h"
+#include "policy/spec/content.h"
 #include "policy/spec/inject.h"
 
 static bool read_condition(struct reader *reader, const struct node *key, const struct node *value,
@@ -82,8 +82,9 @@ static bool read_record_types(struct reader *reader, const struct node *list, ui
 /* Left blank, these would quietly permit everything. */
 static bool refuse_blanks(struct reader *reader, const struct node *map)
 {
-    for (const char *const *name = NAMES("methods", "rate", "meter", "models", "mcp"); *name;
-         name++)
+    for (const char *const *name =
+             NAMES("methods", "rate", "meter", "models", "mcp", "graphql", "json", "min_age");
+         *name; name++)
         if (node_find_key(map, *name) && !node_get(map, *name))
             return node_error(reader, node_find_key(map, *name),
                               "'%s' has no value; fill it in, or remove the key", *name);
@@ -111,6 +112,9 @@ bool settings_read(struct loader *loader, const struct node *map, struct compile
            models_spec_read(reader, node_get(map, "models"), &rule->models) &&
            git_spec_read(reader, git, &rule->git) &&
            mcp_spec_read(reader, node_get(map, "mcp"), &rule->mcp) &&
+           graphql_spec_read(reader, node_get(map, "graphql"), &rule->graphql) &&
+           json_spec_read(reader, node_get(map, "json"), &rule->json) &&
+           min_age_spec_read(reader, node_get(map, "min_age"), &rule->min_age) &&
            block_spec_read(reader, node_get(map, "block"), &rule->block);
 }
 

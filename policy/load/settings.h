@@ -6,7 +6,7 @@
 #define CONDITION_KEYS "query", "headers"
 #define SETTING_KEYS                                                                               \
     "addresses", "dns", "inject", "plaintext", "websocket", "rate", "meter", "models", "git",      \
-        "mcp", "block"
+        "mcp", "block", "graphql", "json", "min_age"
 
 /* Reads the keys that are there, and leaves the rest of the rule alone. */
 MUST_USE bool settings_read(struct loader *, const struct node *map, struct compiled_rule *);

@@ -2,7 +2,8 @@
 
 bool rule_reads_bodies(const struct rule *rule)
 {
-    return rule->meter || rule->models || rule->git || rule->mcp || rule->block;
+    return rule->meter || rule->models || rule->git || rule->mcp || rule->block || rule->graphql ||
+           rule->json || rule->min_age;
 }
 
 bool rule_restricts(const struct rule *rule)

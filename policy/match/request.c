@@ -3,6 +3,7 @@
 #include "policy/match/decision.h"
 #include "policy/match/git_path.h"
 #include "policy/match/path.h"
+#include "policy/spec/content.h"
 
 enum {
     SHORT_PATH_BYTES = 512,
@@ -34,6 +35,8 @@ struct evaluation {
     /* The findings. */
     const struct compiled_rule *deny, *allow, *path_limit;
     unsigned allowed_methods;
+    const struct rule *graphql_default; /* An allow with one. It is not yet in `allowed_methods`. */
+    unsigned graphql_default_methods;
     bool host_is_allowed, pushes, too_many_limits, block_refuses_websocket;
 };
 
@@ -166,8 +169,17 @@ static void keep_first(const struct rule **first, const struct compiled_rule *ru
 static void on_allow(struct evaluation *eval, const struct compiled_rule *rule, unsigned methods)
 {
     eval->allow = rule_earlier(eval->allow, rule);
-    eval->allowed_methods |= methods;
     address_permit_add(&eval->decision->permit, &rule->addresses);
+    if (rule->rule.default_graphql) {
+        /* One that has a credential is preferred. */
+        if (!eval->graphql_default || (rule->rule.inject && !eval->graphql_default->inject))
+            eval->graphql_default = &rule->rule;
+        else if (rule->rule.inject)
+            keep_first(&eval->graphql_default, rule);
+        eval->graphql_default_methods |= methods;
+        return;
+    }
+    eval->allowed_methods |= methods;
     /* An override must not borrow a credential that was meant for another method. */
     if (rule->rule.inject && methods == eval->all_methods)
         keep_first(&eval->decision->inject, rule);
@@ -199,6 +211,16 @@ static void keep_block(struct evaluation *eval, const struct rule *rule)
         decision->blocks[decision->block_count++] = rule;
 }
 
+/* Of the registries that a preset has on one host, the one with the longest path is meant. */
+static void keep_min_age(struct decision *decision, const struct compiled_rule *rule)
+{
+    const struct rule *kept = decision->min_age;
+    if (!kept || kept->node != rule->rule.node)
+        keep_first(&decision->min_age, rule);
+    else if (rule->rule.min_age->base_path.len > kept->min_age->base_path.len)
+        decision->min_age = &rule->rule;
+}
+
 static void on_restriction(struct evaluation *eval, const struct compiled_rule *rule,
                            UNUSED unsigned methods)
 {
@@ -213,6 +235,12 @@ static void on_restriction(struct evaluation *eval, const struct compiled_rule *
         keep_first(&decision->models, rule);
     if (rule->rule.mcp)
         keep_first(&decision->mcp, rule);
+    if (rule->rule.graphql)
+        keep_first(&decision->graphql, rule);
+    if (rule->rule.json)
+        keep_first(&decision->json, rule);
+    if (rule->rule.min_age)
+        keep_min_age(decision, rule);
     const struct git_request *git = eval->git;
     if (git) {
         keep_first(&decision->git, rule);
@@ -227,17 +255,34 @@ static void on_restriction(struct evaluation *eval, const struct compiled_rule *
 static bool relays_websocket(const struct evaluation *eval)
 {
     const struct decision *decision = eval->decision;
-    const struct rule *readers[] = {decision->meter, decision->models, decision->git,
-                                    decision->mcp};
+    const struct rule *readers[] = {decision->meter, decision->models,  decision->git,
+                                    decision->mcp,   decision->graphql, decision->json};
     for (size_t i = 0; i < COUNT_OF(readers); i++)
         if (readers[i] && !readers[i]->websocket)
             return false;
     return !eval->block_refuses_websocket;
 }
 
+/* See `default_graphql` in policy.h. */
+static void apply_graphql_default(struct evaluation *eval, bool learns)
+{
+    struct decision *decision = eval->decision;
+    const struct rule *rule = eval->graphql_default;
+    bool otherwise_allowed = learns || eval->allowed_methods == eval->all_methods;
+    bool injects =
+        !decision->inject && rule->inject && eval->graphql_default_methods == eval->all_methods;
+    if (injects)
+        decision->inject = rule;
+    if (!decision->graphql && (injects || !otherwise_allowed))
+        decision->graphql = rule;
+    eval->allowed_methods |= eval->graphql_default_methods;
+}
+
 static void decide(struct evaluation *eval, bool learns)
 {
     struct decision *decision = eval->decision;
+    if (eval->graphql_default)
+        apply_graphql_default(eval, learns);
     bool allowed = eval->allowed_methods == eval->all_methods;
     if (!allowed && eval->query->granted) {
         allowed = true;

@@ -84,7 +84,8 @@ enum fault check_capacity(struct exchange *x)
 static bool reads_more_of_body(const struct decision *now, const struct decision *before)
 {
     return now->block_count > before->block_count || (now->git && !before->git) ||
-           (now->models && !before->models) || (now->mcp && !before->mcp);
+           (now->models && !before->models) || (now->mcp && !before->mcp) ||
+           (now->graphql && !before->graphql) || (now->json && !before->json);
 }
 
 enum fault check_again(struct exchange *x)

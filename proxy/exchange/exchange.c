@@ -246,7 +246,8 @@ static bool has_same_kinds_of_rule(const struct decision *a, const struct decisi
          a->meter->meter->prompts != b->meter->meter->prompts))
         return false;
     return !a->inject == !b->inject && !a->meter == !b->meter && !a->models == !b->models &&
-           !a->git == !b->git && !a->mcp == !b->mcp && a->block_count == b->block_count;
+           !a->git == !b->git && !a->mcp == !b->mcp && !a->graphql == !b->graphql &&
+           !a->json == !b->json && !a->min_age == !b->min_age && a->block_count == b->block_count;
 }
 
 /* Its event names the rule that allowed it and the secrets that it was given. */

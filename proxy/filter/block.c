@@ -71,13 +71,6 @@ static enum fault check_decoded(struct search *search, struct exchange *x, const
     return check(search, x, part, buf_slice(&decoded));
 }
 
-static void form_decode(struct buf *out, struct slice text)
-{
-    for (struct slice word; slice_take_until(&text, '+', &word); buf_add_byte(out, ' '))
-        percent_decode(out, word);
-    percent_decode(out, text);
-}
-
 static void login_decode(struct buf *out, struct slice value)
 {
     slice_take_item(&value, ' ');
@@ -120,7 +113,7 @@ static enum fault check_escaped(struct search *search, struct exchange *x, const
     if (slice_has_byte(text, '%'))
         TRY(check_decoded(search, x, part, text, percent_decode));
     if (may_be_form && slice_has_byte(text, '+'))
-        TRY(check_decoded(search, x, part, text, form_decode));
+        TRY(check_decoded(search, x, part, text, request_form_decode));
     if (slice_has_byte(text, '\\'))
         TRY(check_decoded(search, x, part, text, json_decode));
     return FAULT_NONE;

@@ -9,6 +9,9 @@ extern const struct filter limits_filter; /* `rate` and `budget`. */
 extern const struct filter llm_filter;    /* `meter` and `models`. */
 extern const struct filter git_filter;
 extern const struct filter mcp_filter;
+extern const struct filter graphql_filter;
+extern const struct filter json_filter;
+extern const struct filter min_age_filter;
 
 struct claim;
 /* Refuses the exchange with the answer to a claim that failed, and returns its fault. */

@@ -78,7 +78,7 @@ static void keep_code_point(struct json_scan *scan, unsigned point)
     keep_bytes(scan, (struct slice){bytes, tail + 1});
 }
 
-static void settle_surrogate(struct json_scan *scan)
+static void flush_surrogate(struct json_scan *scan)
 {
     if (scan->token.high_surrogate)
         keep_code_point(scan, REPLACEMENT_CHARACTER);
@@ -89,7 +89,7 @@ static void keep(struct json_scan *scan, struct slice bytes)
 {
     if (!scan->token.kept || !bytes.len)
         return;
-    settle_surrogate(scan);
+    flush_surrogate(scan);
     keep_bytes(scan, bytes);
 }
 
@@ -98,7 +98,7 @@ static inline struct slice token_text(struct json_scan *scan, struct slice last)
 {
     if (!scan->text.len && !scan->token.escaped && last.len <= scan->terms.max_text_bytes)
         return last;
-    settle_surrogate(scan);
+    flush_surrogate(scan);
     keep(scan, last);
     return buf_slice(&scan->text);
 }
@@ -232,7 +232,7 @@ static void keep_utf16(struct json_scan *scan, unsigned unit)
         keep_code_point(scan, 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)));
         return;
     }
-    settle_surrogate(scan);
+    flush_surrogate(scan);
     if (range == HIGH_SURROGATES)
         scan->token.high_surrogate = unit;
     else
@@ -323,17 +323,12 @@ static struct slice in_word(struct json_scan *scan, struct slice rest)
 
 /* Containers */
 
-/* Looks only at quotes, backslashes and brackets. '[' and '{' differ in one bit, as do ']' and '}'.
- */
 static struct slice in_skip(struct json_scan *scan, struct slice rest)
 {
     size_t depth = scan->skip_depth, escaped_at = scan->skip_escaping ? 0 : SIZE_MAX;
     bool quoted = scan->skip_in_string;
     for (size_t i = 0; i < rest.len; i += SIMD_BYTES) {
-        simd_vector block = simd_load(rest, i), folded = block | 0x20;
-        unsigned marks =
-            simd_mask((block == '"') | (block == '\\') | (folded == '{') | (folded == '}'));
-        for (; marks; marks &= marks - 1) {
+        for (unsigned marks = json_structure_marks(rest, i); marks; marks &= marks - 1) {
             size_t at = i + simd_first(marks);
             char mark = rest.at[at];
             if (at == escaped_at)
@@ -443,6 +438,10 @@ static inline struct slice between_tokens(struct json_scan *scan, struct slice r
     else
         fail(scan, NOT_JSON);
     return after;
+}
+
+void json_ignore_value(UNUSED void *owner, UNUSED const struct json_value *value)
+{
 }
 
 bool json_scan_feed(struct json_scan *scan, struct slice bytes)

@@ -84,6 +84,8 @@ struct json_scan {
     bool skip_in_string, skip_escaping;
 };
 
+void json_ignore_value(void *owner, const struct json_value *value); /* An `on_value`. */
+
 /* False once the input is known to be bad. */
 bool json_scan_feed(struct json_scan *scan, struct slice bytes);
 /* Strict: whether the input was one whole document. */

@@ -5,6 +5,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#define CONTENT_TYPE SLICE("content-type")
 #define CONTENT_ENCODING SLICE("content-encoding")
 
 enum { INFLATE_STEP_BYTES = 64 * KIB, GZIP_OR_ZLIB = MAX_WBITS + 32, PATH_DECODINGS = 2 };
@@ -134,6 +135,33 @@ static bool names_foreign_charset(struct slice type)
     return false;
 }
 
+struct slice request_media_type(const struct http_head *request)
+{
+    struct slice type = http_field_value(&request->fields, CONTENT_TYPE);
+    if (http_field_count(&request->fields, CONTENT_TYPE) != 1 || slice_has_byte(type, ',') ||
+        names_foreign_charset(type))
+        return SLICE("");
+    return slice_trim(slice_take_item(&type, ';'));
+}
+
+bool request_is_labelled_json(const struct http_head *request)
+{
+    struct slice type = request_media_type(request);
+    if (!slice_starts_nocase(type, SLICE("application/")))
+        return false;
+    struct slice subtype = slice_after(type, SLICE("application/").len);
+    return slice_equal_nocase(subtype, SLICE("json")) ||
+           (slice_ends(subtype, SLICE("+json")) &&
+            !slice_starts_nocase(subtype, SLICE("x-www-form")));
+}
+
+void request_form_decode(struct buf *out, struct slice text)
+{
+    for (struct slice word; slice_take_until(&text, '+', &word); buf_add_byte(out, ' '))
+        percent_decode(out, word);
+    percent_decode(out, text);
+}
+
 /* `curl -d` labels JSON as a form, which is harmless unless a second field could be read in it. */
 static bool may_be_form(struct slice type, struct slice body)
 {
@@ -146,7 +174,7 @@ enum fault request_scan(struct exchange *x, const char *rule_key, struct slice b
 {
     const struct http_fields *fields = &x->request->fields;
     for (const struct field *field = fields->at; field < fields->at + fields->count; field++) {
-        if (!slice_equal_nocase(field->name, SLICE("content-type")))
+        if (!slice_equal_nocase(field->name, CONTENT_TYPE))
             continue;
         if (names_foreign_charset(field->value))
             return request_unreadable(x, rule_key, "is not in UTF-8");
@@ -161,6 +189,13 @@ enum fault request_scan(struct exchange *x, const char *rule_key, struct slice b
     scan.terms.strict = true;
     json_scan_feed(&scan, body);
     return json_scan_finish(&scan) ? FAULT_NONE : request_unreadable(x, rule_key, scan.error);
+}
+
+enum fault request_check_json(struct exchange *x, const char *rule_key, struct slice body)
+{
+    static const struct json_watch no_members[] = {{{0}}}, top_level = {.members = no_members};
+    return request_scan(x, rule_key, body,
+                        (struct json_scan_terms){&top_level, json_ignore_value, NULL, KIB});
 }
 
 enum fault request_scan_held(struct exchange *x, const char *rule_key, struct json_scan_terms terms)

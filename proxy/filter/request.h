@@ -16,6 +16,10 @@ static inline bool request_has_body(const struct http_head *request)
 }
 
 bool request_is_compressed(const struct http_head *request);
+/* The Content-Type without parameters. Empty if there are several, or the charset is not UTF-8. */
+struct slice request_media_type(const struct http_head *request);
+bool request_is_labelled_json(const struct http_head *request);
+void request_form_decode(struct buf *out, struct slice text); /* Percent escapes, and '+'. */
 
 /* The body, once it is all held: `x->held`, or `storage` if it had to be decompressed. */
 MUST_USE enum fault request_body(struct exchange *x, const char *rule_key, struct buf *storage,
@@ -23,7 +27,9 @@ MUST_USE enum fault request_body(struct exchange *x, const char *rule_key, struc
 /* Scans a body strictly. */
 MUST_USE enum fault request_scan(struct exchange *x, const char *rule_key, struct slice body,
                                  struct json_scan_terms terms);
-/* Both of those, for a filter that needs no more of the body. */
+/* The same with nothing to watch: it checks the body, and the keys of its top level. */
+MUST_USE enum fault request_check_json(struct exchange *x, const char *rule_key, struct slice body);
+/* request_body and request_scan, for a filter that needs no more of the body. */
 MUST_USE enum fault request_scan_held(struct exchange *x, const char *rule_key,
                                       struct json_scan_terms terms);
 

@@ -46,6 +46,13 @@ static inline unsigned simd_mask(lane_flags flags)
 #endif
 }
 
+/* Quotes, backslashes and brackets. '[' and '{' differ in one bit, as do ']' and '}'. */
+static inline unsigned json_structure_marks(struct slice bytes, size_t offset)
+{
+    simd_vector block = simd_load(bytes, offset), folded = block | 0x20;
+    return simd_mask((block == '"') | (block == '\\') | (folded == '{') | (folded == '}'));
+}
+
 static inline size_t simd_first(unsigned mask)
 {
     return (size_t)__builtin_ctz(mask);

@@ -1,14 +1,11 @@
 """git and the package managers inside `yett run`, told only where their server is."""
 import hashlib
-import io
-import json
-import tarfile
-import zipfile
 
 import pytest
 
 from harness import Reply, need, need_module
 from harness.git_server import AUTHOR, GitServer
+from harness.packages import npm_tarball, wheel
 
 GIT = " ".join(["git", *AUTHOR])
 
@@ -31,21 +28,9 @@ def test_git_clones_and_pushes_80_mib_in_chunks(origin, run, tmp_path):
     assert push.headers["transfer-encoding"] == "chunked" and len(push.body) > 80 << 20
 
 
-def wheel():
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        archive.writestr("greet.py", "print('hello')\n")
-        archive.writestr("greet-1.0.dist-info/METADATA",
-                         "Metadata-Version: 2.1\nName: greet\nVersion: 1.0\n")
-        archive.writestr("greet-1.0.dist-info/WHEEL",
-                         "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("greet-1.0.dist-info/RECORD", "")
-    return data.getvalue()
-
-
 def test_pip_installs_under_the_pypi_preset(origin, run):
     need_module("pip")
-    path, data = "/packages/ab/cd/greet-1.0-py3-none-any.whl", wheel()
+    path, data = "/packages/ab/cd/greet-1.0-py3-none-any.whl", wheel("greet", "1.0", "hello")
     link = f"https://files.pythonhosted.org{path}#sha256={hashlib.sha256(data).hexdigest()}"
     page = Reply(200, f'<!DOCTYPE html><a href="{link}">greet</a>', {"Content-Type": "text/html"})
     origin("pypi.org", serving({"/simple/greet/": page}))
@@ -55,17 +40,6 @@ def test_pip_installs_under_the_pypi_preset(origin, run):
                "python3 lib/greet.py", policy={"allow": "pypi"})
     assert (done.returncode, done.stdout) == (0, "hello\n")
     assert not done.audit.events(type="http", verdict="deny")
-
-
-def npm_tarball(manifest):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as archive:
-        for name, text in (("package.json", json.dumps(manifest)),
-                           ("index.js", "console.log('hello')")):
-            member = tarfile.TarInfo(f"package/{name}")
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return data.getvalue()
 
 
 def test_npm_installs_a_scoped_package_from_the_registry_in_the_users_npmrc(origin, run, site):
