@@ -213,7 +213,8 @@ bool draft_save(struct draft *draft, struct image_name name, struct slice config
         if (draft->is_new[i] && !publish(draft, i, problem))
             return false;
     bool replaces = faccessat(draft->store.names, key.file, F_OK, AT_EACCESS) == 0;
-    if (!record_write(&draft->store, name, draft->layers, draft->count, config, note, problem))
+    if (!image_record_write(&draft->store, name, draft->layers, draft->count, config, note,
+                            problem))
         return false;
     struct image_pruned pruned;
     struct problem left;

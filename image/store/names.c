@@ -90,7 +90,7 @@ enum image_result image_open(struct image_name name, struct image **out, struct 
         AUTO_CLOSE int fd = openat(store.names, key.file, O_RDONLY | O_CLOEXEC);
         if (fd < 0 && errno == ENOENT)
             return missing(&key, problem);
-        struct image *image = record_read(&store, fd, key.file, problem);
+        struct image *image = image_record_read(&store, fd, key.file, problem);
         bool ok = image && lock_layers(&store, image, LAYER_USE, problem);
         /* If the record still has its name now, no layer was pruned before the lock. */
         struct stat status;
@@ -172,7 +172,7 @@ bool image_list(const char *owner, bool every_owner, image_visitor *visit, void 
     AUTO_IMAGE_STORE struct image_store store = {0};
     struct listing listing = {owner, every_owner};
     bool done = image_store_open(&store, problem) &&
-                record_read_all(&store, add_to_listing, &listing, problem);
+                image_record_read_all(&store, add_to_listing, &listing, problem);
     if (listing.count)
         qsort(listing.images, listing.count, sizeof(struct image *), compare_images);
     for (size_t i = 0; i < listing.count; i++) {

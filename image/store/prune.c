@@ -40,7 +40,7 @@ static bool read_named_layers(const struct image_store *store, struct buf *names
                               struct problem *problem)
 {
     buf_truncate(names, 0);
-    if (!record_read_all(store, add_layers, names, problem))
+    if (!image_record_read_all(store, add_layers, names, problem))
         return false;
     if (names->len)
         qsort(name_at(names, 0), name_count(names), LAYER_NAME_BYTES, compare_names);

@@ -77,8 +77,8 @@ static bool parse(struct slice text, struct image *image)
                                 &ignored);
 }
 
-struct image *record_read(const struct image_store *store, int fd, const char *file,
-                          struct problem *problem)
+struct image *image_record_read(const struct image_store *store, int fd, const char *file,
+                                struct problem *problem)
 {
     struct image *image = must_calloc(1, sizeof *image);
     image->lock = -1;
@@ -106,9 +106,9 @@ void image_close(struct image *image)
     free(image);
 }
 
-bool record_write(const struct image_store *store, struct image_name name,
-                  const struct layer *layers, size_t layer_count, struct slice config,
-                  const char *note, struct problem *problem)
+bool image_record_write(const struct image_store *store, struct image_name name,
+                        const struct layer *layers, size_t layer_count, struct slice config,
+                        const char *note, struct problem *problem)
 {
     struct record_key key;
     if (!record_key_of(name, &key, problem))
@@ -149,8 +149,8 @@ static int is_record(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
-bool record_read_all(const struct image_store *store, void (*visit)(void *, struct image *),
-                     void *context, struct problem *problem)
+bool image_record_read_all(const struct image_store *store, void (*visit)(void *, struct image *),
+                           void *context, struct problem *problem)
 {
     struct dirent **entries;
     int count = scandirat(store->names, ".", &entries, is_record, NULL);
@@ -160,7 +160,7 @@ bool record_read_all(const struct image_store *store, void (*visit)(void *, stru
     for (int i = 0; i < count; i++) {
         AUTO_CLOSE int fd = openat(store->names, entries[i]->d_name, O_RDONLY | O_CLOEXEC);
         if (done && (fd >= 0 || errno != ENOENT)) {
-            struct image *image = record_read(store, fd, entries[i]->d_name, problem);
+            struct image *image = image_record_read(store, fd, entries[i]->d_name, problem);
             done = image != NULL;
             if (image)
                 visit(context, image);

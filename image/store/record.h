@@ -19,12 +19,14 @@ struct record_key {
 MUST_USE bool record_key_of(struct image_name, struct record_key *, struct problem *);
 
 /* The image has no lock yet. It is NULL on failure. */
-struct image *record_read(const struct image_store *, int fd, const char *file, struct problem *);
+struct image *image_record_read(const struct image_store *, int fd, const char *file,
+                                struct problem *);
 /* The layers are whole and locked, and the lowest comes first. */
-MUST_USE bool record_write(const struct image_store *, struct image_name,
-                           const struct layer *layers, size_t layer_count, struct slice config,
-                           const char *note, struct problem *);
+MUST_USE bool image_record_write(const struct image_store *, struct image_name,
+                                 const struct layer *layers, size_t layer_count,
+                                 struct slice config, const char *note, struct problem *);
 
 /* Takes every image, which `visit` must close. Fails on a record that cannot be read. */
-MUST_USE bool record_read_all(const struct image_store *, void (*visit)(void *, struct image *),
-                              void *context, struct problem *);
+MUST_USE bool image_record_read_all(const struct image_store *,
+                                    void (*visit)(void *, struct image *), void *context,
+                                    struct problem *);
