@@ -52,6 +52,8 @@ static void describe(struct row *row, const char *name, const struct registry_en
     buf_add_text(&row->cells[COLUMN_STATE], registry_state(entry));
     if (json_object_get(entry->state, "status"))
         buf_printf(&row->cells[COLUMN_STATE], " (%lld)", number_in(entry->state, "status"));
+    if (registry_has_changes(entry) && !entry->alive)
+        buf_add_text(&row->cells[COLUMN_STATE], ", changes kept");
     describe_age(&row->cells[COLUMN_AGE], registry_text(entry, "created"));
     for (size_t i = 0; i < json_array_size(ports); i++)
         buf_printf(&row->cells[COLUMN_PORTS], "%s%lld:%lld", i ? "," : "",
@@ -98,6 +100,7 @@ static void print_json(const struct arguments *arguments, const struct registry_
         json_t *one = must_have(json_copy(entry->state));
         json_object_set_new(one, "name", json_string(registry_short_name(list, entry)));
         json_object_set_new(one, "state", json_string(registry_state(entry)));
+        json_object_set_new(one, "has_changes", json_boolean(registry_has_changes(entry)));
         json_array_append_new(all, one);
     }
     json_dumpf(all, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);

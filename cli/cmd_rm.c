@@ -19,9 +19,10 @@ const struct command command_rm = {
     .name = "rm",
     .summary = "Drop what is kept of a sandbox that has ended",
     .usage = "ID...",
-    .details = "Removes its output and its line in `yett ps --all`. Its record stays.\n"
-               "\n" REQUEST_STATUSES "\n"
-               "Examples:\n"
-               "  yett rm agent\n",
+    .details =
+        "Removes its kept changes, its output and its line in `yett ps --all`. Its record stays.\n"
+        "\n" REQUEST_STATUSES "\n"
+        "Examples:\n"
+        "  yett rm agent\n",
     .run = run,
 };

@@ -17,6 +17,7 @@ const struct flag run_flags[] = {
     {"as", "POLICY", "The named policy to use, over a control socket"},
     {"workspace", "DIR[:rw]", "Work in DIR: on a copy, or with :rw on DIR itself"},
     {"out", "DIR", "Collect here what changed in the workspace"},
+    {"rm", NULL, "Keep neither the changes to a copy, nor a line in `yett ps --all`"},
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
     {"ro", "PATH", "Show a path of the host, read-only", .repeats = true},
     {"rw", "PATH", "Show a path of the host, writable", .repeats = true},

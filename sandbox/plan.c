@@ -208,6 +208,7 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
                bool detached, struct problem *problem)
 {
     plan->spec = spec;
+    plan->kept = (struct share){.kind = SHARE_WRITABLE, .tree = -1};
     plan->id = keep(plan, id);
     plan->strict = spec->profile == PROFILE_STRICT;
     plan->user = user_choose();
@@ -226,6 +227,8 @@ void plan_free(struct plan *plan)
 {
     for (size_t i = 0; i < plan->share_count; i++)
         close_descriptor(&plan->shares[i].tree);
+    if (plan->kept.source)
+        close_descriptor(&plan->kept.tree);
     arena_free(&plan->arena);
 }
 

@@ -37,6 +37,9 @@ struct plan {
     const char **programs;   /* --program, as paths that end with NULL; or NULL. */
     struct share *shares;    /* Each before those beneath it. */
     size_t share_count;
+    /* The folder that has the upper directory of a copy-on-write workspace. With no source, that is
+     * in memory. It has no target. */
+    struct share kept;
     bool strict;
     bool pinned; /* No cgroup enforces --cpus, so affinity does. */
     bool detached;

@@ -26,6 +26,7 @@ enum key {
     KEY_PROGRAM,
     KEY_NO_TOOLCHAINS,
     KEY_WRITABLE_GIT,
+    KEY_RM,
     KEY_COUNT,
 };
 
@@ -55,6 +56,7 @@ static const char *const keys[KEY_COUNT + 1] = {
     [KEY_PROGRAM] = "program",
     [KEY_NO_TOOLCHAINS] = "no_toolchains",
     [KEY_WRITABLE_GIT] = "writable_git",
+    [KEY_RM] = "rm",
 };
 
 enum { MOST_CPUS = 4096, MOST_PIDS = 4 * 1024 * 1024, FLAG_BYTES = 32 };
@@ -298,6 +300,8 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return read_bool(reader, node, &spec->no_toolchains);
     case KEY_TRACE:
         return read_bool(reader, node, &spec->trace);
+    case KEY_RM:
+        return read_bool(reader, node, &spec->remove);
     case KEY_WRITABLE_GIT:
         return read_bool(reader, node, &spec->writable_git);
     case KEY_PROFILE:

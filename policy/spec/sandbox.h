@@ -41,6 +41,7 @@ struct sandbox_spec {
     const char *workspace, *home, *out;
     bool write_through; /* The workspace was given as DIR:rw. */
     bool writable_git;
+    bool remove; /* Nothing is kept of it once it has ended, but its record. */
     bool trace;
     bool ptrace, nested, no_toolchains;
     const struct sandbox_path *hidden;

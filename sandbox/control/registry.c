@@ -243,6 +243,12 @@ const char *registry_text(const struct registry_entry *entry, const char *member
     return text ? text : "";
 }
 
+bool registry_has_changes(const struct registry_entry *entry)
+{
+    AUTO_FREE char *changes = path_join(entry->path, REGISTRY_CHANGES);
+    return access(changes, F_OK) == 0 || errno != ENOENT;
+}
+
 const char *registry_state(const struct registry_entry *entry)
 {
     const char *state = registry_text(entry, "state");
@@ -273,8 +279,7 @@ void registry_prune_sometimes(void)
     size_t ended = 0;
     for (size_t i = list.count; i-- > 0;) {
         struct registry_entry *entry = &list.entries[i];
-        AUTO_FREE char *changes = path_join(entry->path, REGISTRY_CHANGES);
-        UNUSED bool removed = !entry->alive && access(changes, F_OK) != 0 && errno == ENOENT &&
+        UNUSED bool removed = !entry->alive && !registry_has_changes(entry) &&
                               ++ended > REGISTRY_ENDED_KEPT && registry_remove(entry, &ignored);
     }
 }

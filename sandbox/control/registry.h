@@ -63,6 +63,7 @@ void registry_await_end(struct registry_entry *);
 MUST_USE bool registry_remove(struct registry_entry *, struct problem *);
 
 const char *registry_text(const struct registry_entry *, const char *member); /* Or "". */
+bool registry_has_changes(const struct registry_entry *);
 /* The member `state`, or "lost". */
 const char *registry_state(const struct registry_entry *);
 /* What to call it in a command: its id if registry_find would choose it by that, else its name. */

@@ -1,5 +1,6 @@
 #include "sandbox/fs/root.h"
 
+#include "sandbox/fs/copy_on_write.h"
 #include "sandbox/fs/tree.h"
 
 #include <errno.h>
@@ -69,25 +70,30 @@ static bool copy_share(const struct plan *plan, struct share *share, struct prob
     return share->tree >= 0 || problem_errno(problem, "cannot mount %s", share->source);
 }
 
+static bool idmap_share(const struct plan *plan, struct share *share, struct problem *problem)
+{
+    struct stat status;
+    if (!copy_share(plan, share, problem) || fstat(share->tree, &status) != 0)
+        return false;
+    /* What anyone may read is not idmapped, so that root's private files in it stay private. */
+    if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
+        return true;
+    return user_idmap_tree(&plan->user, share->tree, status.st_uid, status.st_gid) ||
+           (status.st_mode & S_IWOTH) ||
+           problem_errno(problem,
+                         "cannot give %s to the sandbox's user, which takes idmapped mounts (run "
+                         "yett as its owner, or move it to ext4, XFS or Btrfs)",
+                         share->source);
+}
+
 bool root_idmap_shares(struct plan *plan, struct problem *problem)
 {
-    for (size_t i = 0; plan->user.borrowed && i < plan->share_count; i++) {
-        struct share *share = &plan->shares[i];
-        struct stat status;
-        if (!copy_share(plan, share, problem) || fstat(share->tree, &status) != 0)
+    if (!plan->user.borrowed)
+        return true;
+    for (size_t i = 0; i < plan->share_count; i++)
+        if (!idmap_share(plan, &plan->shares[i], problem))
             return false;
-        /* What anyone may read is not idmapped, so that root's private files in it stay private. */
-        if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
-            continue;
-        if (!user_idmap_tree(&plan->user, share->tree, status.st_uid, status.st_gid) &&
-            !(status.st_mode & S_IWOTH))
-            return problem_errno(problem,
-                                 "cannot give %s to the sandbox's user, which takes "
-                                 "idmapped mounts (run yett as its owner, or move it to "
-                                 "ext4, XFS or Btrfs)",
-                                 share->source);
-    }
-    return true;
+    return !plan->kept.source || idmap_share(plan, &plan->kept, problem);
 }
 
 static void keep_part(struct host_parts *host, const char *path, int tree)
@@ -139,7 +145,7 @@ static bool take_from_host(struct plan *plan, int root, struct host_parts *host,
     for (size_t i = 0; i < plan->share_count; i++)
         if (plan->shares[i].tree < 0 && !copy_share(plan, &plan->shares[i], problem))
             return false;
-    return true;
+    return !plan->kept.source || plan->kept.tree >= 0 || copy_share(plan, &plan->kept, problem);
 }
 
 static bool pivot(int root)
@@ -160,11 +166,6 @@ static bool make_skeleton(void)
     return mknod(ROOT_SHUT_FILE, S_IFREG, 0) == 0;
 }
 
-static int make_directory(const char *path)
-{
-    return mkdir(path, 0755) == 0 ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-}
-
 static bool attach_own(const struct plan *plan, struct problem *problem)
 {
     const char *const options[] = {"ptmxmode", "0666", "mode", "0620", "max", "256", NULL};
@@ -175,20 +176,6 @@ static bool attach_own(const struct plan *plan, struct problem *problem)
         if (!tree_attach(tree_copy(AT_FDCWD, *path, root_writable_attributes(plan)), *path))
             return problem_errno(problem, "cannot mount %s", *path);
     return true;
-}
-
-static bool attach_overlay(const struct plan *plan, const char *target, int upper, int work)
-{
-    char paths[3][TREE_PATH_BYTES], options[OPTIONS_BYTES];
-    AUTO_CLOSE int lower = tree_open_point(target);
-    struct stat status;
-    if (lower < 0 || fstat(lower, &status) != 0 || fchmod(upper, (status.st_mode & 0777) | S_IRWXU))
-        return false;
-    snprintf(options, sizeof options, "lowerdir=%s,upperdir=%s,workdir=%s,userxattr",
-             tree_path_of(lower, paths[0]), tree_path_of(upper, paths[1]),
-             tree_path_of(work, paths[2]));
-    unsigned long flags = MS_NOSUID | MS_NODEV | (plan->strict ? MS_NOEXEC : 0);
-    return mount("overlay", paths[0], "overlay", flags, options) == 0;
 }
 
 /* Where the name that the user gave leads to the share only on the host, a link is left there. */
@@ -204,7 +191,8 @@ static void link_alias(const struct share *share)
         say("%s is in the sandbox only as %s", share->alias, share->target);
 }
 
-static bool attach_shares(struct plan *plan, int upper, int work, struct problem *problem)
+static bool attach_shares(struct plan *plan, const struct overlay_directories *layers,
+                          struct problem *problem)
 {
     for (size_t i = 0; i < plan->share_count; i++) {
         struct share *share = &plan->shares[i];
@@ -212,7 +200,7 @@ static bool attach_shares(struct plan *plan, int upper, int work, struct problem
         share->tree = -1;
         if (!tree_attach(tree, share->target))
             return problem_errno(problem, "cannot mount %s", share->source);
-        if (share->kind == SHARE_COPY_ON_WRITE && !attach_overlay(plan, share->target, upper, work))
+        if (share->kind == SHARE_COPY_ON_WRITE && !copy_on_write_mount(plan, share->target, layers))
             return problem_errno(problem,
                                  "cannot make %s copy-on-write, which takes overlayfs "
                                  "and a directory with no mount beneath it (DIR:rw needs "
@@ -230,15 +218,12 @@ static bool populate(struct plan *plan, struct root *root, const struct host_par
 {
     if (!make_skeleton())
         return problem_errno(problem, "cannot lay out the sandbox's root");
-    AUTO_CLOSE int upper = -1;
-    AUTO_CLOSE int work = -1;
+    CLEANUP(overlay_directories_close) struct overlay_directories layers = {-1, -1};
     if (plan_copies_on_write(plan)) {
-        /* /proc is about to be mounted over these two, which keeps them out of sight. */
-        upper = make_directory("/proc/upper");
-        work = make_directory("/proc/work");
-        /* Through a mount of its own, which stays writable when the root is sealed. */
-        AUTO_CLOSE int tree = tree_copy(upper, "", 0);
-        root->changes = openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        /* Through a mount of its own, which stays writable when the root is made read-only. */
+        AUTO_CLOSE int tree =
+            copy_on_write_open(plan, &layers) ? tree_copy(layers.upper, "", 0) : -1;
+        root->changes = tree < 0 ? -1 : openat(tree, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (root->changes < 0)
             return problem_errno(problem, "cannot make room for changes to the workspace");
     }
@@ -252,7 +237,7 @@ static bool populate(struct plan *plan, struct root *root, const struct host_par
     if (!plan->spec->workspace &&
         (root->changes = open(SANDBOX_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return problem_errno(problem, "cannot open " SANDBOX_WORKSPACE);
-    return attach_shares(plan, upper, work, problem);
+    return attach_shares(plan, &layers, problem);
 }
 
 bool root_enter(struct plan *plan, struct root *root, struct problem *problem)

@@ -11,6 +11,7 @@
 #include "sandbox/fs/masks.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
+#include "sandbox/fs/ssh_config.h"
 #include "sandbox/limits/affinity.h"
 #include "sandbox/limits/cgroup.h"
 #include "sandbox/link.h"
@@ -60,8 +61,8 @@ static bool forget_caller(struct problem *problem)
 
 static void close_inherited(const struct plan *plan, int link, int channel)
 {
-    int kept[SANDBOX_MAX_PATHS + 4] = {link, channel};
-    size_t count = 2;
+    int kept[SANDBOX_MAX_PATHS + 5] = {link, channel, plan->kept.tree};
+    size_t count = 3;
     for (size_t i = 0; i < plan->share_count; i++)
         kept[count++] = plan->shares[i].tree;
     descriptors_close_others(kept, count);
@@ -126,7 +127,7 @@ static bool finish_root(struct init *init, const struct message *start)
     if (init->masks.list.failed)
         return problem_set(problem, "out of memory");
     masks_apply_freezes(buf_slice(&init->masks.list));
-    if (!settings_write_names(init->plan, problem) ||
+    if (!settings_write_names(init->plan, problem) || !ssh_config_copy_includes(problem) ||
         !settings_write_trust(init->plan, buf_slice(&init->system_roots),
                               slice_of(message_text(start, "ca")), problem))
         return false;

@@ -1,5 +1,4 @@
 /* A sandbox's life from top to bottom: create, run the loop until there is a cause, destroy. */
-#include "sandbox/fs/changes.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/supervisor/state.h"
 
@@ -18,7 +17,7 @@ static bool prepare(struct supervisor *s, struct problem *problem)
     if (!cgroup_prepare(cgroup, &s->plan, problem))
         return false;
     s->plan.pinned = s->plan.limits.millicpus && !cgroup->place.parents[CONTROL_CPU];
-    return changes_open_out(&s->plan, &s->out, problem) && root_idmap_shares(&s->plan, problem) &&
+    return workspace_prepare(s, problem) && root_idmap_shares(&s->plan, problem) &&
            listen_on_ports(s, problem);
 }
 
@@ -34,7 +33,7 @@ static bool create(struct supervisor *s, struct problem *problem)
     if (!jail_create(s, problem))
         return false;
     s->terminal = terminal_hand_over(&s->plan);
-    if (!s->plan.detached && !listing_create(s, problem))
+    if (!s->entry.path && !listing_create(s, problem))
         say("`yett ps` and `yett exec` will not find this run: %s", problem->text);
     signals_start(s);
     registry_prune_sometimes();
@@ -52,7 +51,7 @@ static void end_processes(struct supervisor *s)
     jail_kill(s);
     publish_close(&s->publisher);
     workload_free(&s->workload);
-    if (s->plan.share_count || s->out >= 0 || s->plan.terminal)
+    if (s->plan.share_count || s->workspace.out >= 0 || s->plan.terminal)
         jail_reap(&s->jail);
     terminal_take_back(&s->terminal);
 }
@@ -62,17 +61,17 @@ static void destroy(struct supervisor *s)
     end_processes(s);
     if (s->reason.text[0])
         say("%s", s->reason.text);
-    if (s->log) {
-        if (s->jail.changes >= 0 &&
-            !changes_collect(&s->plan, s->jail.changes, s->out, buf_slice(&s->kept), s->log) &&
-            s->status == 0)
-            s->status = STATUS_OWN_FAILURE;
+    workspace_finish(s);
+    if (s->log)
         events_write_end(s);
-    }
     git_guard_end(&s->git);
     gateway_detach(s);
     jail_free(&s->jail);
     listing_update(s);
+    struct problem problem;
+    if (s->plan.spec->remove && s->entry.path && s->starter < 0 &&
+        !registry_remove(&s->entry, &problem))
+        say("%s", problem.text);
 }
 
 static void supervise(struct supervisor *s)
@@ -90,9 +89,8 @@ static void supervisor_free(struct supervisor *s)
     control_server_free(&s->control);
     if (s->loop)
         loop_free(s->loop);
-    close_descriptor(&s->out);
     close_descriptor(&s->signals);
-    buf_free(&s->kept);
+    workspace_free(&s->workspace);
     plan_free(&s->plan);
     registry_entry_free(&s->entry);
     close_descriptor(&s->starter);
@@ -102,20 +100,13 @@ int launch_sandbox(const struct launch *launch)
 {
     CLEANUP(supervisor_free) struct supervisor s = {.launch = launch};
     struct jail *jail = &s.jail;
-    int *descriptors[] = {&s.starter,
-                          &s.audit,
-                          &s.out,
-                          &s.signals,
-                          &s.terminal.fd,
-                          &s.control.listener,
-                          &jail->link,
-                          &jail->channel,
-                          &jail->netfilter,
-                          &jail->queue,
-                          &jail->proc,
-                          &jail->changes,
-                          &jail->masks.pins,
-                          &jail->notify.listener};
+    int *descriptors[] = {&s.starter,        &s.audit,
+                          &s.workspace.out,  &s.signals,
+                          &s.terminal.fd,    &s.control.listener,
+                          &jail->link,       &jail->channel,
+                          &jail->netfilter,  &jail->queue,
+                          &jail->proc,       &jail->changes,
+                          &jail->masks.pins, &jail->notify.listener};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         *descriptors[i] = -1;
     signal(SIGCHLD, SIG_DFL); /* A caller that ignores it would have the statuses thrown away. */

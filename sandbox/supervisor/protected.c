@@ -21,8 +21,6 @@ static bool list_private(struct supervisor *s, const struct plan *plan, json_t *
                          struct buf *masks, struct problem *problem)
 {
     json_t *hidden = json_object_get(attached, "hidden");
-    if (!git_guard_begin(&s->git, plan, masks, problem))
-        return false;
     hide_own_directories(masks, plan);
     for (const struct sandbox_path *given = plan->spec->hidden; given; given = given->next)
         masks_hide(masks, plan, given->path);
@@ -34,19 +32,22 @@ static bool list_private(struct supervisor *s, const struct plan *plan, json_t *
     return !masks->failed || problem_set(problem, "out of memory");
 }
 
-/* In the end, --out is written to as a write-through workspace would be. */
+/* In the end, --out or the workspace is written to as a write-through workspace would be. */
 static bool list_kept(struct supervisor *s, json_t *attached, struct problem *problem)
 {
     char path[PATH_MAX];
-    if (s->out < 0)
+    const char *out = s->plan.spec->out;
+    if (!out && !s->workspace.folder)
         return true;
-    if (!realpath(s->plan.spec->out, path))
-        return problem_errno(problem, "--out %s", s->plan.spec->out);
+    if (!realpath(out ? out : s->plan.workspace, path))
+        return problem_errno(problem, "cannot find %s", out ? out : s->plan.workspace);
     struct plan through = s->plan;
     through.shares =
         &(struct share){.source = path, .target = s->plan.workspace, .kind = SHARE_WRITABLE};
     through.share_count = 1;
-    return list_private(s, &through, attached, &s->kept, problem);
+    struct buf *masks = &s->workspace.masks;
+    return (!out || git_guard_begin(&s->git, &through, masks, problem)) &&
+           list_private(s, &through, attached, masks, problem) && workspace_describe(s, problem);
 }
 
 bool protected_list(struct supervisor *s, json_t *attached, struct problem *problem)
@@ -56,7 +57,8 @@ bool protected_list(struct supervisor *s, json_t *attached, struct problem *prob
         if (access(given->path, F_OK) != 0)
             say("there is no %s to hide", given->path);
     masks_pin_shares(masks, &s->plan);
-    if (!list_private(s, &s->plan, attached, masks, problem) ||
+    if (!git_guard_begin(&s->git, &s->plan, masks, problem) ||
+        !list_private(s, &s->plan, attached, masks, problem) ||
         !secret_files_hide(masks, &s->plan, json_object_get(attached, "secret_files"), problem))
         return false;
     masks_hide_caller(masks, &s->plan);

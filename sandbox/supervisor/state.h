@@ -62,6 +62,14 @@ struct workload {
     int64_t drain_until_ms;
 };
 
+struct workspace {
+    char *folder; /* Where its changes are kept (changes/kept.h), or NULL if they are not. */
+    bool has_changes;
+    int out;
+    struct buf masks; /* What its changes must not replace: see changes/protected.h. */
+    uint64_t launched_ns;
+};
+
 struct control_server {
     char *path;
     int listener; /* Until the acceptor takes it. */
@@ -89,8 +97,7 @@ struct supervisor {
     struct audit_log *log; /* Replaced when the gateway is. */
 
     struct git_guard git;
-    struct buf kept; /* What --out must not replace: see changes_collect. */
-    int out;
+    struct workspace workspace;
 
     int signals;
     struct watch signal_watch;
@@ -132,8 +139,14 @@ void jail_kill(struct supervisor *);
 void jail_reap(struct jail *);
 void jail_free(struct jail *);
 
-/* protected.c: lists the masks, and what --out must not replace. */
+/* protected.c: lists the masks, and what changes must not replace. */
 MUST_USE bool protected_list(struct supervisor *, json_t *attached, struct problem *);
+
+/* workspace.c. It is described once its masks are listed, and finished once no process is left. */
+MUST_USE bool workspace_prepare(struct supervisor *, struct problem *);
+MUST_USE bool workspace_describe(struct supervisor *, struct problem *);
+void workspace_finish(struct supervisor *);
+void workspace_free(struct workspace *);
 
 /* gateway.c */
 MUST_USE bool gateway_attach(struct supervisor *, struct problem *);

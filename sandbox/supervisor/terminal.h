@@ -5,7 +5,10 @@
 #include "sandbox/plan.h"
 
 struct terminal {
-    int fd;            /* -1 without one. */
+    int fd;         /* -1 without one. */
+    bool regrouped; /* It is to get back this group and this mode. */
+    gid_t group;
+    mode_t mode;
     bool was_foremost; /* The caller's group had the terminal at the start. */
 };
 

@@ -68,7 +68,7 @@ def test_the_same_where_root_has_no_other_id_to_use(run):
     assert done.stdout == "kept out\n", done.stderr
 
 
-def test_a_workspace_is_a_copy_and_dropped_changes_are_reported(caller):
+def test_a_workspace_is_a_copy_and_its_changes_are_reported(caller):
     work = caller.directory("work", {"kept": "1", "edited": "1", "gone": "1", "old/a": "1",
                                      "redone/a": "1", "redone/b": "1"})
     before = tree(work)
@@ -79,7 +79,7 @@ def test_a_workspace_is_a_copy_and_dropped_changes_are_reported(caller):
     assert changes(done, work) == {
         ("changed", "edited"), ("created", "new"), ("deleted", "gone"), ("deleted", "old"),
         ("deleted", "old/a"), ("changed", "redone/a"), ("deleted", "redone/b")}
-    assert "7 changes to the workspace were dropped" in done.stderr
+    assert "7 changes to the workspace are kept" in done.stderr
     assert caller("cat kept", "--workspace", work).stderr == ""
 
 

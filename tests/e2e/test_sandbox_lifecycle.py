@@ -195,6 +195,14 @@ def test_under_a_terminal_resize_ctrl_c_ctrl_z_and_exit_are_as_without_yett(call
         terminal.expect_status(42)
 
 
+def test_the_terminal_can_be_opened_again_and_keeps_its_owner(caller):
+    with Terminal(caller, "echo $((6 * 7)) >/dev/stderr") as terminal:
+        terminal.launch("""sh -c 'show() { stat -c %u:%g:%a $(tty); }; before=$(show); "$@" &&
+                           test $before = $(show)' - "$@" """.replace("\n", ""))
+        terminal.expect("42")
+        terminal.expect_status(0)
+
+
 def test_ctrl_c_ends_a_plain_command_and_the_record_is_whole(caller):
     with Terminal(caller, "echo ready; exec sleep 60") as terminal:
         terminal.launch()

@@ -1,0 +1,18 @@
+/* Which kept changes `yett diff` and `yett apply` were given: [ID] [PATH]... */
+#pragma once
+
+#include "cli/command.h"
+#include "sandbox/changes/apply.h"
+#include "sandbox/control/registry.h"
+
+struct chosen_changes {
+    struct registry_entry entry;
+    struct kept kept; /* Not opened if the sandbox has none. */
+    struct path_selection selection;
+    struct arena arena;
+};
+
+/* Says so if there are none, which is no failure. Needs freeing even after a failure. */
+MUST_USE bool chosen_changes_open(struct chosen_changes *, const struct arguments *,
+                                  struct problem *);
+void chosen_changes_free(struct chosen_changes *);
