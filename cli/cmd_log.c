@@ -1,6 +1,7 @@
 #include "audit/read/reader.h"
 #include "audit/read/summary.h"
 #include "audit/read/view.h"
+#include "cli/log_verify.h"
 #include "cli/record.h"
 
 #include <fnmatch.h>
@@ -111,6 +112,8 @@ static void print_summary(struct listing *listing)
 static int check_flags(const struct arguments *arguments)
 {
     const struct command *command = arguments->command;
+    if (argument(arguments, "key"))
+        return usage_error(command, "--key is for --verify; add that");
     if (argument(arguments, "follow") && argument(arguments, "summary"))
         return usage_error(command, "--summary needs the end of the file, so it cannot --follow");
     for (size_t i = 0; i < arguments->flag_count; i++) {
@@ -138,6 +141,8 @@ static bool wants_colour(const char *when)
 
 static int run(const struct arguments *arguments)
 {
+    if (argument(arguments, "verify"))
+        return log_verify(arguments);
     int status = check_flags(arguments);
     if (status)
         return status;
@@ -177,10 +182,16 @@ const struct command command_log = {
                "record of the latest run; \"-\" is standard input. An event must pass every\n"
                "filter, and a filter that is repeated passes on any of its values.\n"
                "\n"
+               "--verify checks the record's hash chain, through several FILEs if it has been\n"
+               "rotated, oldest first. It exits 0 if the record is whole, 1 if lines have been\n"
+               "changed, removed or reordered, 3 if it has lines with no chain, and 4 if it is\n"
+               "cut short or still being written.\n"
+               "\n"
                "Examples:\n"
                "  yett log --verdict deny\n"
                "  yett log --follow --type http,llm --host '*.example.com' audit.jsonl\n"
-               "  yett log --summary --sandbox build-7 audit.jsonl\n",
+               "  yett log --summary --sandbox build-7 audit.jsonl\n"
+               "  yett log --verify --key audit.pub audit.jsonl.1 audit.jsonl\n",
     .flags =
         (const struct flag[]){
             {"follow", NULL, "Keep showing events as they are written", 'f'},
@@ -191,6 +202,8 @@ const struct command command_log = {
             {"summary", NULL, "Print totals for each host, with tokens and cost"},
             {"json", NULL, "Print JSON"},
             {"color", "WHEN", "auto, always or never"},
+            {"verify", NULL, "Check that no line has been changed, removed or reordered"},
+            {"key", "FILE", "With --verify: require signatures by this key", .repeats = true},
             RUN_FLAG,
             {0},
         },

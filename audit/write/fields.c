@@ -1,11 +1,12 @@
 /* The text of an event. However long its values are, a line stays within AUDIT_LINE_BYTES. */
 #include "audit/write/log_state.h"
 
+#include "audit/chain/link.h"
 #include "base/encoding.h"
 
 enum {
-    /* No field may end past here: the rest is for `truncated`, `count`, `mixed` and the end. */
-    FIELDS_END = AUDIT_LINE_BYTES - 128,
+    /* No field may end past here: the rest is for `truncated`, `count`, `mixed` and a link. */
+    FIELDS_END = AUDIT_LINE_BYTES - 128 - LINK_BYTES,
     /* Nor a long text past here, so that the short fields after it still fit. */
     LONG_TEXTS_END = AUDIT_LINE_BYTES - 8 * KIB,
     SHORT_TEXT_BYTES = 128,

@@ -1,9 +1,8 @@
 #include "audit/write/file.h"
 
-#include "audit/write/log.h"
-
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -15,12 +14,29 @@ static off_t size_of(int fd)
     return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-static off_t size_if_torn(int fd, const char *path)
+static bool same_file(int one, int other)
 {
-    off_t size = size_of(fd);
-    AUTO_CLOSE int reader = size ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    struct stat a, b;
+    return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+static int open_reader(int fd, const char *path)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return -1;
+    int reader = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (reader >= 0 && !same_file(fd, reader))
+        close_descriptor(&reader);
+    return reader;
+}
+
+static off_t size_if_torn(int reader)
+{
+    off_t size = reader >= 0 ? size_of(reader) : 0;
     char last;
-    return reader >= 0 && pread(reader, &last, 1, size - 1) == 1 && last != '\n' ? size : 0;
+    return size && pread(reader, &last, 1, size - 1) == 1 && last != '\n' ? size : 0;
 }
 
 bool audit_file_open(struct audit_file *file, const char *path, struct problem *problem)
@@ -33,11 +49,16 @@ bool audit_file_open(struct audit_file *file, const char *path, struct problem *
     if (fd < 0)
         return problem_errno(problem, "cannot write the audit record to %s", name);
 
-    *file = (struct audit_file){.fd = fd, .name = must_have(strdup(name))};
-    if (!is_stdout) {
+    *file = (struct audit_file){
+        .fd = fd,
+        .reader = open_reader(fd, is_stdout ? "/proc/self/fd/1" : path),
+        .name = must_have(strdup(name)),
+        .size = -1,
+        .folder_synced = is_stdout,
+    };
+    file->torn_size = size_if_torn(file->reader);
+    if (!is_stdout)
         flock(fd, LOCK_SH | LOCK_NB);
-        file->torn_size = size_if_torn(fd, path);
-    }
     return true;
 }
 
@@ -63,38 +84,75 @@ int audit_file_write(struct audit_file *file, struct buf *lines)
         return errno;
     file->torn_size = 0;
 
-    struct slice batch = slice_first(buf_slice(lines), 2 * AUDIT_LINE_BYTES);
-    batch = slice_first(batch, whole_lines(batch));
+    struct slice batch = buf_slice(lines);
     struct slice unwritten = slice_after(batch, file->begun);
     ssize_t written = write(file->fd, unwritten.at, unwritten.len);
     if (written <= 0) {
         int error = written ? errno : ENOSPC;
-        if (file->begun && take_back(file->fd, file->begun))
+        if (file->begun && take_back(file->fd, file->begun)) {
+            file->size -= (off_t)file->begun;
             file->begun = 0;
+        }
         return error;
     }
+    file->size += written;
     struct slice done = slice_first(batch, file->begun + written);
     file->begun = done.len - whole_lines(done);
     buf_drop(lines, whole_lines(done));
     return 0;
 }
 
+enum audit_file_change audit_file_check(struct audit_file *file)
+{
+    off_t expected = file->size;
+    file->size = file->reader >= 0 ? size_of(file->fd) : GREATER(expected, 0);
+    if (expected < 0 || file->size < expected)
+        return AUDIT_FILE_NEW;
+    return file->size == expected ? AUDIT_FILE_AS_LEFT : AUDIT_FILE_GROWN;
+}
+
+void audit_file_read_tail(const struct audit_file *file, size_t max_bytes, struct buf *out)
+{
+    size_t wanted = LESSER((size_t)file->size, max_bytes);
+    char *room = wanted && file->reader >= 0 ? buf_reserve(out, wanted) : NULL;
+    ssize_t n = room ? pread(file->reader, room, wanted, file->size - (off_t)wanted) : 0;
+    if (n > 0)
+        buf_commit(out, n);
+}
+
+int audit_file_sync(struct audit_file *file)
+{
+    /* EINVAL: a pipe or a terminal, which has nothing to sync. */
+    if (fdatasync(file->fd) != 0)
+        return errno == EINVAL ? 0 : errno;
+    /* A new file is lost in a crash unless its folder is synced too. One that cannot be opened
+     * is left to the file system. */
+    if (!file->folder_synced) {
+        AUTO_FREE char *path = strdup(file->name);
+        AUTO_CLOSE int folder = path ? open(dirname(path), O_RDONLY | O_CLOEXEC | O_DIRECTORY) : -1;
+        if (folder >= 0 && fsync(folder) != 0 && errno != EINVAL)
+            return errno;
+        file->folder_synced = true;
+    }
+    return 0;
+}
+
 void audit_file_replace(struct audit_file *file, struct audit_file *next)
 {
-    struct stat old, new;
-    if (file->begun && fstat(file->fd, &old) == 0 && fstat(next->fd, &new) == 0 &&
-        old.st_dev == new.st_dev &&old.st_ino == new.st_ino) {
+    if (same_file(file->fd, next->fd)) {
         next->begun = file->begun;
-        next->torn_size = 0;
+        next->size = file->size;
+        next->torn_size = file->begun ? 0 : next->torn_size;
     }
     audit_file_close(file);
     *file = *next;
-    *next = (struct audit_file){.fd = -1};
+    *next = AUDIT_FILE_CLOSED;
 }
 
 void audit_file_close(struct audit_file *file)
 {
     close_descriptor(&file->fd);
+    close_descriptor(&file->reader);
     free(file->name);
     file->name = NULL;
 }

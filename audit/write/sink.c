@@ -2,8 +2,9 @@
  * answer. So a flush is complete at the end of the first turn that began after it was asked for. */
 #include "audit/write/sink.h"
 
-#include "audit/write/file.h"
 #include "audit/write/health.h"
+#include "audit/write/output.h"
+#include "base/encoding.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,10 +36,15 @@ struct audit_sink {
     struct audit_file next_file; /* Its fd is -1 unless a reopening waits. */
     uint64_t flushes_asked, flushes_done;
     bool all_written, stopping;
+    struct chain_key key;
+    int64_t sync_ms;
+    char *run_id; /* Set once, before any event. */
 
-    struct audit_file file; /* This group is the thread's own. */
+    struct audit_output output; /* This group is the thread's own. */
     struct buf held;
+    int64_t exit_held_ms; /* When a run's `exit` began to wait; or 0. */
     bool failing;
+    bool drained; /* The last events have been received. */
 };
 
 static void show_progress(struct audit_sink *sink)
@@ -83,20 +89,49 @@ static void set_failing(struct audit_sink *sink, int error)
         health_set(sink->health, HEALTH_FAILING);
     if (error && !sink->failing)
         say("cannot write the audit record to %s: %s; events are held until it can be written",
-            sink->file.name, strerror(error));
+            sink->output.file.name, strerror(error));
     if (!error && sink->failing)
-        say("the audit record is being written to %s again", sink->file.name);
+        say("the audit record is being written to %s again", sink->output.file.name);
     sink->failing = error != 0;
 }
 
-/* Gives up for this turn on a pipe that takes nothing for `wait_ms`. */
-static void write_held(struct audit_sink *sink, int wait_ms)
+/* The length of the last line held, if that is a run's `exit` and may wait longer; else 0. */
+static size_t waiting_exit(struct audit_sink *sink)
 {
-    while (sink->held.len) {
-        int error = audit_file_write(&sink->file, &sink->held);
+    struct slice held = buf_slice(&sink->held);
+    if (!held.len || sink->output.batch.text.len)
+        return 0;
+    const char *newline = memrchr(held.at, '\n', held.len - 1);
+    struct slice last = slice_after(held, newline ? (size_t)(newline - held.at) + 1 : 0);
+    if (slice_find(last, SLICE("\"type\":\"lifecycle\",\"event\":\"exit\"")) == last.len)
+        return 0;
+    if (!sink->exit_held_ms)
+        sink->exit_held_ms = clock_ms();
+    return clock_ms() - sink->exit_held_ms < AUDIT_EXIT_WAIT_MS ? last.len : 0;
+}
+
+static void hold_closing_event(struct audit_sink *sink)
+{
+    char stamp[RFC3339_BYTES];
+    rfc3339_format(clock_wall_ms(), stamp);
+    AUTO_BUF struct buf line = {0};
+    buf_printf(&line, "{\"v\":1,\"ts\":\"%.*s\",\"sandbox\":", (int)sizeof stamp, stamp);
+    json_quote(&line, slice_of(sink->run_id));
+    buf_add_text(&line, ",\"type\":\"lifecycle\",\"event\":\"record_closed\"}\n");
+    if (!line.failed)
+        buf_add(&sink->held, buf_slice(&line));
+}
+
+/* Leaves the last `kept` bytes. Gives up for this turn on a pipe that takes nothing for a while. */
+static void write_held(struct audit_sink *sink, size_t kept, bool last_turn)
+{
+    struct audit_output *output = &sink->output;
+    while (sink->held.len > kept) {
+        int error = audit_output_write(output, &sink->held, sink->held.len - kept,
+                                       last_turn && sink->drained);
         if (error == EAGAIN) {
-            struct pollfd room = {.fd = sink->file.fd, .events = POLLOUT};
-            if (poll(&room, 1, wait_ms) <= 0)
+            struct pollfd room = {.fd = output->file.fd, .events = POLLOUT};
+            if (poll(&room, 1, last_turn ? LAST_TURN_WAIT_MS : AUDIT_RETRY_MS) <= 0)
                 return;
         } else if (error) {
             set_failing(sink, error);
@@ -105,10 +140,22 @@ static void write_held(struct audit_sink *sink, int wait_ms)
             show_progress(sink);
         }
     }
-    health_set(sink->health, clock_ms());
-    set_failing(sink, 0);
-    if (sink->held.failed || sink->held.capacity > KEPT_BYTES)
+    int error = last_turn || !audit_output_sync_wait(output) ? audit_output_sync(output) : 0;
+    if (!error)
+        health_set(sink->health, clock_ms());
+    set_failing(sink, error);
+    if (!kept && (sink->held.failed || sink->held.capacity > KEPT_BYTES))
         buf_free(&sink->held);
+}
+
+static void write_last(struct audit_sink *sink)
+{
+    sink->drained = true;
+    write_held(sink, 0, true);
+    if (!sink->held.len && sink->output.chain.lines && !sink->output.closed) {
+        hold_closing_event(sink);
+        write_held(sink, 0, true);
+    }
 }
 
 static void wait_for_work(struct audit_sink *sink)
@@ -116,10 +163,22 @@ static void wait_for_work(struct audit_sink *sink)
     struct pollfd sources[] = {{.fd = sink->wake, .events = POLLIN},
                                {.fd = has_room(sink) ? sink->inlet : -1, .events = POLLIN}};
     eventfd_t ignored;
-    if (poll(sources, COUNT_OF(sources), sink->held.len ? AUDIT_RETRY_MS : HEALTH_HEARTBEAT_MS) >
-            0 &&
-        sources[0].revents)
+    int64_t wait_ms = audit_output_sync_wait(&sink->output);
+    wait_ms =
+        sink->held.len || sink->failing ? AUDIT_RETRY_MS : LESSER(wait_ms, HEALTH_HEARTBEAT_MS);
+    if (poll(sources, COUNT_OF(sources), (int)wait_ms) > 0 && sources[0].revents)
         eventfd_read(sink->wake, &ignored);
+}
+
+static void take_settings(struct audit_sink *sink)
+{
+    pthread_mutex_lock(&sink->lock);
+    if (sink->output.key.pair != sink->key.pair) {
+        chain_key_release(&sink->output.key);
+        sink->output.key = chain_key_hold(&sink->key);
+    }
+    sink->output.sync_ms = sink->sync_ms;
+    pthread_mutex_unlock(&sink->lock);
 }
 
 static void *sink_main(void *owner)
@@ -133,19 +192,26 @@ static void *sink_main(void *owner)
         pthread_mutex_lock(&sink->lock);
         uint64_t flushes = sink->flushes_asked;
         stopping = sink->stopping;
-        if (sink->next_file.fd >= 0)
-            audit_file_replace(&sink->file, &sink->next_file);
+        bool may_wait = sink->run_id && flushes == sink->flushes_done;
+        struct audit_file next_file = sink->next_file;
+        sink->next_file = AUDIT_FILE_CLOSED;
         pthread_mutex_unlock(&sink->lock);
+        if (next_file.fd >= 0)
+            audit_output_replace(&sink->output, &next_file);
 
-        int wait_ms = stopping ? LAST_TURN_WAIT_MS : AUDIT_RETRY_MS;
         if (!has_room(sink))
-            write_held(sink, wait_ms);
+            write_held(sink, 0, stopping);
         receive(sink);
-        write_held(sink, wait_ms);
+        /* After receiving, so that a key applies to every event sent after it was set. */
+        take_settings(sink);
+        if (stopping)
+            write_last(sink);
+        else
+            write_held(sink, may_wait ? waiting_exit(sink) : 0, false);
 
         pthread_mutex_lock(&sink->lock);
         sink->flushes_done = flushes;
-        sink->all_written = sink->held.len == 0;
+        sink->all_written = sink->held.len == 0 && !sink->failing;
         pthread_cond_broadcast(&sink->answered);
         pthread_mutex_unlock(&sink->lock);
     }
@@ -154,7 +220,9 @@ static void *sink_main(void *owner)
 
 static void sink_free(struct audit_sink *sink)
 {
-    audit_file_close(&sink->file);
+    audit_output_close(&sink->output);
+    chain_key_release(&sink->key);
+    free(sink->run_id);
     audit_file_close(&sink->next_file);
     close_descriptor(&sink->port.socket);
     close_descriptor(&sink->port.health);
@@ -205,13 +273,14 @@ struct audit_sink *audit_sink_open(const char *path, struct audit_observer obser
 {
     struct audit_sink *sink = must_calloc(1, sizeof *sink);
     sink->port.socket = sink->port.health = sink->inlet = sink->wake = -1;
-    sink->file.fd = sink->next_file.fd = -1;
+    sink->output.file = sink->next_file = AUDIT_FILE_CLOSED;
+    chain_start(&sink->output.chain);
     sink->health = MAP_FAILED;
     sink->observer = observer;
     pthread_mutex_init(&sink->lock, NULL);
     pthread_cond_init(&sink->answered, NULL);
 
-    if (audit_file_open(&sink->file, path, problem)) {
+    if (audit_file_open(&sink->output.file, path, problem)) {
         if (open_port(sink) && start_thread(sink))
             return sink;
         problem_errno(problem, "cannot start the audit writer");
@@ -228,6 +297,22 @@ struct audit_port audit_sink_port(const struct audit_sink *sink)
 bool audit_sink_healthy(const struct audit_sink *sink)
 {
     return health_good(sink->health);
+}
+
+void audit_sink_configure(struct audit_sink *sink, const struct chain_key *key, int64_t sync_ms)
+{
+    pthread_mutex_lock(&sink->lock);
+    chain_key_release(&sink->key);
+    sink->key = chain_key_hold(key);
+    sink->sync_ms = sync_ms;
+    pthread_mutex_unlock(&sink->lock);
+}
+
+void audit_sink_set_run(struct audit_sink *sink, const char *id)
+{
+    pthread_mutex_lock(&sink->lock);
+    sink->run_id = must_have(strdup(id));
+    pthread_mutex_unlock(&sink->lock);
 }
 
 bool audit_sink_reopen(struct audit_sink *sink, const char *path, struct problem *problem)
@@ -285,7 +370,7 @@ bool audit_sink_close(struct audit_sink *sink)
     }
     pthread_join(sink->thread, NULL);
     if (outcome == FLUSH_FAILED)
-        say("the last events could not be written to %s, and are lost", sink->file.name);
+        say("the last events could not be written to %s, and are lost", sink->output.file.name);
     sink_free(sink);
     return outcome == FLUSH_WRITTEN;
 }

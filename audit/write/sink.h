@@ -5,13 +5,15 @@
  * every log, holds what arrives and keeps trying. Call these functions from one thread. */
 #pragma once
 
+#include "audit/chain/key.h"
 #include "audit/write/log.h"
 #include "base/problem.h"
 
 enum {
     AUDIT_HELD_BYTES = 16 * MIB, /* Past this the sink stops reading, and logs hold the rest. */
     AUDIT_RETRY_MS = 100,
-    AUDIT_FLUSH_MS = 2000, /* The longest wait for a file or a pipe that does not answer. */
+    AUDIT_FLUSH_MS = 2000,     /* The longest wait for a file or a pipe that does not answer. */
+    AUDIT_EXIT_WAIT_MS = 1000, /* How long a run's `exit` waits to be the record's last line. */
 };
 
 /* Sees each line, without its newline, on the sink's thread. A zeroed one sees nothing. */
@@ -31,11 +33,19 @@ struct audit_sink *audit_sink_open(const char *path, struct audit_observer obser
 /* The descriptors stay the sink's, and are close-on-exec. */
 struct audit_port audit_sink_port(const struct audit_sink *sink);
 
+/* Signs all later links with the key, which may be zeroed, and syncs what is written within
+ * `sync_ms`, or never if that is 0. */
+void audit_sink_configure(struct audit_sink *sink, const struct chain_key *key, int64_t sync_ms);
+/* For the record of one run, before any event. The link that closes the chain then goes on the
+ * run's `exit` event if nothing follows it, and otherwise on a line with this id. */
+void audit_sink_set_run(struct audit_sink *sink, const char *id);
+
 /* Opens `path`, the same or another, for all later lines. On failure the old file stays in use. */
 MUST_USE bool audit_sink_reopen(struct audit_sink *sink, const char *path, struct problem *);
 bool audit_sink_healthy(const struct audit_sink *sink);
 
 /* Waits until all that logs have sent is observed and written. False if it could not be written. */
 bool audit_sink_flush(struct audit_sink *sink);
-/* Flushes, stops the thread and frees. False, and said, if events were lost. Ignores NULL. */
+/* Flushes, closes the chain, stops the thread and frees. False, and said, if events were lost.
+ * Ignores NULL. */
 bool audit_sink_close(struct audit_sink *sink);

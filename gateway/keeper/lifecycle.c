@@ -192,9 +192,13 @@ static bool open_audit(struct keeper *keeper, const struct policy *policy, struc
         observer = audit_monitor_observer(keeper->monitor);
     }
     keeper->sink = audit_sink_open(path, observer, problem);
-    if (keeper->sink)
-        keeper->log = must_have(audit_log_open(keeper->loop, audit_sink_port(keeper->sink)));
-    return keeper->sink != NULL;
+    if (!keeper->sink)
+        return false;
+    audit_sink_configure(keeper->sink, &keeper->current->audit_key, policy->gateway.audit.sync_ms);
+    if (keeper->run)
+        audit_sink_set_run(keeper->sink, keeper->run->id);
+    keeper->log = must_have(audit_log_open(keeper->loop, audit_sink_port(keeper->sink)));
+    return true;
 }
 
 void keeper_open(struct keeper *keeper, const struct policy *policy)

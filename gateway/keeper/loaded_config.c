@@ -223,6 +223,14 @@ static bool add_revocations(struct loaded_config *config, struct problem *proble
     return true;
 }
 
+static bool read_audit_key(struct loaded_config *config, struct problem *problem)
+{
+    const char *path = config->policy->gateway.audit.key;
+    warn_if_exposed(path);
+    return !path || chain_key_read(path, KEY_TO_SIGN, &config->audit_key, problem) ||
+           problem_prefix(problem, "`gateway.audit.key`");
+}
+
 static bool fill(struct loaded_config *config, const struct policy_source *source,
                  enum loaded_config_occasion occasion, struct problem *problem)
 {
@@ -239,7 +247,7 @@ static bool fill(struct loaded_config *config, const struct policy_source *sourc
         return false;
     if (!add_upstream(config_blob, &gateway->upstream, problem) ||
         !read_also_trusted(gateway, &config->also_trusted, problem) ||
-        !find_authority(config, occasion, problem))
+        !read_audit_key(config, problem) || !find_authority(config, occasion, problem))
         return false;
     if (encoded.failed || config_blob->failed || config->also_trusted.failed)
         return problem_set(problem, "the keeper is out of memory");
@@ -266,6 +274,7 @@ void loaded_config_free(struct loaded_config *config)
         return;
     policy_release(config->policy);
     authority_free(config->authority);
+    chain_key_release(&config->audit_key);
     buf_free(&config->config_blob);
     buf_free(&config->also_trusted);
     free(config->revocation_directory);

@@ -2,6 +2,7 @@
  * no loop, so a reload does it on a thread of its own. */
 #pragma once
 
+#include "audit/chain/key.h"
 #include "ca/authority.h"
 #include "policy/policy.h"
 
@@ -12,6 +13,7 @@ struct loaded_config {
     struct authority *authority; /* NULL if the keeper's present one is to stay. */
     struct buf config_blob;  /* gateway/config_blob.h, less what comes from secrets and the CA. */
     struct buf also_trusted; /* PEM that sandboxes trust beside the CA. */
+    struct chain_key audit_key;
     char *revocation_directory; /* NULL if it takes no tokens, or has a store. */
     /* Who may use the control socket, beside the gateway's own user and root. */
     uid_t *users;

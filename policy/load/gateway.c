@@ -104,7 +104,9 @@ static bool read_audit(struct reader *reader, const struct node *node, struct ga
     const struct node *file = node;
     if (node && node->kind == NODE_MAP) {
         file = node_get(node, "file");
-        if (!read_map(reader, node, NAMES("file", "on_error")) ||
+        if (!read_map(reader, node, NAMES("file", "on_error", "key", "sync")) ||
+            !read_private_path(reader, node_get(node, "key"), &gateway->audit.key) ||
+            !read_duration(reader, node_get(node, "sync"), &gateway->audit.sync_ms) ||
             !read_on_error(reader, node, &gateway->audit.on_error))
             return false;
     }

@@ -123,8 +123,10 @@ struct gateway_spec {
         size_t also_trust_count;
     } ca;
     struct {
-        const char *path; /* NULL when unset, or "-". `audit: FILE`, or {file, on_error}. */
+        const char *path; /* NULL when unset, or "-". `audit: FILE`, or a mapping. */
         enum on_error on_error;
+        const char *key; /* Signs the chain. */
+        int64_t sync_ms; /* 0: never. */
     } audit;
     struct dns_spec dns;
     struct upstream_spec upstream;

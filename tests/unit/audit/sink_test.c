@@ -69,7 +69,8 @@ static int64_t check_text(struct slice text, int64_t next)
     struct slice line;
     while (slice_take_until(&text, '\n', &line)) {
         json_t *event = strict_json(line);
-        assert_int_equal(json_integer_value(json_object_get(event, "serial")), next++);
+        if (text.len || slice_find(line, SLICE("\"record_closed\"")) == line.len)
+            assert_int_equal(json_integer_value(json_object_get(event, "serial")), next++);
         json_decref(event);
     }
     assert_int_equal(text.len, 0);
@@ -166,11 +167,13 @@ static void test_reopening_follows_a_rotation_and_survives_a_bad_path(UNUSED voi
     assert_int_equal(check_file("audit", 0, in_old), 1000);
 }
 
-static bool read_until(int fd, struct buf *text, const char *ending)
+/* Whether the text now ends in a whole line, and has `wanted` near its end. */
+static bool read_until(int fd, struct buf *text, const char *wanted)
 {
     ssize_t n = read(fd, buf_reserve(text, 64 * KIB), 64 * KIB);
     buf_commit(text, GREATER(n, 0));
-    return slice_ends(buf_slice(text), slice_of(ending));
+    struct slice last = slice_after(buf_slice(text), text->len - LESSER(text->len, 4 * KIB));
+    return slice_ends(last, SLICE("\n")) && slice_find(last, slice_of(wanted)) < last.len;
 }
 
 /* Returns the reading end. */
@@ -192,7 +195,7 @@ static void test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads(UNUSED v
     assert_true(clock_ms() - began_ms >= AUDIT_STALL_MS);
 
     AUTO_BUF struct buf text = {0};
-    assert_soon(read_until(reader, &text, "\"serial\":1999}\n"));
+    assert_soon(read_until(reader, &text, "\"serial\":1999,"));
     assert_int_equal(check_text(buf_slice(&text), 0), 2000);
     assert_soon(audit_healthy(log_));
 
@@ -211,7 +214,7 @@ static void test_reopening_a_pipe_in_mid_line_tears_nothing(UNUSED void **state)
     assert_false(audit_sink_flush(sink));
 
     AUTO_BUF struct buf text = {0};
-    assert_soon(read_until(reader, &text, "\"serial\":1999}\n"));
+    assert_soon(read_until(reader, &text, "\"serial\":1999,"));
     assert_int_equal(check_text(buf_slice(&text), 0), 2000);
 }
 
@@ -231,7 +234,7 @@ static void *read_late(void *reader)
     poll(NULL, 0, 5 * AUDIT_RETRY_MS);
     AUTO_BUF struct buf text = {0};
     while (poll(&(struct pollfd){.fd = *(int *)reader, .events = POLLIN}, 1, AUDIT_FLUSH_MS) > 0)
-        if (read_until(*(int *)reader, &text, "\"serial\":999}\n"))
+        if (read_until(*(int *)reader, &text, "\"serial\":999,"))
             break;
     return NULL;
 }
@@ -272,7 +275,7 @@ static void test_it_holds_a_bounded_amount_and_leaves_the_rest_to_the_logs(UNUSE
     assert_false(audit_log_flush(log_));
 
     char last[32];
-    snprintf(last, sizeof last, "\"serial\":%d}\n", (int)sent - 1);
+    snprintf(last, sizeof last, "\"serial\":%d,", (int)sent - 1);
     AUTO_BUF struct buf text = {0};
     for (int64_t deadline = clock_ms() + 10000; !read_until(reader, &text, last);) {
         audit_log_flush(log_);
@@ -314,7 +317,7 @@ static void test_a_live_view_that_nobody_reads_does_not_stall_the_record(UNUSED 
     send_events(2500);
     bool flushed = audit_sink_flush(sink);
     AUTO_BUF struct buf text = {0};
-    read_until(reader, &text, "");
+    read_until(reader, &text, "\n");
     send_events(1);
     bool complete = stop();
     dup2(saved, STDERR_FILENO);
@@ -322,7 +325,7 @@ static void test_a_live_view_that_nobody_reads_does_not_stall_the_record(UNUSED 
     assert_true(flushed && complete);
     assert_int_equal(check_file("audit", 0, 0), sent);
     buf_truncate(&text, 0);
-    read_until(reader, &text, "");
+    read_until(reader, &text, "\n");
     assert_non_null(strstr(buf_text(&text), "events not shown\n"));
     audit_monitor_free(monitor);
 }
