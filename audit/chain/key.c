@@ -95,7 +95,8 @@ static void hex_to_bytes(struct slice digits, unsigned char *out, size_t size)
 {
     INVARIANT(digits.len == 2 * size);
     for (size_t i = 0; i < size; i++)
-        out[i] = hex_digit_value(digits.at[2 * i]) * 16 + hex_digit_value(digits.at[2 * i + 1]);
+        out[i] = (unsigned char)(hex_digit_value(digits.at[2 * i]) * 16 +
+                                 hex_digit_value(digits.at[2 * i + 1]));
 }
 
 bool chain_signature_valid(const struct chain_link *link)

@@ -102,6 +102,18 @@ struct dns_spec {
     size_t address_count;
 };
 
+struct telemetry_header {
+    struct slice name;
+    const struct secret_source *value;
+};
+
+/* `telemetry: {otlp: URL, headers: {NAME: SOURCE}}` */
+struct telemetry_spec {
+    const char *otlp; /* A collector's base URL, or NULL. */
+    const struct telemetry_header *headers;
+    size_t header_count;
+};
+
 struct gateway_spec {
     struct {
         struct listen_specs proxy, transparent, dns, admin;
@@ -128,6 +140,7 @@ struct gateway_spec {
         const char *key; /* Signs the chain. */
         int64_t sync_ms; /* 0: never. */
     } audit;
+    struct telemetry_spec telemetry;
     struct dns_spec dns;
     struct upstream_spec upstream;
 };

@@ -46,6 +46,7 @@ import contextlib
 import functools
 import pathlib
 import shutil
+import subprocess
 import tempfile
 
 import pytest
@@ -98,6 +99,17 @@ def cleanup(tmp_path):
     """An ExitStack that unwinds when the test ends."""
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def small_disk(tmp_path, cleanup):
+    """A folder that holds 256 KiB."""
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    subprocess.run([process.need("mount"), "-t", "tmpfs", "-o", "size=256k", "tmpfs", disk],
+                   check=True)
+    cleanup.callback(subprocess.run, [process.need("umount"), "--lazy", disk], check=True)
+    return disk
 
 
 @pytest.fixture

@@ -14,15 +14,6 @@ from harness.audit import Audit
 from harness.process import wait_until
 
 
-@pytest.fixture
-def small_disk(tmp_path, cleanup):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    subprocess.run([need("mount"), "-t", "tmpfs", "-o", "size=256k", "tmpfs", disk], check=True)
-    cleanup.callback(subprocess.run, [need("umount"), "--lazy", disk], check=True)
-    return disk
-
-
 def fill(disk):
     with contextlib.suppress(OSError):
         (disk / "ballast").write_bytes(bytes(1 << 20))
