@@ -39,14 +39,14 @@ bool chain_fill_batch(const struct chain *chain, const struct chain_key *key,
     size_t count = 0, most = chain->lines ? LINK_LINES : 1;
     char sums[LINK_LINES * LINK_SUM_DIGITS];
     struct slice rest = lines, line, event;
-    /* A line that could be read as a link gets a real one, which readers find first. */
+    /* A line that could be read as a link, or skipped as blank, gets a real link. */
     do {
         line = slice_take_item(&rest, '\n');
         event = link_event_of(line);
         link_sum(event, &sums[count++ * LINK_SUM_DIGITS]);
         batch->taken = lines.len - rest.len;
     } while (rest.len && count < most && batch->taken < CHAIN_BATCH_BYTES &&
-             !slice_ends(event, SLICE("}")));
+             !slice_ends(event, SLICE("}")) && event.len < line.len);
 
     struct buf *text = &batch->text;
     if (text->failed)

@@ -12,8 +12,8 @@
 enum {
     AUDIT_HELD_BYTES = 16 * MIB, /* Past this the sink stops reading, and logs hold the rest. */
     AUDIT_RETRY_MS = 100,
-    AUDIT_FLUSH_MS = 2000,     /* The longest wait for a file or a pipe that does not answer. */
-    AUDIT_EXIT_WAIT_MS = 1000, /* How long a run's `exit` waits to be the record's last line. */
+    AUDIT_FLUSH_MS = 2000,    /* The longest wait for a file or a pipe that does not answer. */
+    AUDIT_EXIT_WAIT_MS = 500, /* How long a run's `exit` waits to be the record's last line. */
 };
 
 /* Sees each line, without its newline, on the sink's thread. A zeroed one sees nothing. */

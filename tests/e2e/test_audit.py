@@ -7,8 +7,6 @@ import signal
 import subprocess
 import time
 
-import pytest
-
 from harness import need, need_root
 from harness.audit import Audit
 from harness.process import wait_until

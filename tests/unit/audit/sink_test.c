@@ -1,6 +1,7 @@
 /* Each test has a small disk of its own: a tmpfs, in this process's own mount namespace. */
 #include "lines.h"
 
+#include "audit/read/verify.h"
 #include "audit/write/monitor.h"
 #include "audit/write/runs.h"
 #include "audit/write/sink.h"
@@ -84,6 +85,13 @@ static int64_t check_file(const char *path, size_t offset, int64_t next)
     return check_text(slice_after(buf_slice(&text), offset), next);
 }
 
+static enum verify_outcome verify(const char *first, const char *second)
+{
+    AUTO_BUF struct buf notes = {0};
+    const char *paths[] = {first, second};
+    return audit_verify(&(struct verify_request){paths, second ? 2 : 1}, &problem, &notes);
+}
+
 static void fill_disk(void)
 {
     static const char zeros[4096];
@@ -132,6 +140,34 @@ static void test_a_full_disk_tears_and_loses_nothing(UNUSED void **state)
     assert_soon(audit_healthy(log_));
     assert_true(stop());
     assert_int_equal(check_file("next", 0, written), 1001);
+    assert_int_equal(verify("audit", "next"), written > 1 ? VERIFY_UNCHAINED : VERIFY_WHOLE);
+}
+
+static void test_a_burst_is_linked_in_bounded_batches(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){0});
+    AUTO_BUF struct buf lines = {0};
+    for (int i = 0; i < 3 * LINK_LINES; i++)
+        buf_printf(&lines, "{\"serial\":%d}\n", i);
+    assert_true(fd_write_all(audit_sink_port(sink).socket, buf_slice(&lines)));
+    assert_true(audit_sink_flush(sink));
+    assert_int_equal(verify("audit", NULL), VERIFY_UNFINISHED);
+    assert_true(stop());
+    assert_int_equal(check_file("audit", 0, 0), 3 * LINK_LINES);
+    assert_int_equal(verify("audit", NULL), VERIFY_WHOLE);
+}
+
+static void test_a_sender_cannot_pass_off_a_link_of_its_own(UNUSED void **state)
+{
+    start("audit", (struct audit_observer){0});
+    send_events(1);
+    assert_true(audit_sink_flush(sink));
+    AUTO_BUF struct buf lines = {0};
+    assert_true(file_read("audit", MIB, &lines, &problem));
+    buf_add_text(&lines, "{}\n\nno JSON\n{}\n");
+    assert_true(fd_write_all(audit_sink_port(sink).socket, buf_slice(&lines)));
+    assert_true(stop());
+    assert_int_equal(verify("audit", NULL), VERIFY_WHOLE);
 }
 
 static void test_closing_on_a_full_disk_says_that_events_were_lost(UNUSED void **state)
@@ -364,6 +400,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(test_events_are_observed_and_written_to_a_private_file),
         TEST(test_a_full_disk_tears_and_loses_nothing),
+        TEST(test_a_burst_is_linked_in_bounded_batches),
+        TEST(test_a_sender_cannot_pass_off_a_link_of_its_own),
         TEST(test_closing_on_a_full_disk_says_that_events_were_lost),
         TEST(test_a_line_torn_by_a_crash_does_not_swallow_the_next),
         TEST(test_reopening_follows_a_rotation_and_survives_a_bad_path),
