@@ -1,214 +1,218 @@
 #include "audit/read/report.h"
 
+#include "audit/read/page.h"
+#include "audit/read/rows.h"
 #include "audit/read/summary.h"
 #include "base/encoding.h"
 
-#include <openssl/evp.h>
-#include <openssl/sha.h>
+_Static_assert((int)SUM_USD + 1 == (int)ROW_SUMS, "a point has each of the summary's columns");
 
-static const struct asset {
-    const char *name, *bytes;
-    size_t len;
-} assets[] = {
-#include "audit_data.inc"
-};
-
-struct row {
-    int64_t time_ms;
-    double count, peak_memory, sums[SUM_COUNT];
-    char *event; /* JSON, for free(). */
-};
-
-struct series {
-    struct row *rows;
-    size_t count;
-    uint64_t seen;
-    unsigned halvings; /* A row stands for two to this power of events. */
-};
+/* A class is a type of event, or one of these parts of a type that its others must not crowd out.
+ */
+enum { CLASS_PROGRAM = EVENT_TYPE_COUNT, CLASS_START_OR_END, CLASS_COUNT };
+/* What is kept of a sandbox's last `resource` event. A point of one has the first three as sums. */
+enum { SAMPLE_CPU, SAMPLE_DISK, SAMPLE_NETWORK, SAMPLE_MEMORY, SAMPLE_TIME };
 
 struct audit_report {
-    struct series series[EVENT_TYPE_COUNT][2]; /* By type, and by whether it was refused. */
-    struct audit_summary summary;
+    struct rows rows[CLASS_COUNT][2]; /* The second has the refusals. */
+    struct tally samples;             /* By sandbox. */
+    struct buf key;
+    int64_t origin_ms; /* Of the first event added. Rows count from it, so they never shift. */
     int64_t first_ms, last_ms;
-    uint64_t lines;
+    uint64_t events;
 };
 
-static void add_cut_text(struct buf *out, struct slice text)
+static size_t class_of(const struct audit_event *event)
 {
-    AUTO_BUF struct buf cut = {0};
-    buf_add(&cut, slice_first(text, REPORT_TEXT_BYTES));
-    if (text.len > REPORT_TEXT_BYTES)
-        buf_add_text(&cut, "...");
-    json_quote(out, buf_slice(&cut));
+    if (event->type == EVENT_SYSCALL && slice_starts(event_text(event, "name"), SLICE("exec")) &&
+        !event->denied && !event_flag(event, "mixed"))
+        return CLASS_PROGRAM;
+    if (event->type != EVENT_LIFECYCLE)
+        return event->type;
+    struct slice what = event_text(event, "event");
+    bool is_start_or_end = slice_equal(what, SLICE("start")) || slice_equal(what, SLICE("exit")) ||
+                           slice_equal(what, SLICE("end"));
+    return is_start_or_end ? CLASS_START_OR_END : EVENT_LIFECYCLE;
 }
 
-static void add_cut_value(struct buf *out, const json_t *value)
+static bool is_frequent(size_t event_class)
 {
-    if (json_is_string(value)) {
-        add_cut_text(out, json_slice(value));
-        return;
-    }
-    size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15);
-    AUTO_FREE char *text = must_have(json_dumps(value, flags));
-    if (strlen(text) <= REPORT_TEXT_BYTES)
-        buf_add_text(out, text);
-    else
-        add_cut_text(out, slice_of(text));
-}
-
-static char *shortened_json(const struct audit_event *event)
-{
-    AUTO_BUF struct buf out = {0};
-    for (void *at = json_object_iter(event->json); at && out.len < REPORT_EVENT_BYTES;
-         at = json_object_iter_next(event->json, at)) {
-        buf_add_byte(&out, out.len ? ',' : '{');
-        add_cut_text(&out, slice_of(json_object_iter_key(at)));
-        buf_add_byte(&out, ':');
-        add_cut_value(&out, json_object_iter_value(at));
-    }
-    buf_add_byte(&out, '}');
-    return must_have(out.failed ? NULL : slice_duplicate(buf_slice(&out)));
-}
-
-static void row_absorb(struct row *row, const struct row *later)
-{
-    row->count += later->count;
-    row->peak_memory = GREATER(row->peak_memory, later->peak_memory);
-    for (size_t sum = 0; sum < SUM_COUNT; sum++)
-        row->sums[sum] += later->sums[sum];
-}
-
-static void series_halve(struct series *series)
-{
-    for (size_t i = 0; i < series->count; i += 2) {
-        row_absorb(&series->rows[i], &series->rows[i + 1]);
-        free(series->rows[i + 1].event);
-        series->rows[i / 2] = series->rows[i];
-    }
-    series->count /= 2;
-    series->halvings++;
+    return event_class == EVENT_HTTP || event_class == EVENT_HTTP_OPEN ||
+           event_class == EVENT_TCP || event_class == EVENT_TCP_OPEN ||
+           event_class == EVENT_PACKET || event_class == EVENT_DNS || event_class == EVENT_SYSCALL;
 }
 
 struct audit_report *audit_report_new(void)
 {
     struct audit_report *report = must_calloc(1, sizeof *report);
-    report->summary = (struct audit_summary)AUDIT_SUMMARY_INIT;
+    report->samples.max_rows = ROWS_GROUPS;
+    for (size_t event_class = 0; event_class < CLASS_COUNT; event_class++) {
+        if (event_class == EVENT_RESOURCE)
+            continue;
+        report->rows[event_class][false].max_singles =
+            is_frequent(event_class) ? REPORT_ROWS : REPORT_NOTABLE_ROWS;
+        report->rows[event_class][true].max_singles = REPORT_NOTABLE_ROWS;
+    }
     return report;
+}
+
+static void add_member(struct buf *key, const char *name, struct slice value)
+{
+    buf_add_text(key, key->len ? ",\"" : "{\"");
+    buf_add_text(key, name);
+    buf_add_text(key, "\":");
+    json_quote(key, slice_first(value, REPORT_KEY_TEXT_BYTES));
+}
+
+/* The field that says what an event with no host is about. */
+static const char *subject_field(size_t event_class)
+{
+    if (event_class == CLASS_PROGRAM)
+        return "path";
+    if (event_class == EVENT_FILE)
+        return "change";
+    return event_class == EVENT_SYSCALL || event_class == EVENT_SECRET ? "name" : "event";
+}
+
+/* False if the values are too long to tell events apart by. */
+static bool add_identity(struct buf *key, const struct audit_event *event)
+{
+    static const char *const fields[] = {"method", "url",      "destination", "qtype",
+                                         "path",   "protocol", "error"};
+    size_t start = key->len;
+    for (size_t i = 0; i < COUNT_OF(fields); i++) {
+        buf_add_byte(key, '\0');
+        buf_add(key, event_text(event, fields[i]));
+    }
+    double outcome[] = {event_amount(event, "status"), event_flag(event, "write")};
+    buf_add(key, (struct slice){(const char *)outcome, sizeof outcome});
+    if (key->len - start <= REPORT_KEY_TEXT_BYTES)
+        return true;
+    buf_truncate(key, start);
+    return false;
+}
+
+static void make_key(struct buf *key, const struct audit_event *event, size_t event_class,
+                     struct row_input *input)
+{
+    buf_truncate(key, 0);
+    add_member(key, "type", event->type == EVENT_UNKNOWN ? SLICE("unknown") : event->type_name);
+    if (event->allowed || event->denied)
+        add_member(key, "verdict", event->denied ? SLICE("deny") : SLICE("allow"));
+    if (event_class == CLASS_PROGRAM)
+        buf_add_text(key, ",\"program\":true");
+    input->key_lengths[ROW_CLASS] = key->len;
+    add_member(key, "sandbox", event->sandbox);
+    input->key_lengths[ROW_SANDBOX] = key->len;
+
+    /* A mixed fold names only the first of its events. */
+    if (event_class != EVENT_RESOURCE && !event_flag(event, "mixed")) {
+        if (input->host.len)
+            add_member(key, "host", input->host);
+        else
+            add_member(key, subject_field(event_class),
+                       event_text(event, subject_field(event_class)));
+        input->key_lengths[ROW_SUBJECT] = key->len;
+        if (is_frequent(event_class) && add_identity(key, event))
+            input->key_lengths[ROW_ALIKE] = key->len;
+    }
+    if (key->failed)
+        must_have(NULL);
+    input->key = buf_slice(key);
+}
+
+/* A sample has totals so far. Its point has what was used since the one before, so points add up.
+ */
+static void measure_sample(double *before, const struct audit_event *event, struct row_point *point)
+{
+    const double now[] = {
+        [SAMPLE_CPU] = event_amount(event, "cpu_ms"),
+        [SAMPLE_DISK] =
+            event_amount(event, "io_read_bytes") + event_amount(event, "io_write_bytes"),
+        [SAMPLE_NETWORK] =
+            event_amount(event, "net_up_bytes") + event_amount(event, "net_down_bytes"),
+    };
+    for (size_t i = 0; i < COUNT_OF(now); i++) {
+        point->sums[i] = GREATER(now[i] - before[i], 0);
+        before[i] = now[i];
+    }
+    /* A run's last sample is taken when its processes are gone. */
+    double memory = event_amount(event, "memory_bytes");
+    point->peak = memory > 0 ? memory : before[SAMPLE_MEMORY];
+    before[SAMPLE_MEMORY] = memory;
+    if (before[SAMPLE_TIME] > 0)
+        point->first_ms = LESSER((int64_t)before[SAMPLE_TIME], event->time_ms);
+    before[SAMPLE_TIME] = (double)event->time_ms;
+}
+
+static void measure(struct audit_report *report, const struct audit_event *event,
+                    size_t event_class, struct row_point *point)
+{
+    *point = (struct row_point){event->time_ms, event->time_ms, event->count};
+    double sums[SUM_COUNT];
+    event_sums(event, sums);
+    memcpy(point->sums, sums, sizeof point->sums);
+    if (event_class == EVENT_RESOURCE) {
+        measure_sample(tally_row(&report->samples, event->sandbox)->sums, event, point);
+    } else if (event_class == CLASS_START_OR_END) {
+        double *before = tally_row(&report->samples, event->sandbox)->sums;
+        memset(before, 0, TALLY_SUMS * sizeof *before);
+        before[SAMPLE_TIME] = (double)event->time_ms;
+    }
 }
 
 void audit_report_add(struct audit_report *report, const struct audit_event *event)
 {
-    _Static_assert(REPORT_ROWS % 2 == 0, "rows are merged in pairs");
-    report->first_ms = report->lines ? LESSER(report->first_ms, event->time_ms) : event->time_ms;
-    report->last_ms = report->lines ? GREATER(report->last_ms, event->time_ms) : event->time_ms;
-    report->lines++;
-    audit_summary_add(&report->summary, event);
+    if (!report->events)
+        report->origin_ms = report->first_ms = report->last_ms = event->time_ms;
+    report->first_ms = LESSER(report->first_ms, event->time_ms);
+    report->last_ms = GREATER(report->last_ms, event->time_ms);
 
-    struct row row = {event->time_ms, event->count, event_amount(event, "memory_bytes")};
-    event_sums(event, row.sums);
-    struct series *series = &report->series[event->type][event->denied];
-    if (series->seen++ % ((uint64_t)1 << series->halvings)) {
-        row_absorb(&series->rows[series->count - 1], &row);
-        return;
-    }
-    if (!series->rows)
-        series->rows = must_calloc(REPORT_ROWS, sizeof *series->rows);
-    if (series->count == REPORT_ROWS)
-        series_halve(series);
-    row.event = shortened_json(event);
-    series->rows[series->count++] = row;
+    size_t event_class = class_of(event);
+    struct row_input input = {.line = event->line};
+    struct host host;
+    if (event->type != EVENT_SYSCALL && !event_flag(event, "mixed") && event_host(event, &host))
+        input.host = host_slice(&host);
+    make_key(&report->key, event, event_class, &input);
+    measure(report, event, event_class, &input.point);
+    rows_add(&report->rows[event_class][event->denied && event_class != EVENT_RESOURCE], &input,
+             ++report->events);
 }
 
-/* In the order in which report.js takes a row apart. */
-static void add_row(struct buf *out, const struct row *row, int64_t first_ms)
+void audit_report_data(const struct audit_report *report, uint64_t since, struct buf *out)
 {
-    buf_printf(out, "[%lld,%s,%.15g,%.15g", (long long)(row->time_ms - first_ms), row->event,
-               row->count, row->peak_memory);
-    for (size_t sum = 0; sum <= SUM_USD; sum++)
-        buf_printf(out, ",%.15g", row->sums[sum]);
+    buf_printf(out, "\"origin\":%lld,\"first\":%lld,\"last\":%lld,\"events\":%llu,\"rows\":[ ",
+               (long long)report->origin_ms, (long long)(report->first_ms - report->origin_ms),
+               (long long)(report->last_ms - report->origin_ms),
+               (unsigned long long)report->events);
+    for (size_t event_class = 0; event_class < CLASS_COUNT; event_class++)
+        for (size_t refused = 0; refused < 2; refused++)
+            rows_write(&report->rows[event_class][refused], since, report->origin_ms, out);
+    if (out->failed)
+        must_have(NULL);
+    buf_truncate(out, out->len - 1); /* The last comma, or the space. */
     buf_add_byte(out, ']');
 }
 
-static void add_data(struct buf *out, struct audit_report *report, struct slice title)
-{
-    json_t *summary = audit_summary_json(&report->summary);
-    AUTO_FREE char *totals = must_have(json_dumps(summary, JSON_COMPACT));
-    json_decref(summary);
-
-    buf_add_text(out, "{\"title\":");
-    json_quote(out, title);
-    buf_printf(out, ",\"start\":%lld,\"span\":%lld,\"lines\":%llu,\"summary\":%s,\"rows\":[",
-               (long long)report->first_ms, (long long)(report->last_ms - report->first_ms),
-               (unsigned long long)report->lines, totals);
-    const char *separator = "\n";
-    for (size_t type = 0; type < EVENT_TYPE_COUNT; type++) {
-        for (size_t refused = 0; refused < 2; refused++) {
-            const struct series *series = &report->series[type][refused];
-            for (size_t i = 0; i < series->count; i++, separator = ",\n") {
-                buf_add_text(out, separator);
-                add_row(out, &series->rows[i], report->first_ms);
-            }
-        }
-    }
-    buf_add_text(out, "]}");
-}
-
-/* Nothing but '<' can end a script element, and in JSON it stands only inside strings. */
-static void add_inert_json(struct buf *page, struct slice json)
-{
-    struct slice before;
-    while (slice_take_until(&json, '<', &before)) {
-        buf_add(page, before);
-        buf_add_text(page, "\\u003c");
-    }
-    buf_add(page, json);
-}
-
-static struct slice asset_named(struct slice name)
-{
-    size_t i = 0;
-    while (i < COUNT_OF(assets) && !slice_equal(slice_of(assets[i].name), name))
-        i++;
-    INVARIANT(i < COUNT_OF(assets));
-    return (struct slice){assets[i].bytes, assets[i].len};
-}
-
-static void add_digest(struct buf *page, struct slice bytes)
-{
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    INVARIANT(EVP_Digest(bytes.at, bytes.len, digest, NULL, EVP_sha256(), NULL));
-    base64_encode(page, (struct slice){(char *)digest, sizeof digest});
-}
-
-/* In report.html, @data@ is the record, @NAME@ an asset, and @digest NAME@ its SHA-256. */
-void audit_report_write(struct audit_report *report, struct slice title, struct buf *page)
+void audit_report_write(const struct audit_report *report, struct slice title, struct buf *page)
 {
     AUTO_BUF struct buf data = {0};
-    add_data(&data, report, title);
-    for (struct slice rest = asset_named(SLICE("report.html")); rest.len;) {
-        buf_add(page, slice_take_item(&rest, '@'));
-        struct slice blank = slice_take_item(&rest, '@');
-        if (slice_equal(blank, SLICE("data")))
-            add_inert_json(page, buf_slice(&data));
-        else if (slice_take_prefix(&blank, SLICE("digest ")))
-            add_digest(page, asset_named(blank));
-        else if (blank.len)
-            buf_add(page, asset_named(blank));
-    }
-    if (data.failed || page->failed)
+    buf_add_text(&data, "{\"title\":");
+    json_quote(&data, title);
+    buf_add_byte(&data, ',');
+    audit_report_data(report, 0, &data);
+    buf_add_byte(&data, '}');
+    if (data.failed)
         must_have(NULL);
+    audit_page_write(buf_slice(&data), PAGE_FILE, page);
 }
 
 void audit_report_free(struct audit_report *report)
 {
-    for (size_t type = 0; type < EVENT_TYPE_COUNT; type++) {
-        for (size_t refused = 0; refused < 2; refused++) {
-            struct series *series = &report->series[type][refused];
-            for (size_t i = 0; i < series->count; i++)
-                free(series->rows[i].event);
-            free(series->rows);
-        }
-    }
-    audit_summary_free(&report->summary);
+    for (size_t event_class = 0; event_class < CLASS_COUNT; event_class++)
+        for (size_t refused = 0; refused < 2; refused++)
+            rows_free(&report->rows[event_class][refused]);
+    tally_free(&report->samples);
+    buf_free(&report->key);
     free(report);
 }

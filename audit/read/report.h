@@ -1,21 +1,24 @@
-/* A page that replays a record: one file, with its style, script and data inside.
- *
- * It keeps REPORT_ROWS events of each type, and as many again that were refused. Past that, a row
- * stands for a run of neighbouring events: it shows the first, and carries the sums of all. So the
- * page's size is bounded, and its totals are exact. */
+/* The data of the page that replays a record (audit/read/page.h). Its size is bounded, and its
+ * counts and totals are exact: audit/read/rows.h says how. These end the program without memory. */
 #pragma once
 
 #include "audit/read/event.h"
 
 enum {
+    /* How many events of one class have a row each. The second is for refusals, programs, model
+     * calls, changed files and whatever else is rare and matters. */
     REPORT_ROWS = 2000,
-    REPORT_TEXT_BYTES = 600,      /* Of one value; a longer one is cut. */
-    REPORT_EVENT_BYTES = 2 * KIB, /* An event's fields beyond this are left out. */
+    REPORT_NOTABLE_ROWS = 10000,
+    REPORT_KEY_TEXT_BYTES = KIB, /* Of each value by which events are grouped. */
 };
 
 struct audit_report;
 
-struct audit_report *audit_report_new(void); /* These end the program without memory. */
+struct audit_report *audit_report_new(void);
 void audit_report_add(struct audit_report *report, const struct audit_event *event);
-void audit_report_write(struct audit_report *report, struct slice title, struct buf *page);
+/* Appends the members of a JSON object, without the braces. `events` is how many have been added.
+ * Given an earlier `events` as `since`, rows that have not changed after that are only named. */
+void audit_report_data(const struct audit_report *report, uint64_t since, struct buf *out);
+/* The whole page, as one file. */
+void audit_report_write(const struct audit_report *report, struct slice title, struct buf *page);
 void audit_report_free(struct audit_report *report);

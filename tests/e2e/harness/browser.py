@@ -18,7 +18,7 @@ class Browser:
         with theirs:
             self._process = subprocess.Popen(
                 ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", need("chromium"), "--headless",
-                 "--no-sandbox", "--disable-gpu", "--remote-debugging-pipe",
+                 "--no-sandbox", "--disable-gpu", "--hide-scrollbars", "--remote-debugging-pipe",
                  f"--user-data-dir={profile}"],
                 stdin=theirs, stderr=subprocess.DEVNULL, env={"PATH": "/usr/bin:/bin",
                                                               "HOME": str(profile)})
@@ -27,8 +27,7 @@ class Browser:
         self._session = self.call("Target.attachToTarget", flatten=True, **tab)
         for domain in ("Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
-                  deviceScaleFactor=1, mobile=False)
+        self.resize(width, height)
 
     def __enter__(self):
         return self
@@ -56,13 +55,20 @@ class Browser:
         assert "error" not in message, message
         return message["result"]
 
-    def open(self, path, scheme="light"):
+    def resize(self, width, height=900):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
+                  deviceScaleFactor=1, mobile=False)
+
+    def open(self, page, scheme="light"):
+        """`page` is a path or a URL."""
+        url = page if isinstance(page, str) else page.as_uri()
+        self.call("Page.navigate", url="about:blank")
         self.notices.clear()
         self.call("Emulation.setEmulatedMedia",
                   features=[{"name": "prefers-color-scheme", "value": scheme}])
-        self.call("Page.navigate", url=path.as_uri())
+        self.call("Page.navigate", url=url)
         wait_until(lambda: self.evaluate("[location.href, document.readyState]")
-                   == [path.as_uri(), "complete"], "the page to load")
+                   == [url, "complete"], "the page to load")
 
     def evaluate(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
@@ -79,8 +85,28 @@ class Browser:
             self.call("Input.dispatchKeyEvent", type="keyDown", key=key, **text)
             self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
 
+    def click(self, selector):
+        """With the mouse, so it fails to act on what is covered or disabled."""
+        x, y = self.evaluate(f"""(e => {{
+            e.scrollIntoView({{block: "nearest"}});
+            const box = e.getClientRects()[0];
+            return [box.left + box.width / 2, box.top + box.height / 2];
+        }})(document.querySelector({json.dumps(selector)}))""")
+        for change in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=change, x=x, y=y, button="left",
+                      clickCount=1)
+
+    def choose(self, select, value):
+        self.evaluate(f"""(e => {{
+            e.value = {json.dumps(value)};
+            e.dispatchEvent(new Event("input"));
+        }})(document.querySelector({json.dumps(select)}))""")
+
     def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
+        """Of the whole page."""
+        size = self.call("Page.getLayoutMetrics")["cssContentSize"]
+        return base64.b64decode(self.call("Page.captureScreenshot", captureBeyondViewport=True,
+                                          clip={**size, "scale": 1})["data"])
 
     @property
     def errors(self):

@@ -1,0 +1,89 @@
+// The record as rows. A row is one event or a group of them; audit/read/rows.h has the format.
+import {sum} from "./format.js";
+
+// What the events of a row have in common.
+export const LEVEL = {sandbox: 1, subject: 2, alike: 3, single: 4};
+
+export const KINDS = [
+  {id: "network", label: "Network", types: ["http", "tcp", "packet", "git", "mcp"]},
+  {id: "dns", label: "DNS", types: ["dns"]},
+  {id: "llm", label: "LLM calls", types: ["llm"]},
+  {id: "program", label: "Programs", types: []},
+  {id: "syscall", label: "System calls", types: ["syscall"]},
+  {id: "file", label: "Files", types: ["file"]},
+  {id: "question", label: "Questions", types: ["question", "answer"]},
+  {id: "control", label: "Lifecycle", types: ["lifecycle", "reload", "secret"]},
+];
+const KIND_OF_TYPE = new Map(KINDS.flatMap(({id, types}) => types.map(type => [type, id])));
+const SUMS = ["allowed", "refused", "up", "down", "input", "output", "usd"];
+const SAMPLE_SUMS = ["cpu", "disk", "traffic"];
+
+// Times are in milliseconds after `origin`, and `first` may be negative. `samples` are the rows of
+// resource use, and `rows` all the others, by time. `sandboxes` has each id's {start, end} events.
+export const record = {
+  title: "", origin: 0, first: 0, last: 0, events: 0, rows: [], samples: [], sandboxes: new Map(),
+};
+let rowsById = new Map();
+
+function isProgram(event) {
+  if (event.type === "lifecycle") return event.event === "exec";
+  return event.type === "syscall" && event.verdict !== "deny" && event.mixed !== true &&
+    (event.program === true || String(event.name).startsWith("exec"));
+}
+
+function readPoint([last, length, count, peak, ...sums], names) {
+  const point = {first: last - length, last, count, peak};
+  names.forEach((name, i) => { point[name] = sums[i] ?? 0; });
+  return point;
+}
+
+function readRow([id, level, host, event, ...written]) {
+  const names = event.type === "resource" ? SAMPLE_SUMS : SUMS;
+  const points = written.map(point => readPoint(point, names));
+  const row = {
+    id, level, host, event, points, time: points[0].first, last: points.at(-1).last,
+    sandbox: typeof event.sandbox === "string" ? event.sandbox : "",
+    kind: isProgram(event) ? "program" : KIND_OF_TYPE.get(event.type) ?? "other",
+    denied: event.verdict === "deny",
+    // A model call has no verdict of its own: it is on record because its request was allowed.
+    permitted: event.verdict === "allow" || event.type === "llm",
+  };
+  for (const name of ["count", ...names]) row[name] = sum(points, point => point[name]);
+  return row;
+}
+
+function findSandboxes(rows) {
+  const sandboxes = new Map();
+  for (const {sandbox, event, level} of rows) {
+    if (!sandbox) continue;
+    if (!sandboxes.has(sandbox)) sandboxes.set(sandbox, {});
+    if (event.type !== "lifecycle" || level !== LEVEL.single) continue;
+    const known = sandboxes.get(sandbox);
+    if (event.command && event.event !== "exec") sandboxes.set(sandbox, {start: event});
+    else if (event.event === "exit" || (event.event === "end" && !known.end)) known.end = event;
+  }
+  return sandboxes;
+}
+
+// In `data.rows`, a bare id stands for a row that an earlier call brought.
+export function loadRecord({rows, origin, first, last, events}) {
+  const all = rows.map(row => (Array.isArray(row) ? readRow(row) : rowsById.get(row)))
+    .sort((a, b) => a.time - b.time || a.id - b.id);
+  rowsById = new Map(all.map(row => [row.id, row]));
+  Object.assign(record, {
+    origin, first, last, events,
+    rows: all.filter(row => row.event.type !== "resource"),
+    samples: all.filter(row => row.event.type === "resource"),
+    sandboxes: findSandboxes(all),
+  });
+}
+
+export function recordSpan() {
+  return Math.max(record.last - record.first, 1);
+}
+
+// One of the sums, over the events that had happened by then.
+export function sumUntil(rows, time, name) {
+  return sum(rows, row => (row.last <= time ? row[name] : row.time > time ? 0 :
+    sum(row.points, point => (point.last <= time ? point[name] : 0))));
+}
