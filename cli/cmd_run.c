@@ -16,6 +16,8 @@ const struct flag run_flags[] = {
     {"gateway-ca", "FILE", "The CA of a remote gateway's own TLS certificate"},
     {"as", "POLICY", "The named policy to use, over a control socket"},
     {"workspace", "DIR[:rw]", "Work in DIR: on a copy, or with :rw on DIR itself"},
+    {"image", "REF", "Use this image as the system, with root inside, in place of the host's"},
+    {"user", "NAME[:GROUP]", "Run as this user, such as root (default: the image's)"},
     {"out", "DIR", "Collect here what changed in the workspace"},
     {"rm", NULL, "Keep neither the changes to a copy, nor a line in `yett ps --all`"},
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
@@ -46,7 +48,9 @@ const struct flag run_flags[] = {
 
 static int run(const struct arguments *arguments)
 {
-    if (!arguments->word_count && !argument(arguments, "detach"))
+    /* An image has a command of its own, and a policy may name an image. */
+    if (!arguments->word_count && !argument(arguments, "detach") && !argument(arguments, "image") &&
+        !argument(arguments, "policy"))
         return usage_error(arguments->command, "name a command to run, after --");
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     return run_sandbox(arguments, &source, (struct run_hook){0});

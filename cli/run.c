@@ -213,7 +213,7 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     struct sandbox_spec spec = policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
     if (!add_flags(arguments, &reader, &spec) ||
         (hook.prepare && !hook.prepare(hook.owner, &reader, &spec)) ||
-        !toolchains_add(&reader, &spec) ||
+        (!spec.image && !toolchains_add(&reader, &spec)) ||
         (is_remote && !use_remote(arguments, &remote, &gateway.own, &reader, &spec))) {
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;

@@ -1,6 +1,7 @@
 #include "sandbox/environment.h"
 
 #include "ca/truststore/trust.h"
+#include "image/image.h"
 #include "sandbox/runtime.h"
 #include "sandbox/toolchains.h"
 
@@ -9,6 +10,7 @@
 #include <unistd.h>
 
 #define JAVA_OPTIONS "JAVA_TOOL_OPTIONS"
+#define IMAGE_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define FALLBACK_PATH "/usr/local/bin:/usr/bin:/bin"
 
 static void add(struct buf *list, struct slice name, const char *value)
@@ -68,6 +70,9 @@ static bool is_inherited(const struct plan *plan, struct slice name, const char 
         "LC_TELEPHONE",
         "LC_TIME",
     };
+    /* An image seldom has the caller's locale. */
+    if (plan->image && (slice_starts(name, SLICE("LANG")) || slice_starts(name, SLICE("LC_"))))
+        return false;
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (slice_equal(name, slice_of(names[i])))
             return true;
@@ -93,6 +98,13 @@ static void add_inherited(struct buf *list, const struct plan *plan, json_t *att
         if (slice_take_until(&value, '=', &name) &&
             is_inherited(plan, name, value.len ? value.at : "") && !is_withheld(attached, name))
             add(list, name, value.len ? value.at : "");
+    }
+    if (plan->image) {
+        add_named(list, "PATH", IMAGE_PATH);
+        for (const char *const *entry = plan->image->config.env; *entry; entry++)
+            if (strchr(*entry, '=') && **entry != '=')
+                buf_printf(list, "%s%c", *entry, '\0');
+        return;
     }
     AUTO_BUF struct buf visible = {0};
     for (struct slice rest = slice_of(getenv("PATH")); rest.len;) {
@@ -152,9 +164,13 @@ bool environment_build(struct buf *list, const struct plan *plan, json_t *attach
 {
     buf_add(list, plan->runtime->environment);
     add_inherited(list, plan, attached);
-    add_named(list, "HOME", SANDBOX_HOME);
-    add_named(list, "USER", SANDBOX_USER);
-    add_named(list, "LOGNAME", SANDBOX_USER);
+    /* Where these are missing, the guest takes them from the user's account. */
+    if (plan_has_own_home(plan))
+        add_named(list, "HOME", SANDBOX_HOME);
+    if (!plan->user_name) {
+        add_named(list, "USER", SANDBOX_USER);
+        add_named(list, "LOGNAME", SANDBOX_USER);
+    }
     trust_each_variable(SANDBOX_TRUST_DIRECTORY, add_named, list);
     if (!add_asked(list, plan, attached, problem))
         return false;
@@ -228,8 +244,9 @@ void environment_say_if_another_runs(const struct plan *plan)
     const char *name = plan->command[0];
     char theirs[PATH_MAX], other[PATH_MAX];
     AUTO_BUF struct buf advice = {0};
-    if (name && !strchr(name, '/') && environment_find_program(NULL, name, theirs) &&
-        !plan_shows(plan, theirs) && environment_find_program(plan, name, other))
+    if (name && !plan->image && !strchr(name, '/') &&
+        environment_find_program(NULL, name, theirs) && !plan_shows(plan, theirs) &&
+        environment_find_program(plan, name, other))
         say("running %s, because the sandbox does not see %s; %s", other, theirs,
             remedy(theirs, &advice));
 }
@@ -238,7 +255,10 @@ void environment_explain_missing(const struct plan *plan, struct problem *proble
 {
     const char *name = plan->command[0];
     char found[PATH_MAX], real[PATH_MAX];
-    if (!find_on_host(name, found) || !realpath(found, real))
+    if (plan->image)
+        problem_set(problem, "%s: not found in %s, or its interpreter is not", name,
+                    plan->image->name);
+    else if (!find_on_host(name, found) || !realpath(found, real))
         problem_set(problem, "%s: command not found", name);
     else if (name[0] != '/' && strchr(name, '/') && !plan->spec->workspace)
         problem_set(

@@ -6,6 +6,7 @@
  *   <- network   {queue} and the netfilter socket, the queue if there is one, the gateway's sockets
  *   <- built     and the descriptors of struct root
  *   -> start     {ca, mask_bytes}; the raw bytes are the masks, then the leases' records
+ *   <- image     if there is one: {device} of its root; the raw bytes are fs/own_files.h's list
  *   <- masked    if there are masks: the user and mount namespaces, and the pins if there are any
  *   <- confined  and the seccomp listener, if there is one
  *

@@ -1,13 +1,16 @@
 #include "sandbox/plan.h"
 
 #include "base/file.h"
+#include "image/image.h"
 #include "sandbox/environment.h"
+#include "sandbox/plan_image.h"
 #include "sandbox/runtime.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <time.h>
 #include <unistd.h>
 
 const char *const plan_system_paths[] = {
@@ -171,9 +174,9 @@ static bool resolve_programs(struct plan *plan, struct problem *problem)
     for (const struct sandbox_path *given = plan->spec->programs; given; given = given->next) {
         char found[PATH_MAX];
         bool is_name = given->path[0] != '/';
-        if (is_name && !environment_find_program(plan, given->path, found))
-            return problem_set(problem, "--program %s is not on the sandbox's PATH; give its path",
-                               given->path);
+        if (is_name && (plan->image || !environment_find_program(plan, given->path, found)))
+            return problem_set(problem, "--program %s is not %s; give its path", given->path,
+                               plan->image ? "looked up in an image" : "on the sandbox's PATH");
         *next++ = is_name ? keep(plan, found) : given->path;
     }
     return true;
@@ -211,15 +214,16 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
     plan->kept = (struct share){.kind = SHARE_WRITABLE, .tree = -1};
     plan->id = keep(plan, id);
     plan->strict = spec->profile == PROFILE_STRICT;
-    plan->user = user_choose();
+    plan->made = time(NULL);
     plan->runtime = runtimes[spec->runtime];
     plan->detached = detached;
     plan->inherits = !detached && plan_on_host_kernel(plan);
     keep_command(plan, command);
     const char *home = getenv("HOME");
     plan->caller_home = home && home[0] == '/' && home[1] ? keep(plan, home) : NULL;
-    return choose_limits(plan, problem) && check_standard_streams(plan, problem) &&
-           resolve_shares(plan, problem) && resolve_programs(plan, problem) &&
+    return plan_choose_system(plan, problem) && choose_limits(plan, problem) &&
+           check_standard_streams(plan, problem) && resolve_shares(plan, problem) &&
+           plan_apply_image(plan, problem) && resolve_programs(plan, problem) &&
            plan->runtime->check(plan, problem);
 }
 
@@ -229,7 +233,22 @@ void plan_free(struct plan *plan)
         close_descriptor(&plan->shares[i].tree);
     if (plan->kept.source)
         close_descriptor(&plan->kept.tree);
+    upper_free(&plan->upper);
+    image_close(plan->image);
     arena_free(&plan->arena);
+}
+
+bool plan_has_own_home(const struct plan *plan)
+{
+    return !plan->image || plan->strict || plan->spec->home;
+}
+
+bool plan_permits_any_mode(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->share_count; i++)
+        if (plan->shares[i].kind != SHARE_READ_ONLY)
+            return false;
+    return plan->image && !plan->spec->out;
 }
 
 bool plan_is_system(const char *host_path)
@@ -248,7 +267,7 @@ bool plan_shows(const struct plan *plan, const char *host_path)
             (share->alias && path_beneath(host_path, share->alias)))
             return true;
     }
-    return plan_is_system(host_path);
+    return !plan->image && plan_is_system(host_path);
 }
 
 bool plan_copies_on_write(const struct plan *plan)

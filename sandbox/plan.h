@@ -3,6 +3,7 @@
 #pragma once
 
 #include "policy/spec/sandbox.h"
+#include "sandbox/upper.h"
 #include "sandbox/user.h"
 
 #include <signal.h>
@@ -20,7 +21,9 @@ struct share {
     const char *target;
     const char *alias; /* The path as the user wrote it, if a link made that differ; else NULL. */
     enum share_kind kind;
-    int tree; /* Its detached mount, or -1 until that is made. */
+    int tree;    /* Its detached mount, or -1 until that is made. */
+    uid_t owner; /* These two are set only if the share is idmapped. */
+    gid_t group;
 };
 
 struct plan {
@@ -30,6 +33,10 @@ struct plan {
     struct sandbox_limits limits;    /* The same, with defaults. */
     const struct runtime *runtime;
     struct host_user user;
+    const char *user_name; /* Whom commands run as. NULL unless the sandbox has root. */
+    struct image *image;   /* NULL for the host's system. */
+    struct upper upper;    /* Made by the supervisor, if there is an image. */
+    time_t made;
     char **command; /* May have no words, if detached. */
     const char *id;
     const char *workspace;   /* The working directory, as the sandbox sees it. */
@@ -60,6 +67,11 @@ MUST_USE bool plan_make(struct plan *, const struct sandbox_spec *, const char *
 void plan_free(struct plan *);
 
 bool plan_is_system(const char *host_path);
+/* Whether the home is SANDBOX_HOME, and not the one that the image gives its user. */
+bool plan_has_own_home(const struct plan *);
+/* Whether all that the sandbox can write is thrown away, so that any file may be setuid or setgid.
+ */
+bool plan_permits_any_mode(const struct plan *);
 /* Whether a path of the host is there, under the same name, in the sandbox. */
 bool plan_shows(const struct plan *, const char *host_path);
 bool plan_copies_on_write(const struct plan *);

@@ -10,6 +10,9 @@ enum runtime_feature {
     /* The workload's processes are the host kernel's. They can inherit the caller's terminal, and
      * seccomp, Landlock, RLIMIT_NPROC and CPU affinity apply to them directly. */
     RUNTIME_HOST_KERNEL = 1 << 0,
+    /* It runs programs of the host, which an image does not have. With an image, `start` must call
+     * image_root_enter_outer (sandbox/fs/image_root.h) to reach them. */
+    RUNTIME_HOST_PROGRAMS = 1 << 1,
 };
 
 struct freezer;

@@ -43,6 +43,15 @@ struct host_user user_choose(void)
     return (struct host_user){.uid = geteuid(), .gid = getegid(), .owns_system = owns_system};
 }
 
+struct host_user user_with_root(const struct id_map *map)
+{
+    return (struct host_user){.uid = map->users.root,
+                              .gid = map->groups.root,
+                              .borrowed = map->users.root != geteuid(),
+                              .has_root = true,
+                              .map = *map};
+}
+
 static bool setting_is(const char *path, const char *value)
 {
     char room[SYSFILE_BYTES];
@@ -106,6 +115,8 @@ static int open_process(pid_t pid)
 
 bool user_map(const struct host_user *user, pid_t child, struct problem *problem)
 {
+    if (user->has_root)
+        return id_map_apply(&user->map, child, problem) || user_explain_restriction(problem);
     AUTO_CLOSE int process = open_process(child);
     /* With root mapped too, the system's files show their true owner, which ssh insists on. */
     const char *root = user->borrowed ? "0 0 1\n" : "";
@@ -115,6 +126,33 @@ bool user_map(const struct host_user *user, pid_t child, struct problem *problem
         return true;
     problem_errno(problem, "cannot give the sandbox its user");
     return user_explain_restriction(problem);
+}
+
+int user_open_namespace(pid_t child)
+{
+    AUTO_CLOSE int process = open_process(child);
+    return openat(process, "ns/user", O_RDONLY | O_CLOEXEC);
+}
+
+pid_t user_fork_for_files(int user_namespace)
+{
+    pid_t parent = getpid(), pid = fork();
+    if (pid == 0 && ((geteuid() != 0 && setns(user_namespace, CLONE_NEWUSER) != 0) ||
+                     prctl(PR_SET_DUMPABLE, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 ||
+                     getppid() != parent))
+        _exit(EXIT_FAILURE);
+    return pid;
+}
+
+/* The sandbox's other ids are stored as they are, until sandbox/fs/owners.h gives the files back.
+ */
+static bool write_mapping(int process, const char *name, uint32_t owner, uint32_t id,
+                          const struct id_range *others)
+{
+    if (others->count <= 1)
+        return sysfile_write(process, name, "%u %u 1\n", owner, id);
+    return sysfile_write(process, name, "%u %u 1\n%u %u %u\n", owner, id, others->first,
+                         others->first, others->count - 1);
 }
 
 /* A user namespace that exists only to describe a mapping. */
@@ -130,8 +168,8 @@ static int open_mapping(const struct host_user *user, uid_t owner, gid_t group)
         _exit(0);
     }
     AUTO_CLOSE int process = open_process(holder);
-    bool mapped = sysfile_write(process, "uid_map", "%u %u 1\n", owner, user->uid) &&
-                  sysfile_write(process, "gid_map", "%u %u 1\n", group, user->gid);
+    bool mapped = write_mapping(process, "uid_map", owner, user->uid, &user->map.users) &&
+                  write_mapping(process, "gid_map", group, user->gid, &user->map.groups);
     int mapping = mapped ? openat(process, "ns/user", O_RDONLY | O_CLOEXEC) : -1;
     kill(holder, SIGKILL);
     waitpid(holder, NULL, 0);
@@ -148,7 +186,7 @@ bool user_idmap_tree(const struct host_user *user, int tree, uid_t owner, gid_t 
 
 void user_act_as(const struct host_user *user, uid_t uid, gid_t gid)
 {
-    if (!user->borrowed)
+    if (!user->borrowed || user->has_root)
         return;
     prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP);
     setfsgid(gid);
@@ -157,6 +195,11 @@ void user_act_as(const struct host_user *user, uid_t uid, gid_t gid)
 
 bool user_become(const struct host_user *user, struct problem *problem)
 {
+    /* An ordinary user with one id cannot drop its groups. */
+    if (user->has_root)
+        return ((setgroups(0, NULL) == 0 || !user->borrowed) && setresgid(0, 0, 0) == 0 &&
+                setresuid(0, 0, 0) == 0) ||
+               problem_errno(problem, "cannot become the sandbox's root");
     if (!user->borrowed)
         return true;
     if (prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) != 0 || setgroups(0, NULL) != 0 ||

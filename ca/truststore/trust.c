@@ -8,8 +8,6 @@
 
 #include <unistd.h>
 
-enum { PEM_FILE_MAX_BYTES = 16 * MIB };
-
 const struct trust_mount trust_mounts[] = {
     {"/etc/ssl/certs/ca-certificates.crt", TRUST_BUNDLE_FILE},                /* Debian, Alpine */
     {"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", TRUST_BUNDLE_FILE}, /* Fedora */
@@ -18,6 +16,15 @@ const struct trust_mount trust_mounts[] = {
     {"/etc/ssl/cert.pem", TRUST_BUNDLE_FILE},      /* Arch, Alpine */
     {"/etc/ssl/certs/java/cacerts", TRUST_JAVA_FILE},
     {"/etc/pki/ca-trust/extracted/java/cacerts", TRUST_JAVA_FILE},
+    {NULL},
+};
+
+const struct trust_anchor trust_anchors[] = {
+    {"/usr/local/share/ca-certificates/yett.crt", "/etc/debian_version"},
+    {"/usr/local/share/ca-certificates/yett.crt", "/etc/apk"},
+    {"/etc/pki/ca-trust/source/anchors/yett.crt", "/etc/pki/ca-trust"},
+    {"/etc/pki/trust/anchors/yett.crt", "/etc/zypp"},
+    {"/etc/ca-certificates/trust-source/anchors/yett.crt", "/etc/ca-certificates/trust-source"},
     {NULL},
 };
 
@@ -44,7 +51,7 @@ bool trust_read_system(struct buf *roots, struct problem *problem)
 {
     for (const struct trust_mount *store = trust_mounts; store->path; store++)
         if (strcmp(store->file, TRUST_BUNDLE_FILE) == 0 && access(store->path, R_OK) == 0)
-            return file_read(store->path, PEM_FILE_MAX_BYTES, roots, problem);
+            return file_read(store->path, TRUST_PEM_MAX_BYTES, roots, problem);
     return true;
 }
 
@@ -81,7 +88,7 @@ bool trust_write_nss(const char *directory, struct slice own, struct problem *pr
                            "cannot make Chromium's trust store: it holds 1 to %d sound "
                            "certificates of up to 30 KiB; check `upstream.ca_files`",
                            NSS_MAX_CERTIFICATES);
-    return write_store(directory, "cert9.db", buf_slice(&database), 0644, problem);
+    return write_store(directory, TRUST_NSS_FILE, buf_slice(&database), 0644, problem);
 }
 
 void trust_each_variable(const char *directory,
@@ -107,7 +114,7 @@ void trust_each_variable(const char *directory,
 bool trust_read_certificates(const char *path, struct buf *pem, struct problem *problem)
 {
     AUTO_BUF struct buf text = {.sensitive = true}; /* It may hold a key as well. */
-    if (!file_read(path, PEM_FILE_MAX_BYTES, &text, problem))
+    if (!file_read(path, TRUST_PEM_MAX_BYTES, &text, problem))
         return false;
     AUTO_BUF struct buf der = {0};
     struct certificate_names names;

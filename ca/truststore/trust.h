@@ -8,10 +8,13 @@
 #include "base/buf.h"
 #include "base/problem.h"
 
-#define TRUST_BUNDLE_FILE "bundle.pem"   /* The system's roots, then `own`. */
-#define TRUST_OWN_FILE "ca.pem"          /* `own` alone. */
-#define TRUST_JAVA_FILE "cacerts.jks"    /* The same roots as the bundle. */
+#define TRUST_BUNDLE_FILE "bundle.pem" /* The system's roots, then `own`. */
+#define TRUST_OWN_FILE "ca.pem"        /* `own` alone. */
+#define TRUST_JAVA_FILE "cacerts.jks"  /* The same roots as the bundle. */
+#define TRUST_NSS_FILE "cert9.db"
 #define TRUST_NSS_DIRECTORY ".pki/nssdb" /* Where Chromium looks, beneath the home. */
+
+enum { TRUST_PEM_MAX_BYTES = 16 * MIB };
 
 /* Appends the host's roots, as PEM; nothing on a host that has none. Call it while the host's
  * /etc is in view. It needs no CA, so it can run while the gateway starts. */
@@ -31,6 +34,14 @@ struct trust_mount {
     const char *file; /* One of the three names above. */
 };
 extern const struct trust_mount trust_mounts[];
+
+/* Where to put `own` so that a system keeps it when it makes its stores afresh, as
+ * update-ca-certificates does. Ends with a NULL path. */
+struct trust_anchor {
+    const char *path;
+    const char *sign; /* Exists on such a system, even before its tools are installed. */
+};
+extern const struct trust_anchor trust_anchors[];
 
 /* Calls back for each variable to set, given the directory as the programs will see it. The
  * strings are borrowed for the call. */

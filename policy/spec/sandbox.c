@@ -18,6 +18,8 @@ enum key {
     KEY_TIMEOUT,
     KEY_PROFILE,
     KEY_RUNTIME,
+    KEY_IMAGE,
+    KEY_USER,
     KEY_ID,
     KEY_TRACE,
     KEY_PTRACE,
@@ -48,6 +50,8 @@ static const char *const keys[KEY_COUNT + 1] = {
     [KEY_TIMEOUT] = "timeout",
     [KEY_PROFILE] = "profile",
     [KEY_RUNTIME] = "runtime",
+    [KEY_IMAGE] = "image",
+    [KEY_USER] = "user",
     [KEY_ID] = "id",
     [KEY_TRACE] = "trace",
     [KEY_PTRACE] = "ptrace",
@@ -290,6 +294,10 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return read_speed(reader, node, &limits->bandwidth_bytes);
     case KEY_TIMEOUT:
         return read_duration(reader, node, &limits->timeout_ms);
+    case KEY_IMAGE:
+        return read_string(reader, node, &spec->image);
+    case KEY_USER:
+        return read_string(reader, node, &spec->user);
     case KEY_ID:
         return read_id(reader, node, &spec->id);
     case KEY_PTRACE:

@@ -38,6 +38,8 @@ struct sandbox_limits {
 /* The lists hold the latest first, and are never changed, so a copy of a spec can be added to. */
 struct sandbox_spec {
     const char *id;
+    const char *image, *user;
+    const char *image_owner; /* As in struct image_name. No key sets it. */
     const char *workspace, *home, *out;
     bool write_through; /* The workspace was given as DIR:rw. */
     bool writable_git;

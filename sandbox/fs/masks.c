@@ -1,8 +1,10 @@
 #include "sandbox/fs/masks.h"
 
+#include "sandbox/fs/image_root.h"
 #include "sandbox/fs/pins.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
+#include "sandbox/runtime.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -86,10 +88,23 @@ bool masks_resolve(struct buf *list, const struct plan *plan, const char *host_p
     return host_path[0] == '/' && follow(list, plan, slice_of(host_path), resolved, &links_left);
 }
 
+/* An image's root is writable, and masks are renewed by their paths. */
+static void pin_in_image(struct buf *list, const char *target)
+{
+    struct slice path = slice_of(target);
+    for (size_t i = 1; i < path.len; i++)
+        if (path.at[i] == '/')
+            add_joined(list, MASK_PIN, "", slice_first(path, i));
+}
+
 void masks_pin_shares(struct buf *list, const struct plan *plan)
 {
+    if (plan->image && (plan->share_count || (plan->runtime->features & RUNTIME_HOST_PROGRAMS)))
+        pin_in_image(list, SANDBOX_OWN_DIRECTORY);
     for (size_t i = 0; i < plan->share_count; i++) {
         const struct share *inner = &plan->shares[i];
+        if (plan->image)
+            pin_in_image(list, inner->target);
         for (size_t j = 0; j < plan->share_count; j++) {
             const struct share *outer = &plan->shares[j];
             if (i != j && outer->kind == SHARE_WRITABLE &&
@@ -124,7 +139,9 @@ static void hide_resolved(struct buf *list, const struct plan *plan, const char 
             nearest = share;
     }
     masks_add_if_writable(list, MASK_HIDE, plan, path);
-    if (nearest ? nearest->kind == SHARE_WRITABLE : !plan_is_system(path))
+    if (plan->image && root_shows_runtime(plan, path))
+        add_joined(list, MASK_HIDE, IMAGE_ROOT_OUTER, slice_of(path));
+    if (nearest ? nearest->kind == SHARE_WRITABLE : plan->image || !plan_is_system(path))
         return;
     if (replaceable && (!nearest || nearest->kind == SHARE_READ_ONLY))
         freeze_parent(list, plan, path);
@@ -195,6 +212,8 @@ void masks_hide_caller(struct buf *list, const struct plan *plan)
 {
     char path[PATH_MAX];
     const char *home = getenv("HOME");
+    if (plan->image)
+        return;
     if (getcwd(path, sizeof path))
         hide_if_a_project(list, plan, path);
     if (home && realpath(home, path))

@@ -1,7 +1,9 @@
 #include "sandbox/fs/root.h"
 
 #include "sandbox/fs/copy_on_write.h"
+#include "sandbox/fs/image_root.h"
 #include "sandbox/fs/tree.h"
+#include "sandbox/runtime.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -61,6 +63,32 @@ unsigned root_writable_attributes(const struct plan *plan)
     return TREE_WRITABLE | (plan->strict ? MOUNT_ATTR_NOEXEC : 0);
 }
 
+static const char *const *host_paths(const struct plan *plan)
+{
+    static const char *const for_image[] = {"/sys/devices/system/cpu", NULL};
+    static const char *const for_runtime[] = {"/sys/devices/system/cpu",
+                                              "/usr",
+                                              "/bin",
+                                              "/sbin",
+                                              "/lib",
+                                              "/lib64",
+                                              "/nix/store",
+                                              "/etc/ld.so.cache",
+                                              "/etc/alternatives",
+                                              NULL};
+    if (!plan->image)
+        return plan_system_paths;
+    return plan->runtime->features & RUNTIME_HOST_PROGRAMS ? for_runtime : for_image;
+}
+
+bool root_shows_runtime(const struct plan *plan, const char *host_path)
+{
+    for (const char *const *path = host_paths(plan); *path; path++)
+        if (path_beneath(host_path, *path))
+            return true;
+    return false;
+}
+
 static bool copy_share(const struct plan *plan, struct share *share, struct problem *problem)
 {
     AUTO_CLOSE int source = tree_open_point(share->source);
@@ -75,6 +103,8 @@ static bool idmap_share(const struct plan *plan, struct share *share, struct pro
     struct stat status;
     if (!copy_share(plan, share, problem) || fstat(share->tree, &status) != 0)
         return false;
+    share->owner = status.st_uid;
+    share->group = status.st_gid;
     /* What anyone may read is not idmapped, so that root's private files in it stay private. */
     if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
         return true;
@@ -120,7 +150,7 @@ static void take_console(struct host_parts *host)
 static bool take_from_host(struct plan *plan, int root, struct host_parts *host,
                            struct problem *problem)
 {
-    for (const char *const *path = plan_system_paths; *path; path++) {
+    for (const char *const *path = host_paths(plan); *path; path++) {
         char link[PATH_MAX] = {0};
         bool at_top = !strchr(*path + 1, '/');
         if (at_top && readlink(*path, link, sizeof link - 1) > 0 &&
@@ -213,7 +243,7 @@ static bool attach_shares(struct plan *plan, const struct overlay_directories *l
     return true;
 }
 
-static bool populate(struct plan *plan, struct root *root, const struct host_parts *host,
+static bool populate(struct plan *plan, struct root *root, const struct host_parts *host, int image,
                      struct problem *problem)
 {
     if (!make_skeleton())
@@ -237,12 +267,16 @@ static bool populate(struct plan *plan, struct root *root, const struct host_par
     if (!plan->spec->workspace &&
         (root->changes = open(SANDBOX_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return problem_errno(problem, "cannot open " SANDBOX_WORKSPACE);
-    return attach_shares(plan, &layers, problem);
+    return (image < 0 || image_root_enter(plan, image, problem)) &&
+           attach_shares(plan, &layers, problem);
 }
 
 bool root_enter(struct plan *plan, struct root *root, struct problem *problem)
 {
     *root = (struct root){-1, -1};
+    AUTO_CLOSE int image = plan->image ? image_root_mount(plan, problem) : -1;
+    if (plan->image ? image < 0 : plan->user.has_root && !user_become(&plan->user, problem))
+        return false;
     AUTO_CLOSE int store = tree_new("tmpfs", NAMES("mode", "0755"), TREE_WRITABLE);
     if (store < 0) {
         problem_errno(problem, "cannot make the sandbox's root (it takes Linux 5.12)");
@@ -257,13 +291,14 @@ bool root_enter(struct plan *plan, struct root *root, struct problem *problem)
         return false;
     if (!pivot(store))
         return problem_errno(problem, "cannot enter the sandbox's root");
-    return populate(plan, root, &host, problem);
+    return populate(plan, root, &host, image, problem);
 }
 
 bool root_make_read_only(const struct plan *plan, struct problem *problem)
 {
+    const char *store = plan->image ? IMAGE_ROOT_OUTER : "/";
     struct statvfs now;
-    if (statvfs("/", &now) != 0)
+    if (statvfs(store, &now) != 0)
         return problem_errno(problem, "cannot measure the sandbox's root");
     /* What yett has put there does not count against the sandbox. */
     uint64_t used = (uint64_t)(now.f_blocks - now.f_bfree) * now.f_frsize;
@@ -271,8 +306,8 @@ bool root_make_read_only(const struct plan *plan, struct problem *problem)
     snprintf(options, sizeof options, "size=%" PRIu64 ",nr_inodes=%" PRIu64,
              plan->limits.disk_bytes + used, plan->limits.disk_bytes / BYTES_A_FILE + SPARE_FILES);
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
-    if (mount(NULL, "/", NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
-        mount_setattr(AT_FDCWD, "/", 0, &read_only, sizeof read_only) != 0)
+    if (mount(NULL, store, NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
+        mount_setattr(AT_FDCWD, store, 0, &read_only, sizeof read_only) != 0)
         return problem_errno(problem, "cannot limit the sandbox's disk");
-    return true;
+    return !plan->image || image_root_finish(plan, problem);
 }

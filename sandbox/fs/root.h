@@ -23,5 +23,8 @@ MUST_USE bool root_idmap_shares(struct plan *, struct problem *);
 MUST_USE bool root_enter(struct plan *, struct root *, struct problem *);
 MUST_USE bool root_make_read_only(const struct plan *, struct problem *);
 
+/* With an image: whether the runtime sees this path of the host (see image_root.h). */
+bool root_shows_runtime(const struct plan *, const char *host_path);
+
 /* The mount attributes of what the sandbox may write. */
 unsigned root_writable_attributes(const struct plan *);

@@ -2,9 +2,12 @@
 
 #include "base/file.h"
 #include "ca/truststore/trust.h"
+#include "sandbox/fs/image_files.h"
+#include "sandbox/fs/image_root.h"
+#include "sandbox/fs/image_settings.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
-#include "sandbox/net/network.h"
+#include "sandbox/scan.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,14 +19,15 @@
 #define NSS_APART SANDBOX_OWN_DIRECTORY "/nssdb"
 #define LEASE_DIRECTORY "/run/secrets"
 
+enum { PASSWD_BYTES = 16 * MIB };
+
 _Static_assert(SANDBOX_UID == 1000 && SANDBOX_GID == 1000, "spelled out below");
 
 static const struct {
     const char *name, *text;
 } name_files[] = {
-    {"resolv.conf", "nameserver " NETWORK_GATEWAY_V4 "\noptions edns0\n"},
-    {"hosts", "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
-              "127.0.1.1 " SANDBOX_USER "\n::1 " SANDBOX_USER "\n"},
+    {"resolv.conf", SETTINGS_RESOLVER},
+    {"hosts", SETTINGS_HOSTS},
     {"passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER
                ":x:1000:1000::" SANDBOX_HOME ":/bin/sh\n"
                "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"},
@@ -46,7 +50,7 @@ static bool mask_if_present(const char *path, const char *source, struct problem
            problem_errno(problem, "cannot mount over %s", path);
 }
 
-bool settings_write_names(const struct plan *plan, struct problem *problem)
+static bool write_names(const struct plan *plan, struct problem *problem)
 {
     if (access("/etc/resolv.conf", F_OK) != 0 &&
         faccessat(AT_FDCWD, "/etc/resolv.conf", F_OK, AT_SYMLINK_NOFOLLOW) != 0)
@@ -62,8 +66,7 @@ bool settings_write_names(const struct plan *plan, struct problem *problem)
         if (!mask_if_present(path, source, problem))
             return false;
     }
-    return sethostname(SANDBOX_USER, strlen(SANDBOX_USER)) == 0 ||
-           problem_errno(problem, "cannot name the sandbox");
+    return true;
 }
 
 static bool write_nss(const struct plan *plan, struct slice own, struct problem *problem)
@@ -81,11 +84,8 @@ static bool write_nss(const struct plan *plan, struct slice own, struct problem 
     return true;
 }
 
-bool settings_write_trust(const struct plan *plan, struct slice system_roots, struct slice own,
-                          struct problem *problem)
+static bool write_trust(struct slice system_roots, struct slice own, struct problem *problem)
 {
-    if (mkdir(SANDBOX_TRUST_DIRECTORY, 0755) != 0)
-        return problem_errno(problem, "cannot make %s", SANDBOX_TRUST_DIRECTORY);
     if (!trust_write(SANDBOX_TRUST_DIRECTORY, system_roots, own, problem))
         return false;
     for (const struct trust_mount *store = trust_mounts; store->path; store++) {
@@ -94,20 +94,87 @@ bool settings_write_trust(const struct plan *plan, struct slice system_roots, st
         if (!mask_if_present(store->path, source, problem))
             return false;
     }
-    return write_nss(plan, own, problem);
+    return true;
 }
 
-bool settings_write_lease(const char *path, struct slice content, struct problem *problem)
+static bool is_in_store(const struct stat *status)
+{
+    struct stat store;
+    return stat(SANDBOX_OWN_DIRECTORY, &store) == 0 && store.st_dev == status->st_dev;
+}
+
+static bool give_entry(void *context, const struct scan_entry *entry)
+{
+    const struct account *account = context;
+    return is_in_store(&entry->status) && fchownat(entry->parent, entry->name, account->uid,
+                                                   account->gid, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+/* What is the host's or the image's stays as it is. */
+static void give_scratch(const char *path, struct account *account)
+{
+    AUTO_CLOSE int directory = tree_open_point(path);
+    struct scan_entry top = {.parent = directory, .name = "."};
+    if (fstat(directory, &top.status) == 0 && give_entry(account, &top))
+        scan_tree(directory, give_entry, account);
+}
+
+static void find_account(const struct plan *plan, struct account *account)
+{
+    AUTO_BUF struct buf passwd = {0};
+    struct problem ignored;
+    bool read = plan->image ? image_file_read("/etc/passwd", PASSWD_BYTES, &passwd)
+                            : file_read("/etc/passwd", PASSWD_BYTES, &passwd, &ignored);
+    account_find(plan, read ? buf_slice(&passwd) : SLICE(""), account);
+}
+
+bool settings_write(const struct plan *plan, struct slice system_roots, struct slice own,
+                    struct account *account, struct problem *problem)
+{
+    if (sethostname(SANDBOX_USER, strlen(SANDBOX_USER)) != 0)
+        return problem_errno(problem, "cannot name the sandbox");
+    if (mkdir(SANDBOX_TRUST_DIRECTORY, 0755) != 0)
+        return problem_errno(problem, "cannot make %s", SANDBOX_TRUST_DIRECTORY);
+    if (!plan->image && !(write_names(plan, problem) && write_trust(system_roots, own, problem)))
+        return false;
+    *account = (struct account){0};
+    if (plan->user.has_root)
+        find_account(plan, account);
+    if ((plan->image && !image_settings_write(plan, account, system_roots, own, problem)) ||
+        (plan_has_own_home(plan) && !write_nss(plan, own, problem)))
+        return false;
+    if (account->uid) {
+        give_scratch(SANDBOX_HOME, account);
+        give_scratch(SANDBOX_WORKSPACE, account);
+        give_scratch(NSS_APART, account);
+    }
+    return true;
+}
+
+/* With an image too it is in memory, so no lease reaches a disk. */
+static bool make_lease_directory(const struct plan *plan)
+{
+    struct stat status;
+    if (!plan->image)
+        mkdir(LEASE_DIRECTORY, 0755);
+    else if (mkdir(IMAGE_ROOT_OUTER LEASE_DIRECTORY, 0755) == 0 &&
+             !image_root_show(LEASE_DIRECTORY, MOUNT_ATTR_RDONLY))
+        return false;
+    return stat(LEASE_DIRECTORY, &status) == 0 && is_in_store(&status);
+}
+
+bool settings_write_lease(const struct plan *plan, const struct account *account, const char *path,
+                          struct slice content, struct problem *problem)
 {
     const char *name = path_beneath(path, LEASE_DIRECTORY);
     if (!name || !name[0] || strchr(name + 1, '/'))
         return problem_set(problem, "a lease's file must be in %s, not at %s", LEASE_DIRECTORY,
                            path);
-    struct stat root, directory;
-    mkdir(LEASE_DIRECTORY, 0755);
-    if (stat("/", &root) != 0 || stat(LEASE_DIRECTORY, &directory) != 0 ||
-        root.st_dev != directory.st_dev)
+    if (!make_lease_directory(plan))
         return problem_set(problem, "%s is the host's, so no lease can go there; do not mount it",
                            LEASE_DIRECTORY);
-    return write_new(path, content, 0400) || problem_errno(problem, "cannot write %s", path);
+    AUTO_FREE char *in_store = path_join(plan->image ? IMAGE_ROOT_OUTER : "/", path + 1);
+    return (write_new(in_store, content, 0400) &&
+            (!account->uid || chown(in_store, account->uid, account->gid) == 0)) ||
+           problem_errno(problem, "cannot write %s", path);
 }

@@ -9,6 +9,7 @@
 #include "sandbox/environment.h"
 #include "sandbox/fs/home_links.h"
 #include "sandbox/fs/masks.h"
+#include "sandbox/fs/own_files.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
 #include "sandbox/fs/ssh_config.h"
@@ -61,8 +62,9 @@ static bool forget_caller(struct problem *problem)
 
 static void close_inherited(const struct plan *plan, int link, int channel)
 {
-    int kept[SANDBOX_MAX_PATHS + 5] = {link, channel, plan->kept.tree};
-    size_t count = 3;
+    int kept[SANDBOX_MAX_PATHS + 6] = {link, channel, plan->kept.tree,
+                                       plan->image ? plan->upper.changes : -1};
+    size_t count = 4;
     for (size_t i = 0; i < plan->share_count; i++)
         kept[count++] = plan->shares[i].tree;
     descriptors_close_others(kept, count);
@@ -127,17 +129,34 @@ static bool finish_root(struct init *init, const struct message *start)
     if (init->masks.list.failed)
         return problem_set(problem, "out of memory");
     masks_apply_freezes(buf_slice(&init->masks.list));
-    if (!settings_write_names(init->plan, problem) || !ssh_config_copy_includes(problem) ||
-        !settings_write_trust(init->plan, buf_slice(&init->system_roots),
-                              slice_of(message_text(start, "ca")), problem))
+    if (!init->plan->image && !ssh_config_copy_includes(problem))
         return false;
-    home_links_make(init->plan);
+    struct account account;
+    if (!settings_write(init->plan, buf_slice(&init->system_roots),
+                        slice_of(message_text(start, "ca")), &account, problem))
+        return false;
+    if (!init->plan->image)
+        home_links_make(init->plan);
     uint8_t kind;
     struct slice leases = slice_after(start->bytes, mask_bytes), path, content;
     while (environment_take_lease(&leases, &kind, &path, &content))
-        if (kind == 'f' && !settings_write_lease(path.at, content, problem))
+        if (kind == 'f' && !settings_write_lease(init->plan, &account, path.at, content, problem))
             return false;
     return root_make_read_only(init->plan, problem) && masks_apply(&init->masks, problem);
+}
+
+static bool describe_image_root(struct init *init)
+{
+    struct stat root;
+    AUTO_BUF struct buf list = {0};
+    if (!init->plan->image)
+        return true;
+    own_files_list(init->plan->upper.changes, &list);
+    return (stat("/", &root) == 0 && !list.failed &&
+            message_send(init->link, (struct message){json_pack("{ss sI}", "type", "image",
+                                                                "device", (json_int_t)root.st_dev),
+                                                      buf_slice(&list)})) ||
+           problem_errno(&init->problem, "cannot describe the sandbox's root");
 }
 
 static bool send_namespaces(struct init *init)
@@ -193,7 +212,8 @@ static bool build_jail(struct init *init)
         return false;
     await(init, "cgroup", &cgroup);
     await(init, "start", &start);
-    bool built = finish_root(init, &start) && send_namespaces(init) && take_limits(init, &cgroup);
+    bool built = finish_root(init, &start) && describe_image_root(init) && send_namespaces(init) &&
+                 take_limits(init, &cgroup);
     message_release(&start);
     message_release(&cgroup);
     return built;

@@ -34,8 +34,10 @@ static unsigned controllers_for(const struct sandbox_limits *limits)
 
 static unsigned needed_controllers(const struct plan *plan)
 {
-    /* RLIMIT_NPROC counts a sandbox's processes just as well, for all but the host's root. */
-    bool rlimit_will_do = !plan->user.owns_system && plan_on_host_kernel(plan);
+    /* RLIMIT_NPROC counts a sandbox's processes just as well, if they have one user, and that is
+     * not the host's root. */
+    bool rlimit_will_do =
+        !plan->user.owns_system && !user_has_range(&plan->user) && plan_on_host_kernel(plan);
     return controllers_for(&plan->asked) & ~(rlimit_will_do ? 1U << CONTROL_PIDS : 0);
 }
 

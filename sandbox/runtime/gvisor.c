@@ -39,6 +39,8 @@ static bool check(const struct plan *plan, struct problem *problem)
     if (!find_runsc() || access(UNSHARE, X_OK) != 0)
         return problem_set(problem, "--runtime gvisor needs runsc, in /usr/bin or /usr/local/bin, "
                                     "and " UNSHARE " (apt install runsc util-linux)");
+    if (plan->user.has_root)
+        return problem_set(problem, "--runtime gvisor does not go with --image or --user");
     return !plan->spec->trace ||
            problem_set(problem, "--trace cannot see into gVisor; drop one of them");
 }

@@ -43,9 +43,15 @@ static const char **list_paths(const struct plan *plan, const char *const *fixed
 
 static bool confine(const struct plan *plan, int *listener, struct problem *problem)
 {
-    AUTO_FREE const char **writable = list_paths(plan, plan_scratch_paths, NULL, false);
+    /* In an image the mounts say what can be written and run. Landlock keeps out the host's files.
+     */
+    static const char *const everything[] = {"/", NULL};
+    AUTO_FREE const char **writable = list_paths(
+        plan, plan->image && !plan->strict ? everything : plan_scratch_paths, NULL, false);
     AUTO_FREE const char **executable =
-        plan->strict ? list_paths(plan, plan_system_paths, RUNTIME_GUEST_PATH, true) : NULL;
+        plan->strict ? list_paths(plan, plan->image ? everything : plan_system_paths,
+                                  RUNTIME_GUEST_PATH, true)
+                     : NULL;
     AUTO_ARENA struct arena arena = {0};
     const char **programs = NULL;
     if (plan->programs && !(programs = programs_with_loaders(plan->programs, &arena, problem)))
@@ -58,6 +64,9 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
         .trace = plan->spec->trace,
         .pinned = plan->pinned,
         .shares_group = plan->terminal,
+        .root = plan->user.has_root,
+        .setid_modes = plan_permits_any_mode(plan),
+        .fake_chown = plan->user.has_root && !user_has_range(&plan->user),
     };
     return confine_sandbox(&options, listener, problem);
 }

@@ -1,6 +1,7 @@
 /* `yett run --detach`. The caller's process waits until the new supervisor has started the command
  * or has failed, and shows what it said meanwhile. From then on only a file has that. */
 #include "base/file.h"
+#include "image/image.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/supervisor/state.h"
 
@@ -25,7 +26,8 @@ static void become_supervisor(struct supervisor *s, int messages, int starter)
     setsid();
     dup2(messages, STDERR_FILENO);
     descriptors_drop_input_and_output();
-    int kept[] = {starter, s->entry.file, s->control.listener};
+    int kept[] = {starter, s->entry.file, s->control.listener,
+                  s->plan.image ? s->plan.image->lock : -1};
     descriptors_close_others(kept, COUNT_OF(kept));
     s->starter = starter;
     registry_update(&s->entry, json_pack("{si}", "pid", getpid()));

@@ -1,5 +1,6 @@
 /* The supervisor's `lifecycle` events. */
 #include "base/clock.h"
+#include "image/image.h"
 #include "sandbox/confine/landlock.h"
 #include "sandbox/limits/resource_usage.h"
 #include "sandbox/supervisor/state.h"
@@ -7,15 +8,11 @@
 const char *events_cause_name(enum end_cause cause)
 {
     static const char *const names[] = {
-        [CAUSE_EXIT] = "exit",
-        [CAUSE_SIGNAL] = "signal",
-        [CAUSE_STOPPED] = "stopped",
-        [CAUSE_TIMEOUT] = "timeout",
-        [CAUSE_CPU_TIME] = "cpu_time",
-        [CAUSE_MEMORY] = "memory",
-        [CAUSE_NOT_STARTED] = "not_started",
-        [CAUSE_GATEWAY] = "gateway",
-        [CAUSE_FAILURE] = "failure",
+        [CAUSE_EXIT] = "exit",         [CAUSE_SIGNAL] = "signal",
+        [CAUSE_STOPPED] = "stopped",   [CAUSE_TIMEOUT] = "timeout",
+        [CAUSE_CPU_TIME] = "cpu_time", [CAUSE_MEMORY] = "memory",
+        [CAUSE_DISK] = "disk",         [CAUSE_NOT_STARTED] = "not_started",
+        [CAUSE_GATEWAY] = "gateway",   [CAUSE_FAILURE] = "failure",
     };
     return names[cause];
 }
@@ -43,6 +40,12 @@ void events_write_start(const struct supervisor *s)
         audit_list_item(log, slice_of(*word));
     audit_list_end(log);
     audit_string(log, "workspace", plan->workspace);
+    if (plan->image) {
+        audit_string(log, "image", plan->image->name);
+        audit_string(log, "image_id", plan->image->id);
+    }
+    if (plan->user_name)
+        audit_string(log, "user", plan->user_name);
     audit_string(log, "runtime", plan->runtime->name);
     audit_string(log, "profile", plan->strict ? "strict" : "default");
     audit_number(log, "landlock",

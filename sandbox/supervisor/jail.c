@@ -44,6 +44,13 @@ static void on_built(void *owner, struct message *message)
     jail->next_message = EXPECT_MASKED;
 }
 
+static void on_image(void *owner, struct message *message)
+{
+    struct jail *jail = &((struct supervisor *)owner)->jail;
+    jail->image_device = (dev_t)message_number(message, "device");
+    buf_add(&jail->own_files, message->bytes);
+}
+
 static void on_failed(void *owner, struct message *message)
 {
     struct problem why;
@@ -107,7 +114,8 @@ static void on_confined(void *owner, struct message *message)
                                            .sandbox = s->plan.id,
                                            .signal_group = signal_group,
                                            .owner = &s->workload,
-                                           .guest = jail->init};
+                                           .guest = jail->init,
+                                           .setid_modes = plan_permits_any_mode(&s->plan)};
     if (jail->notify.listener >= 0)
         supervisor_watch(s, &jail->listener_watch, jail->notify.listener, on_system_call);
     if (jail->queue >= 0)
@@ -117,6 +125,7 @@ static void on_confined(void *owner, struct message *message)
 static const struct message_row rows[] = {
     {"network", IN_PHASE(EXPECT_NETWORK), on_network, {{"queue", MEMBER_FLAG}}, 2, MESSAGE_MAX_FDS},
     {"built", IN_PHASE(EXPECT_BUILT), on_built, .least_fds = 1, .most_fds = 2},
+    {"image", IN_PHASE(EXPECT_MASKED), on_image, {{"device", MEMBER_AMOUNT}}},
     {"masked", IN_PHASE(EXPECT_MASKED), on_masked, .least_fds = 2, .most_fds = 3},
     {"confined", IN_PHASE(EXPECT_MASKED) | IN_PHASE(EXPECT_CONFINED), on_confined, .most_fds = 1},
     {"failed", ANY_PHASE, on_failed},
@@ -201,6 +210,8 @@ bool jail_create(struct supervisor *s, struct problem *problem)
     if ((version == 2 && !make_cgroup(s, &entries, problem)) || !fork_init(s, &entries, problem) ||
         !user_map(&s->plan.user, jail->init, problem))
         return false;
+    if ((jail->user_namespace = user_open_namespace(jail->init)) < 0)
+        return problem_errno(problem, "cannot open the sandbox's user namespace");
     link_send(jail->link, json_pack("{ss}", "type", "mapped"), NULL, 0);
     /* This process holds secrets. Any sooner, and the init's maps could not have been written. */
     prctl(PR_SET_DUMPABLE, 0);
@@ -209,6 +220,8 @@ bool jail_create(struct supervisor *s, struct problem *problem)
     link_send(jail->link, json_pack("{ss si}", "type", "cgroup", "version", version), entries.fds,
               entries.count);
     cgroup_sweep(&jail->cgroup);
+    if (s->plan.image)
+        upper_sweep(&s->plan.upper, &s->plan.user);
     supervisor_watch(s, &jail->link_watch, jail->link, on_link);
     return true;
 }
@@ -256,9 +269,11 @@ void jail_free(struct jail *jail)
 {
     jail_reap(jail);
     cgroup_remove(&jail->cgroup);
-    int *descriptors[] = {&jail->link, &jail->channel, &jail->netfilter,      &jail->queue,
-                          &jail->proc, &jail->changes, &jail->notify.listener};
+    int *descriptors[] = {
+        &jail->link, &jail->channel, &jail->netfilter,       &jail->queue,
+        &jail->proc, &jail->changes, &jail->notify.listener, &jail->user_namespace};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         close_descriptor(descriptors[i]);
     buf_free(&jail->masks.list);
+    buf_free(&jail->own_files);
 }

@@ -18,7 +18,8 @@ static bool prepare(struct supervisor *s, struct problem *problem)
         return false;
     s->plan.pinned = s->plan.limits.millicpus && !cgroup->place.parents[CONTROL_CPU];
     return workspace_prepare(s, problem) && root_idmap_shares(&s->plan, problem) &&
-           listen_on_ports(s, problem);
+           listen_on_ports(s, problem) &&
+           (!s->plan.image || upper_create(&s->plan.upper, &s->plan.user, problem));
 }
 
 /* The gateway starts, the init builds, and the supervisor makes the cgroup, all at once. */
@@ -61,12 +62,14 @@ static void destroy(struct supervisor *s)
     end_processes(s);
     if (s->reason.text[0])
         say("%s", s->reason.text);
+    root_files_collect(s);
     workspace_finish(s);
     if (s->log)
         events_write_end(s);
     git_guard_end(&s->git);
     gateway_detach(s);
     jail_free(&s->jail);
+    root_files_wait(s);
     listing_update(s);
     struct problem problem;
     if (s->plan.spec->remove && s->entry.path && s->starter < 0 &&
@@ -100,13 +103,21 @@ int launch_sandbox(const struct launch *launch)
 {
     CLEANUP(supervisor_free) struct supervisor s = {.launch = launch};
     struct jail *jail = &s.jail;
-    int *descriptors[] = {&s.starter,        &s.audit,
-                          &s.workspace.out,  &s.signals,
-                          &s.terminal.fd,    &s.control.listener,
-                          &jail->link,       &jail->channel,
-                          &jail->netfilter,  &jail->queue,
-                          &jail->proc,       &jail->changes,
-                          &jail->masks.pins, &jail->notify.listener};
+    int *descriptors[] = {&s.starter,
+                          &s.audit,
+                          &s.workspace.out,
+                          &s.signals,
+                          &s.terminal.fd,
+                          &s.control.listener,
+                          &jail->link,
+                          &jail->channel,
+                          &jail->netfilter,
+                          &jail->queue,
+                          &jail->proc,
+                          &jail->changes,
+                          &jail->user_namespace,
+                          &jail->masks.pins,
+                          &jail->notify.listener};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         *descriptors[i] = -1;
     signal(SIGCHLD, SIG_DFL); /* A caller that ignores it would have the statuses thrown away. */

@@ -66,6 +66,8 @@ void limits_start(struct supervisor *s)
     if (cgroup_has(&s->jail.cgroup, CONTROL_MEMORY) || s->plan.limits.cpu_time_ms)
         timer_start(&s->limit_check, LIMIT_CHECK_MS);
     timer_start(&s->sample, SAMPLE_MS);
+    if (s->plan.image || s->plan.kept.source)
+        disk_watch_start(s);
 }
 
 void limits_stop(struct supervisor *s)
@@ -73,5 +75,6 @@ void limits_stop(struct supervisor *s)
     timer_stop(&s->deadline);
     timer_stop(&s->limit_check);
     timer_stop(&s->sample);
+    disk_watch_stop(&s->disk);
     timer_stop(&s->stop_grace);
 }

@@ -33,6 +33,7 @@ enum end_cause {
     CAUSE_TIMEOUT,
     CAUSE_CPU_TIME,
     CAUSE_MEMORY,
+    CAUSE_DISK,
     CAUSE_NOT_STARTED,
     CAUSE_GATEWAY,
     CAUSE_FAILURE
@@ -47,7 +48,9 @@ struct jail {
     struct mask_renewal renewal;
     struct seccomp_notify notify;
     unsigned next_message;
-    int link, channel, netfilter, queue, proc, changes;
+    int link, channel, netfilter, queue, proc, changes, user_namespace;
+    struct buf own_files; /* Of an image's root: see sandbox/fs/own_files.h. */
+    dev_t image_device;
     struct watch link_watch, renewal_watch, queue_watch, listener_watch;
 };
 
@@ -68,6 +71,14 @@ struct workspace {
     int out;
     struct buf masks; /* What its changes must not replace: see changes/protected.h. */
     uint64_t launched_ns;
+};
+
+struct disk_watch {
+    struct timer timer;
+    pid_t process; /* While it measures. The rest is set only then. */
+    int result;
+    struct watch watch;
+    int64_t began_ms;
 };
 
 struct control_server {
@@ -106,6 +117,8 @@ struct supervisor {
     int64_t started_ms;
     struct timer deadline, limit_check, sample, stop_grace;
     struct resource_usage usage;
+    struct disk_watch disk;
+    pid_t file_collector;
     bool paused;
 
     enum end_cause cause;
@@ -168,6 +181,14 @@ void signals_command_stopped(struct supervisor *, int signal);
 void limits_start(struct supervisor *);
 void limits_stop(struct supervisor *);
 void limits_check(struct supervisor *, bool timed_out); /* Ends a sandbox that is over one. */
+
+/* disk.c */
+void disk_watch_start(struct supervisor *);
+void disk_watch_stop(struct disk_watch *);
+
+/* root_files.c. Collecting comes before the workspace's changes are read. */
+void root_files_collect(struct supervisor *);
+void root_files_wait(struct supervisor *);
 
 /* events.c. The caller adds any fields to an event that it begins, and calls audit_end. */
 void events_begin(const struct supervisor *, const char *event);

@@ -56,6 +56,7 @@ static bool set_up(struct supervisor *s, const struct message *attached, struct 
     struct guest_request setup = {
         .operation = GUEST_SETUP,
         .environment = buf_slice(&environment),
+        .user = s->plan.user_name,
         .directory = s->plan.workspace,
         .timeout_ms = (uint64_t)limits->timeout_ms,
         .cpu_seconds = limits->cpu_time_ms ? (uint64_t)limits->cpu_time_ms / 1000 + 2 : 0,

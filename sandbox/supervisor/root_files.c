@@ -1,0 +1,87 @@
+/* The files of a sandbox that had root inside, once its processes are gone. One child process gives
+ * the shared ones back to the caller, lists the changes to the image, and removes those. */
+#include "base/file.h"
+#include "sandbox/descriptors.h"
+#include "sandbox/fs/image_changes.h"
+#include "sandbox/fs/owners.h"
+#include "sandbox/fs/tree.h"
+#include "sandbox/supervisor/state.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void give_back_share(const struct plan *plan, const struct share *share)
+{
+    AUTO_CLOSE int top = tree_open_point(share->source);
+    if (top >= 0 && !owners_give_back(&plan->user, top, plan->made, share->owner, share->group))
+        say("some files in %s still belong to the sandbox's users; give them back with `yett "
+            "run --user root --rw %s -- chown -R 0:0 %s`",
+            share->source, share->source, share->source);
+}
+
+static void give_back(const struct supervisor *s)
+{
+    const struct plan *plan = &s->plan;
+    const struct host_user *user = &plan->user;
+    for (size_t i = 0; i < plan->share_count; i++)
+        if (plan->shares[i].kind == SHARE_WRITABLE)
+            give_back_share(plan, &plan->shares[i]);
+    if (plan->kept.source)
+        give_back_share(plan, &plan->kept);
+    else if (s->jail.changes >= 0 &&
+             !owners_give_back(user, s->jail.changes, 0, user->uid, user->gid))
+        say("some changes to the workspace still belong to the sandbox's users");
+}
+
+static _Noreturn void work(struct supervisor *s, int result)
+{
+    const struct upper *upper = &s->plan.upper;
+    int kept[] = {result, s->jail.changes, upper->path ? upper->changes : -1};
+    descriptors_close_others(kept, COUNT_OF(kept));
+    if (user_has_range(&s->plan.user))
+        give_back(s);
+    struct buf list = {0};
+    if (upper->path && s->jail.own_files.len)
+        image_changes_list(&s->plan, buf_slice(&s->jail.own_files), &list);
+    bool sent = fd_write_all(result, buf_slice(&list));
+    close(result);
+    upper_remove(upper);
+    _exit(!sent);
+}
+
+void root_files_collect(struct supervisor *s)
+{
+    const struct plan *plan = &s->plan;
+    if (s->jail.user_namespace < 0) {
+        upper_remove(&plan->upper);
+        return;
+    }
+    if (!plan->upper.path &&
+        !(user_has_range(&plan->user) && (plan->share_count || plan->spec->out)))
+        return;
+    jail_reap(&s->jail);
+    int ends[2] = {-1, -1};
+    pid_t process = pipe2(ends, O_CLOEXEC) == 0 ? user_fork_for_files(s->jail.user_namespace) : -1;
+    if (process == 0)
+        work(s, ends[1]);
+    if (process < 0)
+        say("cannot collect the sandbox's files: %s", strerror(errno));
+    s->file_collector = GREATER(process, 0);
+    close_descriptor(&ends[1]);
+    AUTO_CLOSE int result = ends[0];
+    AUTO_BUF struct buf list = {0};
+    if (process > 0 && fd_read_all(result, IMAGE_CHANGES_MAX_BYTES, &list) && s->log)
+        image_changes_record(buf_slice(&list), s->log, plan->id);
+}
+
+void root_files_wait(struct supervisor *s)
+{
+    int status = 0;
+    if (s->file_collector)
+        TEMP_FAILURE_RETRY(waitpid(s->file_collector, &status, 0));
+    if (status)
+        say("the process that collects the sandbox's files failed");
+    s->file_collector = 0;
+}
