@@ -8,6 +8,7 @@
  *   configure  {listeners: [the gateway's own endpoints]}, with gateway/config_blob.h as the bytes.
  *              Each is answered, in order, by `configured` or by `rejected` {why}.
  *   reload_failed  For the count in the metrics.
+ *   spans_dropped  {total}: the same.
  *   revoked    The lines of the revocation file, as the bytes.
  *   attach     {serial, id, policy, bandwidth, resumable}: a supervisor's sandbox. A resumable one
  *              comes with the descriptor of tenant/saved_state.h.

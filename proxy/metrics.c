@@ -134,6 +134,9 @@ void metrics_render(const struct metrics *total, const struct metrics_gauges *ga
            NULL, gauges->audit_healthy);
     sample(family(out, "gauge", "draining", NULL, "1 once the gateway has been told to stop."),
            NULL, gauges->draining);
+    sample(family(out, "counter", "spans_dropped_total", NULL,
+                  "Spans that did not reach the collector."),
+           NULL, gauges->spans_dropped);
     struct family reloads = family(out, "counter", "reloads_total", "result", "Policy reloads.");
     sample(reloads, "applied", gauges->reloads_applied);
     sample(reloads, "failed", gauges->reloads_failed);

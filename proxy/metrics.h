@@ -59,7 +59,7 @@ void metrics_request(struct metrics *metrics, enum verdict verdict, unsigned sta
 /* What is true of the whole gateway. */
 struct metrics_gauges {
     size_t sandboxes;
-    uint64_t reloads_applied, reloads_failed;
+    uint64_t reloads_applied, reloads_failed, spans_dropped;
     bool audit_healthy, draining;
 };
 

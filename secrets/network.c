@@ -11,6 +11,7 @@ struct network {
     struct loop *loop;
     const struct policy *policy;
     struct buf parent_password;
+    const char *extra_ca_file;
     struct upstream *upstream;
     bool configured;
 };
@@ -42,6 +43,12 @@ void network_follow(struct network *network, const struct policy *policy,
     policy_release(earlier);
     buf_free(&network->parent_password);
     buf_add(&network->parent_password, parent_password);
+    network->configured = false;
+}
+
+void network_also_trust(struct network *network, const char *path)
+{
+    network->extra_ca_file = path;
     network->configured = false;
 }
 
@@ -81,7 +88,8 @@ static bool configure(struct network *network, struct problem *problem)
     };
     if (!network->upstream)
         network->upstream = upstream_new(network->loop);
-    if (!network->upstream || !certificates)
+    const char **ca_files = ARENA_NEW(&arena, const char *, spec->ca_file_count + 1);
+    if (!network->upstream || !certificates || !ca_files)
         return problem_set(problem, "out of memory");
     for (size_t i = 0; i < spec->client_certificate_count; i++) {
         const struct client_certificate_spec *files = &spec->client_certificates[i];
@@ -89,7 +97,12 @@ static bool configure(struct network *network, struct problem *problem)
             !read_files(&arena, &files->key, 1, &certificates[i].key, problem))
             return false;
     }
-    return read_files(&arena, spec->ca_files, spec->ca_file_count, &inputs.ca_pem, problem) &&
+    size_t ca_count = 0;
+    for (; ca_count < spec->ca_file_count; ca_count++)
+        ca_files[ca_count] = spec->ca_files[ca_count];
+    if (network->extra_ca_file)
+        ca_files[ca_count++] = network->extra_ca_file;
+    return read_files(&arena, ca_files, ca_count, &inputs.ca_pem, problem) &&
            upstream_configure(network->upstream, (struct policy *)network->policy, &inputs,
                               problem);
 }

@@ -15,4 +15,6 @@ void network_free(struct network *network);     /* Every call must be over. Igno
 /* From now on, use this policy's `upstream:`. Holds the policy, and copies the password. */
 void network_follow(struct network *network, const struct policy *policy,
                     struct slice parent_password);
+/* One more file of CA certificates, or NULL. Borrows the path. */
+void network_also_trust(struct network *network, const char *path);
 struct upstream *network_upstream(struct network *network, struct problem *problem); /* Or NULL. */

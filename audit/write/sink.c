@@ -38,6 +38,8 @@ struct audit_sink {
     bool all_written, stopping;
     struct chain_key key;
     int64_t sync_ms;
+    void (*tap)(void *owner, struct slice lines);
+    void *tap_owner;
     char *run_id; /* Set once, before any event. */
 
     struct audit_output output; /* This group is the thread's own. */
@@ -55,6 +57,10 @@ static void show_progress(struct audit_sink *sink)
 
 static void observe(struct audit_sink *sink, struct slice lines)
 {
+    pthread_mutex_lock(&sink->lock);
+    if (sink->tap)
+        sink->tap(sink->tap_owner, lines);
+    pthread_mutex_unlock(&sink->lock);
     while (sink->observer.see && lines.len) {
         show_progress(sink);
         sink->observer.see(sink->observer.owner, slice_take_item(&lines, '\n'));
@@ -315,6 +321,15 @@ void audit_sink_set_run(struct audit_sink *sink, const char *id)
     pthread_mutex_unlock(&sink->lock);
 }
 
+void audit_sink_set_tap(struct audit_sink *sink, void (*tap)(void *owner, struct slice lines),
+                        void *owner)
+{
+    pthread_mutex_lock(&sink->lock);
+    sink->tap = tap;
+    sink->tap_owner = owner;
+    pthread_mutex_unlock(&sink->lock);
+}
+
 bool audit_sink_reopen(struct audit_sink *sink, const char *path, struct problem *problem)
 {
     struct audit_file file;
@@ -362,6 +377,7 @@ bool audit_sink_close(struct audit_sink *sink)
     enum flush_outcome outcome = flush(sink, true);
     if (outcome == FLUSH_STUCK) {
         /* It may never return from its write, so it and its memory are left to the exit. */
+        audit_sink_set_tap(sink, NULL, NULL);
         pthread_detach(sink->thread);
         if (sink->observer.outlived)
             sink->observer.outlived(sink->observer.owner);

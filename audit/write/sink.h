@@ -40,6 +40,11 @@ void audit_sink_configure(struct audit_sink *sink, const struct chain_key *key, 
  * run's `exit` event if nothing follows it, and otherwise on a line with this id. */
 void audit_sink_set_run(struct audit_sink *sink, const char *id);
 
+/* `tap` gets whole lines as they arrive, on the sink's thread, and must not block. NULL removes it.
+ * It is not called after audit_sink_close. */
+void audit_sink_set_tap(struct audit_sink *sink, void (*tap)(void *owner, struct slice lines),
+                        void *owner);
+
 /* Opens `path`, the same or another, for all later lines. On failure the old file stays in use. */
 MUST_USE bool audit_sink_reopen(struct audit_sink *sink, const char *path, struct problem *);
 bool audit_sink_healthy(const struct audit_sink *sink);

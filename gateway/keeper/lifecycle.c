@@ -141,6 +141,7 @@ static void on_first_secrets(void *owner, const struct problem *failure)
         return;
     }
     secret_store_commit(keeper->store);
+    telemetry_follow(keeper);
     /* A run's worker waits for traffic, unless it has keys to check before the command starts. */
     if (keeper->run && !keeper->current->policy->gateway.upstream.client_certificate_count) {
         begin_serving(keeper);
@@ -230,6 +231,7 @@ static void close_audit(struct keeper *keeper)
     audit_log_close(keeper->log);
     if (!audit_sink_close(keeper->sink) && !keeper->status)
         keeper->status = GATEWAY_FAILED;
+    telemetry_stop(keeper);
     if (keeper->sink && keeper->run && !keeper->run->quiet)
         audit_monitor_summarize(keeper->monitor, keeper->run_audit_path);
     audit_monitor_free(keeper->monitor);

@@ -58,6 +58,7 @@ static void commit(struct keeper *keeper)
     keeper->reload.next = keeper->current;
     keeper->current = next;
     audit_sink_configure(keeper->sink, &next->audit_key, next->policy->gateway.audit.sync_ms);
+    telemetry_follow(keeper);
     control_apply_access(keeper);
     revoked_watch_follow(keeper);
     if (!keeper->run)

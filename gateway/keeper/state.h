@@ -77,6 +77,7 @@ struct keeper {
     struct audit_monitor *monitor;
     struct audit_sink *sink;
     struct audit_log *log;
+    struct telemetry *telemetry; /* NULL until a collector is named. */
 
     json_t *endpoints; /* Where the gateway listens, as texts. */
     struct acceptor control_listener;
@@ -134,6 +135,10 @@ void reload_request(struct keeper *keeper);
 void reload_on_worker_answer(struct keeper *keeper, const char *rejection /* NULL if none */);
 /* False if the helper thread is stuck in a file, and may still use the keeper. */
 bool reload_cancel(struct keeper *keeper);
+
+/* telemetry.c */
+void telemetry_follow(struct keeper *keeper); /* The present config, once its secrets are there. */
+void telemetry_stop(struct keeper *keeper);   /* After the sink has closed. */
 
 /* revoked_watch.c */
 void revoked_watch_follow(struct keeper *keeper); /* The present config's file, if any. */

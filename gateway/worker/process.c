@@ -40,7 +40,7 @@ struct process {
     struct revoker *revoker;
     struct admin *admin;
     struct worker_settings *settings; /* The newest; NULL until one has been usable. */
-    uint64_t reloads_applied, reloads_failed;
+    uint64_t reloads_applied, reloads_failed, spans_dropped;
     int64_t drain_deadline_ms; /* 0 until told to drain. */
     struct timer drain_poll;
     atomic_bool busy; /* What the latest poll found. */
@@ -96,6 +96,12 @@ static void count_failed_reload(void *owner, UNUSED struct message *message)
 {
     struct process *process = owner;
     process->reloads_failed++;
+}
+
+static void count_dropped_spans(void *owner, struct message *message)
+{
+    struct process *process = owner;
+    process->spans_dropped = message_number(message, "total");
 }
 
 static void add_revocations(void *owner, struct message *message)
@@ -219,6 +225,7 @@ static const struct message_row keeper_messages[] = {
     {"thread", STARTING, add_thread, .least_fds = 1, .most_fds = 1},
     {"configure", STARTING | SERVING, configure, {{"listeners", MEMBER_TEXTS}}},
     {"reload_failed", SERVING, count_failed_reload},
+    {"spans_dropped", SERVING, count_dropped_spans, {{"total", MEMBER_AMOUNT}}},
     {"revoked", SERVING, add_revocations},
     {"attach",
      SERVING,
@@ -262,6 +269,7 @@ static void report_status(void *owner, struct admin_status *status)
         .sandboxes = tenants_count(process->threads.tenants),
         .reloads_applied = process->reloads_applied,
         .reloads_failed = process->reloads_failed,
+        .spans_dropped = process->spans_dropped,
         .audit_healthy = audit_healthy(process->log),
         .draining = process->drain_deadline_ms != 0,
     };

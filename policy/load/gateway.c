@@ -1,5 +1,6 @@
 #include "policy/load/gateway.h"
 
+#include "base/field.h"
 #include "policy/spec/secret.h"
 
 enum {
@@ -115,6 +116,35 @@ static bool read_audit(struct reader *reader, const struct node *node, struct ga
            read_private_path(reader, file, &gateway->audit.path);
 }
 
+static bool read_telemetry(struct reader *reader, const struct node *node,
+                           struct secret_specs *secrets, struct telemetry_spec *telemetry)
+{
+    if (!node || (node->kind == NODE_MAP && !node->count))
+        return true;
+    const struct node *otlp, *headers = node_get(node, "headers");
+    if (!read_map(reader, node, NAMES("otlp", "headers")) ||
+        !read_required(reader, node, "otlp", &otlp) ||
+        !read_string(reader, otlp, &telemetry->otlp) || !read_map(reader, headers, NULL))
+        return false;
+    struct url url;
+    if (!url_parse(slice_of(telemetry->otlp), &url) || url.scheme > SCHEME_HTTPS)
+        return node_error(reader, otlp,
+                          "expected a collector's OTLP/HTTP URL with no login, such as "
+                          "http://HOST:4318");
+    telemetry->header_count = headers ? headers->count : 0;
+    struct telemetry_header *items =
+        READER_NEW(reader, struct telemetry_header, telemetry->header_count);
+    telemetry->headers = items;
+    for (size_t i = 0; items && i < telemetry->header_count; i++) {
+        items[i].name = node_key(headers, i)->text;
+        if (!field_name_valid(items[i].name))
+            return node_error(reader, node_key(headers, i), "this is not the name of a header");
+        if (!secret_source_read(reader, node_value(headers, i), secrets, &items[i].value))
+            return false;
+    }
+    return items != NULL;
+}
+
 static bool read_dns(struct reader *reader, const struct node *node, struct dns_spec *dns)
 {
     const struct node *range = node_get(node, "range"), *address = node_get(node, "address");
@@ -169,7 +199,7 @@ bool gateway_spec_read(struct reader *reader, const struct node *node, struct se
     const struct node *ca = node_get(node, "ca");
     return read_map(reader, node,
                     NAMES("listen", "identity", "store", "state_dir", "timeouts", "limits",
-                          "workers", "ca", "audit", "dns", "upstream")) &&
+                          "workers", "ca", "audit", "telemetry", "dns", "upstream")) &&
            gateway_read_clients(reader, node, secrets, policy) &&
            read_store(reader, node_get(node, "store"), secrets, gateway) &&
            read_private_path(reader, node_get(node, "state_dir"), &gateway->state_dir) &&
@@ -179,6 +209,7 @@ bool gateway_spec_read(struct reader *reader, const struct node *node, struct se
            read_paths(reader, node_get(ca, "also_trust"), &gateway->ca.also_trust,
                       &gateway->ca.also_trust_count) &&
            read_audit(reader, node_get(node, "audit"), gateway) &&
+           read_telemetry(reader, node_get(node, "telemetry"), secrets, &gateway->telemetry) &&
            read_dns(reader, node_get(node, "dns"), &gateway->dns) &&
            gateway_read_upstream(reader, node_get(node, "upstream"), secrets, &gateway->upstream);
 }
