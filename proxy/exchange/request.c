@@ -27,8 +27,9 @@ enum upload {
 struct request {
     struct exchange x;
     struct http_stream *client, *origin;
-    struct http_head *outgoing;   /* From x.sent on. */
-    struct http_fields *trailers; /* The request's, from UPLOAD_RECEIVED on; or NULL. */
+    struct http_head *outgoing;            /* From x.sent on. */
+    struct http_fields *trailers;          /* The request's, from UPLOAD_RECEIVED on; or NULL. */
+    struct http_fields *response_trailers; /* Set while the response's end waits for its tail. */
     enum upload upload;
     size_t held_charge; /* To the tenant. */
     struct buf replay;  /* The body sent so far, while `replayable`. */
@@ -258,7 +259,8 @@ static bool pass_data(struct request *r, enum direction direction, struct slice 
     return true;
 }
 
-static bool pass_end(struct request *r, enum direction direction, struct http_fields *trailers)
+/* Tells the filters of a message's end, which the caller then sends. */
+static bool filter_end(struct request *r, enum direction direction, struct http_fields *trailers)
 {
     bool up = direction == TOWARD_ORIGIN;
     if (!pass_data(r, direction, SLICE(""), true))
@@ -267,7 +269,6 @@ static bool pass_end(struct request *r, enum direction direction, struct http_fi
         (up ? exchange_deny : exchange_fail)(&r->x);
         return false;
     }
-    http_stream_send_end(up ? r->origin : r->client, trailers);
     return true;
 }
 
@@ -284,7 +285,8 @@ static void pump_upload(struct request *r)
     drop_held(r);
     if (r->upload == UPLOAD_ARRIVING) {
         http_stream_resume(r->client);
-    } else if (r->upload == UPLOAD_RECEIVED && pass_end(r, TOWARD_ORIGIN, r->trailers)) {
+    } else if (r->upload == UPLOAD_RECEIVED && filter_end(r, TOWARD_ORIGIN, r->trailers)) {
+        http_stream_send_end(r->origin, r->trailers);
         r->upload = UPLOAD_PASSED;
         if (r->x.complete)
             exchange_finish(&r->x);
@@ -429,12 +431,19 @@ static size_t origin_data(void *request, struct slice bytes)
     return taken;
 }
 
-static void origin_end(void *request, struct http_fields *trailers)
+static void end_response(struct request *r)
 {
-    struct request *r = request;
     struct exchange *x = &r->x;
-    if (!pass_end(r, TOWARD_CLIENT, trailers))
-        return;
+    while (x->response_tail.len) {
+        struct slice piece = slice_first(x->response_tail, HELD_PIECE_BYTES);
+        if (http_stream_congested(r->client))
+            return;
+        http_stream_send_data(r->client, piece);
+        x->bytes_down += piece.len;
+        x->response_tail = slice_after(x->response_tail, piece.len);
+    }
+    http_stream_send_end(r->client, r->response_trailers);
+    r->response_trailers = NULL;
     x->complete = true;
     /* An origin that has accepted a request, or a WebSocket, may still want the rest of it. */
     bool upload_wanted = r->x.request->upgrade.len ? x->status == 101 : x->status < 300;
@@ -442,11 +451,22 @@ static void origin_end(void *request, struct http_fields *trailers)
         exchange_finish(&r->x);
 }
 
+static void origin_end(void *request, struct http_fields *trailers)
+{
+    struct request *r = request;
+    if (!filter_end(r, TOWARD_CLIENT, trailers))
+        return;
+    r->response_trailers = trailers;
+    end_response(r);
+}
+
 static void client_drained(void *request)
 {
     struct request *r = request;
     r->x.active = true;
-    if (r->origin)
+    if (r->response_trailers)
+        end_response(r);
+    else if (r->origin)
         http_stream_resume(r->origin);
 }
 

@@ -79,6 +79,9 @@ struct exchange {
     /* Set by the decoder, which sees a response's data first: how much of the end of this piece it
      * has left, to be offered again once the client has room. */
     size_t response_untaken;
+    /* Set in its last response_data by a filter that has held the body: the rest of it, in the
+     * filter's memory. No other filter sees it, and it is sent only as fast as the client reads. */
+    struct slice response_tail;
     bool url_withheld; /* The event leaves out path and query, which hold what must not be kept. */
 
     bool sent;       /* The request's head has gone to the origin. */

@@ -117,6 +117,23 @@ def test_metadata_is_bounded(origin, serve):
     assert "128 MiB" in gateway.audit.wait(type="http", error="package_age_unknown")["reason"]
 
 
+def test_metadata_that_is_not_read_counts_against_the_sandbox(origin, serve):
+    text = json.dumps({"readme": "a" * (90 << 20)}, separators=(",", ":")).encode()
+    packed = Reply(200, gzip.compress(text, 1),
+                   {"Content-Type": "application/json", "Content-Encoding": "gzip"})
+    origin("npm.test", lambda _: packed)
+    gateway = serve({"allow": [NPM]})
+    streams = (gateway.get(REGISTRY + "/pad", stream=True).chunks() for _ in range(2))
+    unread = [(next(chunks), chunks) for chunks in streams]
+    with pytest.raises((EOFError, OSError)):
+        gateway.get(REGISTRY + "/pad")
+    gateway.audit.wait(type="http", error="too_many_connections")
+    for first, chunks in unread:
+        assert first + b"".join(chunks) == text
+    assert gateway.curl("--http2", "-o/dev/null", "-w%{size_download}",
+                        REGISTRY + "/pad").stdout == str(len(text))
+
+
 def test_a_lookup_logs_in_as_the_request_does(origin, serve):
     registry = origin("npm.test", npm_registry)
     keyed = serve({"allow": [{**NPM, "secret": "key"}], "secrets": {"key": {"env": "KEY"}}},

@@ -270,9 +270,10 @@ static enum fault min_age_response_data(void *state, struct exchange *x, struct 
     TRY(metadata_hold(&check->held, x, *bytes));
     if (last) {
         TRY(read_metadata(check, x, buf_slice(&check->held.text), &check->rewritten));
-        metadata_release(&check->held, x);
+        buf_free(&check->held.text); /* Its charge stands for the copy until that is sent. */
+        x->response_tail = buf_slice(&check->rewritten);
     }
-    *bytes = buf_slice(&check->rewritten);
+    *bytes = SLICE("");
     return FAULT_NONE;
 }
 
