@@ -40,11 +40,13 @@ struct audit_sink {
     int64_t sync_ms;
     void (*tap)(void *owner, struct slice lines);
     void *tap_owner;
-    char *run_id; /* Set once, before any event. */
+
+    char *_Atomic run_id; /* Set once. */
+    _Atomic bool close_expected;
 
     struct audit_output output; /* This group is the thread's own. */
     struct buf held;
-    int64_t exit_held_ms; /* When a run's `exit` began to wait; or 0. */
+    int64_t waiting_since_ms; /* Of the last line held; or 0. */
     bool failing;
     bool drained; /* The last events have been received. */
 };
@@ -101,19 +103,25 @@ static void set_failing(struct audit_sink *sink, int error)
     sink->failing = error != 0;
 }
 
-/* The length of the last line held, if that is a run's `exit` and may wait longer; else 0. */
-static size_t waiting_exit(struct audit_sink *sink)
+/* The length of the last line held, if it may be the record's last and may wait longer; else 0. */
+static size_t waiting_bytes(struct audit_sink *sink)
 {
     struct slice held = buf_slice(&sink->held);
-    if (!held.len || sink->output.batch.text.len)
+    int64_t since_ms = sink->waiting_since_ms;
+    sink->waiting_since_ms = 0;
+    if (!held.len || sink->output.batch.text.len || (!sink->run_id && !sink->close_expected))
         return 0;
     const char *newline = memrchr(held.at, '\n', held.len - 1);
     struct slice last = slice_after(held, newline ? (size_t)(newline - held.at) + 1 : 0);
-    if (slice_find(last, SLICE("\"type\":\"lifecycle\",\"event\":\"exit\"")) == last.len)
+    if (!sink->close_expected &&
+        slice_find(last, SLICE("\"type\":\"lifecycle\",\"event\":\"exit\"")) == last.len)
         return 0;
-    if (!sink->exit_held_ms)
-        sink->exit_held_ms = clock_ms();
-    return clock_ms() - sink->exit_held_ms < AUDIT_EXIT_WAIT_MS ? last.len : 0;
+    if (!since_ms || last.len < held.len)
+        since_ms = clock_ms();
+    if (clock_ms() - since_ms >= AUDIT_LAST_LINE_WAIT_MS)
+        return 0;
+    sink->waiting_since_ms = since_ms;
+    return last.len;
 }
 
 static void hold_closing_event(struct audit_sink *sink)
@@ -198,7 +206,7 @@ static void *sink_main(void *owner)
         pthread_mutex_lock(&sink->lock);
         uint64_t flushes = sink->flushes_asked;
         stopping = sink->stopping;
-        bool may_wait = sink->run_id && flushes == sink->flushes_done;
+        bool may_wait = flushes == sink->flushes_done;
         struct audit_file next_file = sink->next_file;
         sink->next_file = AUDIT_FILE_CLOSED;
         pthread_mutex_unlock(&sink->lock);
@@ -213,7 +221,7 @@ static void *sink_main(void *owner)
         if (stopping)
             write_last(sink);
         else
-            write_held(sink, may_wait ? waiting_exit(sink) : 0, false);
+            write_held(sink, may_wait ? waiting_bytes(sink) : 0, false);
 
         pthread_mutex_lock(&sink->lock);
         sink->flushes_done = flushes;
@@ -316,9 +324,12 @@ void audit_sink_configure(struct audit_sink *sink, const struct chain_key *key, 
 
 void audit_sink_set_run(struct audit_sink *sink, const char *id)
 {
-    pthread_mutex_lock(&sink->lock);
     sink->run_id = must_have(strdup(id));
-    pthread_mutex_unlock(&sink->lock);
+}
+
+void audit_sink_expect_close(struct audit_sink *sink)
+{
+    sink->close_expected = true;
 }
 
 void audit_sink_set_tap(struct audit_sink *sink, void (*tap)(void *owner, struct slice lines),

@@ -12,8 +12,8 @@
 enum {
     AUDIT_HELD_BYTES = 16 * MIB, /* Past this the sink stops reading, and logs hold the rest. */
     AUDIT_RETRY_MS = 100,
-    AUDIT_FLUSH_MS = 2000,    /* The longest wait for a file or a pipe that does not answer. */
-    AUDIT_EXIT_WAIT_MS = 500, /* How long a run's `exit` waits to be the record's last line. */
+    AUDIT_FLUSH_MS = 2000,         /* The longest wait for a file or a pipe that does not answer. */
+    AUDIT_LAST_LINE_WAIT_MS = 800, /* For the link that closes the chain. */
 };
 
 /* Sees each line, without its newline, on the sink's thread. A zeroed one sees nothing. */
@@ -36,8 +36,11 @@ struct audit_port audit_sink_port(const struct audit_sink *sink);
 /* Signs all later links with the key, which may be zeroed, and syncs what is written within
  * `sync_ms`, or never if that is 0. */
 void audit_sink_configure(struct audit_sink *sink, const struct chain_key *key, int64_t sync_ms);
-/* For the record of one run, before any event. The link that closes the chain then goes on the
- * run's `exit` event if nothing follows it, and otherwise on a line with this id. */
+/* The link that closes the chain goes on the last event, if that has not been written yet, and
+ * otherwise on a `record_closed` event. So from this call on, the newest event waits a little. */
+void audit_sink_expect_close(struct audit_sink *sink);
+/* For the record of one run, before any event. Its `exit` event waits likewise, and `record_closed`
+ * has its id. */
 void audit_sink_set_run(struct audit_sink *sink, const char *id);
 
 /* `tap` gets whole lines as they arrive, on the sink's thread, and must not block. NULL removes it.

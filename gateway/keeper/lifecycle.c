@@ -98,6 +98,8 @@ void keeper_stop(struct keeper *keeper, int64_t grace_ms)
 {
     if (keeper->phase >= KEEPER_DETACHING)
         return;
+    if (keeper->sink)
+        audit_sink_expect_close(keeper->sink);
     if (keeper->phase != KEEPER_DRAINING && !keeper->run) {
         notify_stopping();
         keeper_record(keeper, "lifecycle", "gateway_stopping", NULL);

@@ -62,6 +62,16 @@ def test_a_run_ends_its_chain_on_its_exit_event(run, verify, yett):
     assert yett("log", record.path).stderr == ""
 
 
+def test_a_long_drain_does_not_hold_back_its_events(origin, serve, verify):
+    origin("a.test", tls=False)
+    gateway = serve({"allow": ["tcp://a.test:80"]})
+    with gateway.tunnel("a.test:80"):
+        gateway.send_signal(signal.SIGTERM)
+        gateway.audit.wait(event="gateway_stopping")
+        assert verify(gateway.audit.path)[0] == 4
+    assert gateway.wait() == 0 and verify(gateway.audit.path)[0] == 0
+
+
 def test_each_change_removal_and_swap_is_named_and_each_cut_is_seen(serve, verify):
     lines = lines_of(record_of(serve, 40))
     linked = [b'"chain"' in line for line in lines]
