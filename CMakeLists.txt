@@ -30,7 +30,7 @@ yett_folder(gateway USES proxy)
 yett_seccomp_filter(gateway worker_filter gateway/generate/worker_filter.c)
 yett_folder(guest USES base)
 include(cmake/guest.cmake)
-yett_folder(image USES upstream PACKAGES zlib)
+yett_folder(image USES secrets PACKAGES zlib)
 yett_folder(sandbox USES image guest gateway
             PACKAGES libmnl libnftnl libnetfilter_queue)
 yett_seccomp_filter(sandbox sandbox_filter sandbox/confine/generate/main.c

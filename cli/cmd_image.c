@@ -2,14 +2,30 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "cli/command.h"
+#include "cli/image_pull.h"
 #include "image/format/digest.h"
 #include "image/format/reference.h"
 #include "image/transfer.h"
+#include "policy/policy.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
 enum { SHORT_ID_DIGITS = 12, EXIT_FAILED = 1 };
+
+static bool transfer(const struct arguments *arguments, struct problem *problem)
+{
+    const char *path = argument(arguments, "policy");
+    AUTO_POLICY const struct policy *policy = path ? policy_load(path, problem) : NULL;
+    struct transfer_flags flags = {policy, argument(arguments, "quiet") != NULL,
+                                   argument(arguments, "plain-http") != NULL};
+    if (path && !policy)
+        return false;
+    if (strcmp(arguments->words[0], "pull") == 0)
+        return image_command_pull(arguments->words[1], &flags, problem);
+    return image_command_push(arguments->words[1], arguments->words[arguments->word_count - 1],
+                              &flags, problem);
+}
 
 static bool import(const struct arguments *arguments, struct problem *problem)
 {
@@ -79,6 +95,8 @@ static const struct action {
     size_t least, most;
     bool (*run)(const struct arguments *, struct problem *);
 } actions[] = {
+    {"pull", "REF", 1, 1, transfer},
+    {"push", "NAME [REF]", 1, 2, transfer},
     {"import", "FILE NAME", 2, 2, import},
     {"ls", "no argument", 0, 0, list},
     {"rm", "NAME...", 1, SIZE_MAX, remove_images},
@@ -101,22 +119,29 @@ static int run(const struct arguments *arguments)
         say("%s", problem.text);
         return EXIT_FAILED;
     }
-    return usage_error(arguments->command, "say one of import, ls, rm and prune");
+    return usage_error(arguments->command, "say one of pull, import, push, ls, rm and prune");
 }
 
 const struct command command_image = {
     .name = "image",
     .summary = "Manage the images that sandboxes can run in",
-    .usage = "import FILE NAME | ls | rm NAME... | prune",
-    .details = "import  stores a root file system's tar, a `docker save` archive or an OCI layout\n"
+    .usage = "pull REF | import FILE NAME | push NAME [REF] | ls | rm NAME... | prune",
+    .details = "pull    fetches an image from a registry, with Docker's or Podman's logins\n"
+               "import  stores a root file system's tar, a `docker save` archive or an OCI layout\n"
+               "push    sends an image to a registry, and prints its digest\n"
                "ls      lists the stored images\n"
                "rm      removes images; a sandbox that runs one goes on\n"
                "prune   frees the layers that no image has and no sandbox uses\n"
                "\n"
                "Examples:\n"
-               "  docker save my-agent | yett image import - my-agent\n",
+               "  yett image pull python:3.11-slim\n"
+               "  docker save my-agent | yett image import - my-agent\n"
+               "  yett image push my-agent registry.corp.example/agents/mine:1\n",
     .flags =
         (const struct flag[]){
+            {"policy", "FILE", "Reach registries as its gateway.upstream says: proxy, ca_files"},
+            {"plain-http", NULL, "The registry has no TLS"},
+            {"quiet", NULL, "Show no progress", 'q'},
             {"json", NULL, "With ls: print a JSON object for each image"},
             {NULL},
         },

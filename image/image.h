@@ -55,7 +55,8 @@ enum image_result { IMAGE_FAILED, IMAGE_MISSING, IMAGE_FOUND }; /* The first two
 /* Reads one small file, and loads no library. If the caller's ids have changed since the image was
  * stored, it is first unpacked again. */
 MUST_USE enum image_result image_open(struct image_name, struct image **, struct problem *);
-void image_close(struct image *); /* Ignores NULL. */
+void image_close(struct image *);     /* Ignores NULL. */
+bool image_exists(struct image_name); /* Cheaper than opening it. */
 
 /* Gives an open image a further name, in place of any image that has it. `note` may be NULL. */
 MUST_USE bool image_tag(const struct image *, struct image_name, const char *note,

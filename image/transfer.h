@@ -6,7 +6,22 @@
 #include "image/image.h"
 
 struct address_permit;
+struct policy;
 struct upstream;
+
+/* A loop of its own, and the way out that a policy's `gateway.upstream` describes. */
+struct registry_network {
+    struct upstream *upstream;
+    struct loop *loop;
+    struct network *network;
+};
+
+#define AUTO_REGISTRY_NETWORK CLEANUP(registry_network_close)
+
+/* `policy` may be NULL. The network must be zeroed, and needs closing even after a failure. */
+MUST_USE bool registry_network_open(struct registry_network *, const struct policy *,
+                                    struct problem *);
+void registry_network_close(struct registry_network *);
 
 struct registry_login {
     const char *user, *password;

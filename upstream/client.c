@@ -1,5 +1,11 @@
 #include "upstream/client.h"
 
+#include <unistd.h>
+
+enum { FILE_BLOCK_BYTES = 32 * KIB };
+/* So that a guarded request never gets a connection that was made without the guard. */
+#define GUARDED_POOL UINT64_MAX
+
 struct client_call {
     struct arena arena; /* Holds this and the copy of the request. */
     struct upstream *upstream;
@@ -11,6 +17,13 @@ struct client_call {
     struct slice body;
     size_t max_response_bytes;
     bool retried;
+
+    int body_file;
+    uint64_t body_file_bytes, body_file_sent;
+    bool (*on_body)(void *owner, struct slice bytes);
+    int64_t idle_ms; /* 0 if the deadline is fixed. */
+    bool guarded;
+    const struct address_permit *permit;
 
     struct upstream_wait wait;
     struct http_stream *stream;
@@ -57,13 +70,24 @@ static void on_head(void *owner, struct http_head *head)
     call->response.fields = head->fields;
 }
 
+static void note_progress(struct client_call *call)
+{
+    if (call->idle_ms)
+        timer_start(&call->deadline, call->idle_ms);
+}
+
 static size_t on_data(void *owner, struct slice bytes)
 {
     struct client_call *call = owner;
-    if (bytes.len > call->max_response_bytes - call->response_body.len)
+    note_progress(call);
+    if (call->on_body && call->response.status / 100 == 2) {
+        if (!call->on_body(call->owner, bytes))
+            fail(call, FAULT_BODY_TOO_LARGE, "the response was not accepted");
+    } else if (bytes.len > call->max_response_bytes - call->response_body.len) {
         fail(call, FAULT_BODY_TOO_LARGE, "the response is too large");
-    else
+    } else {
         buf_add(&call->response_body, bytes);
+    }
     return bytes.len;
 }
 
@@ -77,8 +101,24 @@ static void on_end(void *owner, struct http_fields *trailers UNUSED)
         finish(call, &call->response);
 }
 
-static void on_drain(void *owner UNUSED)
+/* Sends more of a body that is in a file. */
+static void on_drain(void *owner)
 {
+    struct client_call *call = owner;
+    while (call->body_file_sent < call->body_file_bytes && !http_stream_congested(call->stream)) {
+        char block[FILE_BLOCK_BYTES];
+        size_t wanted = LESSER(sizeof block, call->body_file_bytes - call->body_file_sent);
+        ssize_t len = pread(call->body_file, block, wanted, (off_t)call->body_file_sent);
+        if (len <= 0) {
+            fail(call, FAULT_NO_RESOURCES, "the file to send cannot be read");
+            return;
+        }
+        note_progress(call);
+        http_stream_send_data(call->stream, (struct slice){block, (size_t)len});
+        call->body_file_sent += (uint64_t)len;
+        if (call->body_file_sent == call->body_file_bytes)
+            http_stream_send_end(call->stream, NULL);
+    }
 }
 
 static void open_stream(struct client_call *call);
@@ -110,6 +150,11 @@ static void on_opened(void *owner, const struct upstream_result *result)
     call->stream = result->stream;
     http_stream_set_owner(call->stream, &handler, call);
     http_stream_send_head(call->stream, &call->head);
+    if (call->body_file_bytes) {
+        call->body_file_sent = 0;
+        on_drain(call);
+        return;
+    }
     http_stream_send_data(call->stream, call->body);
     http_stream_send_end(call->stream, NULL);
 }
@@ -118,7 +163,11 @@ static void open_stream(struct client_call *call)
 {
     /* What cannot be repeated is not risked on a connection that may have gone stale. */
     bool fresh = call->retried || !slice_equal(call->head.method, SLICE("GET"));
-    struct upstream_request request = {.url = &call->url, .fresh = fresh, .unguarded = true};
+    struct upstream_request request = {.url = &call->url,
+                                       .pool = call->guarded ? GUARDED_POOL : 0,
+                                       .permit = call->permit,
+                                       .fresh = fresh,
+                                       .unguarded = !call->guarded};
     upstream_open(call->upstream, &call->wait, &request, on_opened, call);
 }
 
@@ -146,7 +195,8 @@ static const char *copy_request(struct client_call *call, const struct client_re
     url_write_authority(url, &authority);
     arena->failed |= authority.failed;
     call->body = arena_copy(arena, request->body);
-    bool bodiless = !request->body.len && slice_equal(request->method, SLICE("GET"));
+    bool bodiless = !request->body.len && (slice_equal(request->method, SLICE("GET")) ||
+                                           slice_equal(request->method, SLICE("HEAD")));
     call->head = (struct http_head){
         .method = arena_copy(arena, request->method),
         .scheme = slice_of(scheme_name(url->scheme)),
@@ -154,7 +204,7 @@ static const char *copy_request(struct client_call *call, const struct client_re
         .target = arena_printf(arena, "%.*s%.*s", SLICE_ARG(url->path), SLICE_ARG(url->query)),
         .sensitive_target = true,
         .body = bodiless ? BODY_NONE : BODY_SIZED,
-        .length = request->body.len};
+        .length = request->body_file_bytes ? request->body_file_bytes : request->body.len};
     for (size_t i = 0; i < request->field_count; i++) {
         const struct field *given = &request->fields[i];
         if (!field_name_valid(given->name) || !field_value_valid(given->value))
@@ -182,6 +232,11 @@ struct client_call *client_send(struct upstream *u, const struct client_request 
                                  .max_response_bytes = request->max_response_bytes
                                                            ? request->max_response_bytes
                                                            : CLIENT_RESPONSE_BYTES,
+                                 .body_file = request->body_file,
+                                 .body_file_bytes = request->body_file_bytes,
+                                 .on_body = request->on_body,
+                                 .guarded = request->guarded,
+                                 .permit = request->permit,
                                  .response_body.sensitive = true};
     call->mistake = copy_request(call, request);
     if (call->arena.failed) {
@@ -189,6 +244,7 @@ struct client_call *client_send(struct upstream *u, const struct client_request 
         return NULL;
     }
     int64_t timeout_ms = request->timeout_ms ? request->timeout_ms : CLIENT_TIMEOUT_MS;
+    call->idle_ms = request->timeout_is_idle ? timeout_ms : 0;
     timer_init(&call->deadline, upstream_loop(u), on_deadline, call);
     timer_start(&call->deadline, call->mistake ? 0 : timeout_ms);
     if (!call->mistake)

@@ -1,14 +1,15 @@
-/* A small HTTP client for the operator's own services, with whole bodies in memory. It skips the
- * guard, verifies TLS, follows no redirect, and wipes its copies. It uses the parent proxy,
- * except for loopback, link-local and metadata addresses and the bypass list. Whether a URL may be
- * plain http:// is the caller's decision. */
+/* A small HTTP client for the operator's own services, and for registries. Unless asked
+ * otherwise, it holds whole bodies in memory and skips the guard. It verifies TLS, follows no
+ * redirect, and wipes its copies. It uses the parent proxy, except for loopback, link-local and
+ * metadata addresses and the bypass list. Whether a URL may be plain http:// is the caller's
+ * decision. */
 #pragma once
 
 #include "upstream/upstream.h"
 
 enum { CLIENT_RESPONSE_BYTES = MIB, CLIENT_TIMEOUT_MS = 15 * 1000 };
 
-/* All is copied before client_send returns. */
+/* All but `permit` and `body_file` is copied before client_send returns. */
 struct client_request {
     struct slice method, url;
     const struct field *fields; /* Without Host and Content-Length. */
@@ -16,6 +17,17 @@ struct client_request {
     struct slice body;
     int64_t timeout_ms;        /* For the whole call; 0 means CLIENT_TIMEOUT_MS. */
     size_t max_response_bytes; /* 0 means CLIENT_RESPONSE_BYTES. */
+
+    /* If `body_file_bytes` is not 0, the body is that much of this file, from its start. */
+    int body_file;
+    uint64_t body_file_bytes;
+    /* If set, it takes the body of a 2xx response as that arrives, with no limit on its size.
+     * Returning false ends the call with a fault. */
+    bool (*on_body)(void *owner, struct slice bytes);
+    bool timeout_is_idle; /* The timeout starts again whenever part of a body moves. */
+
+    bool guarded; /* For a URL that someone untrusted chose. */
+    const struct address_permit *permit;
 };
 
 /* Borrowed for the callback. */

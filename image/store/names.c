@@ -1,5 +1,6 @@
 /* Opening, listing, tagging and removing images by name. */
 #include "base/buf.h"
+#include "base/user_directory.h"
 #include "image/format/reference.h"
 #include "image/store/draft.h"
 #include "image/store/record.h"
@@ -110,6 +111,18 @@ enum image_result image_open(struct image_name name, struct image **out, struct 
     }
     problem_set(problem, "%s keeps being replaced: try again", key.name);
     return IMAGE_FAILED;
+}
+
+bool image_exists(struct image_name name)
+{
+    struct record_key key;
+    struct problem ignored;
+    AUTO_FREE char *data = user_data_directory(&ignored);
+    if (!data || !record_key_of(name, &key, &ignored))
+        return false;
+    AUTO_BUF struct buf path = {0};
+    buf_printf(&path, "%s/images/names/%s", data, key.file);
+    return faccessat(AT_FDCWD, buf_text(&path), F_OK, AT_EACCESS) == 0;
 }
 
 bool image_tag(const struct image *image, struct image_name name, const char *note,
