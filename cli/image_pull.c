@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "image/transfer.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>

@@ -62,6 +62,7 @@ struct resolution {
     struct buf *resolved;
     struct buf pending; /* What is still to be walked. */
     int links;
+    bool only_looks;
 };
 
 static void go_up(struct buf *resolved)
@@ -92,6 +93,8 @@ static bool follow_link(struct resolution *walk, int holder, const char *name,
 static bool ensure_directory(struct resolution *walk, const char *name, int holder,
                              const struct stat *status, struct problem *problem)
 {
+    if (walk->only_looks)
+        return holder >= 0;
     AUTO_CLOSE int parent =
         node_open(walk->stack->layers[0], buf_text(walk->resolved), O_RDONLY | O_DIRECTORY);
     if (parent < 0)
@@ -147,6 +150,17 @@ static bool resolve(struct resolution *walk, struct problem *problem)
             return false;
     }
     return true;
+}
+
+bool stack_has_directory(const struct stack *stack, const char *path)
+{
+    AUTO_BUF struct buf resolved = {0};
+    struct resolution walk = {.stack = stack, .resolved = &resolved, .only_looks = true};
+    struct problem ignored;
+    buf_add_text(&walk.pending, path);
+    bool found = resolve(&walk, &ignored);
+    buf_free(&walk.pending);
+    return found;
 }
 
 int stack_open_directory(const struct stack *stack, const char *path, struct buf *resolved,

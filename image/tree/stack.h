@@ -21,5 +21,8 @@ int stack_find(const struct stack *, size_t first, const char *path, struct stat
 int stack_open_directory(const struct stack *, const char *path, struct buf *resolved,
                          struct problem *);
 
+/* Whether the path leads to a directory in any layer. Makes nothing. */
+bool stack_has_directory(const struct stack *, const char *path);
+
 /* Makes a directory in the top layer, unless there is one, and opens it. Sets errno. */
 int stack_make_directory(int parent, const char *name);

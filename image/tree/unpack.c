@@ -258,10 +258,11 @@ static bool add_entry(struct unpacker *u, struct archive_entry *entry)
         return true;
     if (!is_file_name(path.name) && (target || !S_ISDIR(libarchive.entry_mode(entry))))
         return problem_set(u->problem, "the root must be a directory");
+    if (slice_starts(slice_of(path.name), SLICE(WHITEOUT_PREFIX)))
+        return !stack_has_directory(u->stack, path.directory) ||
+               (enter_parent(u, path.directory) && add_whiteout(u, path.name));
     if (!enter_parent(u, path.directory))
         return false;
-    if (slice_starts(slice_of(path.name), SLICE(WHITEOUT_PREFIX)))
-        return add_whiteout(u, path.name);
     return target ? add_hard_link(u, path.name, target) : add_node(u, entry, path.name);
 }
 

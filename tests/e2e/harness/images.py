@@ -141,3 +141,46 @@ def store(yett, tmp_path, name, layers, settings=None, unprivileged=True, **opti
                 unprivileged=unprivileged, **options)
     assert done.returncode == 0, done.stderr
     return name
+
+
+def stored(yett, **options):
+    """What `yett image ls` knows, by full name."""
+    done = yett("image", "ls", "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return {image["name"]: image for image in map(json.loads, done.stdout.splitlines())}
+
+
+def describe(root, host_ids=lambda number: number):
+    """Every entry of a tree: its type and mode, owner, content, time and other names."""
+    tree, inodes = {}, {}
+    for path in sorted(pathlib.Path(root).rglob("*")):
+        status, name = path.lstat(), str(path.relative_to(root))
+        facts = {"mode": oct(status.st_mode),
+                 "owner": (host_ids(status.st_uid), host_ids(status.st_gid))}
+        if path.is_symlink():
+            facts["target"] = os.readlink(path)
+        elif path.is_file():
+            facts.update(content=digest(path.read_bytes()), mtime=int(status.st_mtime),
+                         names=inodes.setdefault(status.st_ino, []),
+                         attributes={key: os.getxattr(path, key) for key in os.listxattr(path)})
+            facts["names"].append(name)
+        tree[name] = facts
+    return tree
+
+
+def inside_id(host_id):
+    """For the unprivileged user's files, under subordinate_ids()."""
+    return 0 if host_id == isolation.UID else host_id - FIRST_SUBORDINATE_ID + 1
+
+
+def merged(image, tmp_path):
+    """describe() of a stored image of the unprivileged user, as the kernel's overlayfs shows it."""
+    need_root()
+    top, empty = (tempfile.mkdtemp(dir=tmp_path) for _ in range(2))
+    lower = ":".join([*image["layers"], empty])
+    subprocess.run(["mount", "-t", "overlay", "-o", f"ro,userxattr,lowerdir={lower}", "image", top],
+                   check=True)
+    try:
+        return describe(top, inside_id)
+    finally:
+        subprocess.run(["umount", top], check=True)
