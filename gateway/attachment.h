@@ -44,8 +44,9 @@ struct attachment *attachment_open(struct loop *loop, int control,
                                    const struct attachment_terms *terms,
                                    const struct attachment_hooks *hooks, void *owner);
 
-/* Hands in the sandbox's listeners, at any time after opening. Each kind is "capture", "dns_udp" or
- * "dns_tcp". The descriptors are borrowed. */
+/* Hands in the sandbox's listeners, at any time after opening. Each kind is "capture", "dns_udp",
+ * "dns_tcp" or, if `attached` has that flag, "handshakes" (proxy/conn/handshake_wire.h). The
+ * descriptors are borrowed. */
 void attachment_add_sockets(struct attachment *attachment, const char *const *kinds, const int *fds,
                             size_t count);
 

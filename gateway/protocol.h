@@ -29,7 +29,7 @@ enum { WORKER_CONTROL_FD = 3, WORKER_MAX_THREADS = 256 };
 /* Exit statuses of either process. */
 enum { GATEWAY_BAD_INPUT = 2, GATEWAY_FAILED = 125 };
 
-enum socket_kind { SOCKET_PROXY, SOCKET_TRANSPARENT, SOCKET_DNS, SOCKET_ADMIN };
+enum socket_kind { SOCKET_PROXY, SOCKET_TRANSPARENT, SOCKET_DNS, SOCKET_ADMIN, SOCKET_HANDSHAKES };
 
 /* The message {type, why}. `why` may be any bytes. */
 struct message protocol_why(const char *type, const char *why);

@@ -80,9 +80,10 @@ json_t *attach_reply_message(const struct keeper *keeper, const struct ruleset *
     AUTO_BUF struct buf trusted = {0};
     keeper_write_trusted(keeper, keeper->current, &trusted);
 
-    json_t *message = json_pack("{ss so so so so ss}", "type", "attached", "env", reply.env,
-                                "hidden", reply.hidden, "withheld", reply.withheld, "secret_files",
-                                reply.secret_files, "ca", buf_text(&trusted));
+    json_t *message =
+        json_pack("{ss sb so so so so ss}", "type", "attached", "handshakes", true, "env",
+                  reply.env, "hidden", reply.hidden, "withheld", reply.withheld, "secret_files",
+                  reply.secret_files, "ca", buf_text(&trusted));
     if (!reply.failed && !trusted.failed)
         return message;
     json_decref(message);

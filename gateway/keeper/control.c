@@ -241,6 +241,10 @@ static bool validate_socket(int fd, struct slice name, enum socket_kind *kind)
     bool datagrams = slice_equal(name, SLICE("dns_udp"));
     bool captures = slice_equal(name, SLICE("capture"));
     int domain = socket_option(fd, SO_DOMAIN), on = 1;
+    if (slice_equal(name, SLICE("handshakes"))) {
+        *kind = SOCKET_HANDSHAKES;
+        return domain == AF_UNIX && socket_option(fd, SO_TYPE) == SOCK_SEQPACKET;
+    }
     *kind = captures ? SOCKET_TRANSPARENT : SOCKET_DNS;
     if (!(datagrams || captures || slice_equal(name, SLICE("dns_tcp"))) ||
         (domain != AF_INET && domain != AF_INET6) || fcntl(fd, F_SETFL, O_NONBLOCK) != 0)

@@ -4,7 +4,7 @@
 #include "dns/server.h"
 #include "gateway/worker/settings.h"
 #include "policy/verdict.h"
-#include "proxy/conn/pipeline.h"
+#include "proxy/conn/handshake.h"
 #include "tenant/decision.h"
 #include "tenant/identity.h"
 #include "upstream/guard.h"
@@ -20,6 +20,7 @@ struct listener {
     struct tenant *tenant;
     struct acceptor acceptor;
     struct dns_server *dns;
+    struct handshake_server *handshakes;
     struct tenant *asker; /* Of the latest DNS query, which borrows from it. */
     struct task forget_asker;
 };
@@ -120,6 +121,8 @@ static void on_accepted(void *owner, int fd, const struct endpoint *peer)
             refuse_connection(listener, fd);
         return;
     }
+    if (handshake_complete(listener->thread->worker.pipeline, listener->tenant, fd, peer->port))
+        return;
     struct arrival arrival = {listener->thread, fd, *peer, listener->kind, listener->index,
                               listener->tenant};
     struct traffic_thread *next = threads->all[threads->turn++ % threads->count];
@@ -198,6 +201,7 @@ static void listener_close(struct listener *listener)
     list_remove(&listener->link);
     acceptor_close(&listener->acceptor);
     dns_server_close(listener->dns);
+    handshake_server_close(listener->handshakes);
     task_cancel(&listener->forget_asker);
     forget_asker(listener);
     tenant_release(listener->tenant);
@@ -209,6 +213,13 @@ static void open_on_thread(void *owner)
     struct listener *listener = owner;
     struct worker *worker = &listener->thread->worker;
     list_append(&listener->thread->listeners, &listener->link);
+    if (listener->kind == SOCKET_HANDSHAKES) {
+        listener->handshakes =
+            handshake_server_open(worker->pipeline, listener->fd, listener->tenant);
+        if (!listener->handshakes)
+            tenants_end(worker->identity.tenants, listener->tenant, "out_of_resources");
+        return;
+    }
     if (listener->kind != SOCKET_DNS) {
         acceptor_open(&listener->acceptor, worker->loop, listener->fd, on_accepted, listener);
         return;
@@ -225,7 +236,9 @@ void listener_open(struct threads *threads, int fd, enum socket_kind kind, size_
                    struct tenant *tenant)
 {
     struct listener *listener = must_calloc(1, sizeof *listener);
-    listener->thread = threads->all[threads->turn++ % threads->count];
+    /* A held handshake and the connection that completes it must meet on one thread. */
+    uint64_t turn = tenant && kind != SOCKET_DNS ? tenant->serial : threads->turn++;
+    listener->thread = threads->all[turn % threads->count];
     listener->fd = fd;
     listener->kind = kind;
     listener->index = index;

@@ -12,6 +12,18 @@
 /* For a connection that has not begun its first request when the gateway starts to drain. */
 enum { DRAIN_GRACE_MS = 2000 };
 
+static void join_pipeline(struct client *c, struct pipeline *pipeline,
+                          const struct listener_info *listener)
+{
+    metrics_add(&pipeline->worker->metrics, METRIC_CONNECTIONS_OPENED, 1);
+    c->pipeline = pipeline;
+    c->loop = pipeline->worker->loop;
+    c->listener =
+        (struct listener_info){.kind = listener->kind, .tenant = tenant_hold(listener->tenant)};
+    list_append(&pipeline->unidentified, &c->link);
+    pipeline->unidentified_count++;
+}
+
 void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_info *listener,
                      const struct endpoint *peer)
 {
@@ -28,15 +40,9 @@ void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_in
         (pipeline->unidentified_count && !quota_allows(quota_unidentified(), QUOTA_OPTIONAL)))
         client_abort(CONTAINER_OF(list_first(&pipeline->unidentified), struct client, link),
                      FAULT_TOO_MANY);
-    metrics_add(&worker->metrics, METRIC_CONNECTIONS_OPENED, 1);
-    c->pipeline = pipeline;
-    c->loop = worker->loop;
+    join_pipeline(c, pipeline, listener);
     c->transport = transport;
     c->peer = peer->address;
-    c->listener =
-        (struct listener_info){.kind = listener->kind, .tenant = tenant_hold(listener->tenant)};
-    list_append(&pipeline->unidentified, &c->link);
-    pipeline->unidentified_count++;
     detect_begin(c, listener->tls);
 }
 
@@ -82,6 +88,19 @@ static enum fault adopt(struct client *c, struct tenant *tenant, const char **wh
                     : "this sandbox has its share of the gateway's file descriptors open; close "
                       "some connections, or raise the gateway's hard limit on open files";
     return c->over_limit ? FAULT_TOO_MANY : FAULT_NONE;
+}
+
+struct client *client_before_handshake(struct pipeline *pipeline, struct tenant *tenant)
+{
+    struct client *c = calloc(1, sizeof *c);
+    if (!c)
+        return NULL;
+    const char *why;
+    join_pipeline(c, pipeline, &(struct listener_info){LISTENER_TRANSPARENT, tenant});
+    if (adopt(c, tenant, &why) == FAULT_NONE)
+        return c;
+    client_close(c);
+    return NULL;
 }
 
 enum fault client_identify(struct client *c, struct slice authorization, struct tenant **tenant,

@@ -54,6 +54,10 @@ struct client {
     struct task task;
 };
 
+/* A captured client of an attached sandbox, with no transport. NULL without memory, or if it is one
+ * connection too many. */
+struct client *client_before_handshake(struct pipeline *, struct tenant *);
+
 /* Which sandbox sent this, as a reference for the caller. It becomes the connection's own, which
  * is counted against its limit. `*tenant` may be set even with a fault. */
 MUST_USE enum fault client_identify(struct client *c, struct slice authorization,

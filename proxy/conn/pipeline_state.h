@@ -9,6 +9,7 @@ struct pipeline {
     struct link clients;      /* Whose sandbox is known. */
     struct link unidentified; /* Whose sandbox is not, the oldest first. */
     size_t unidentified_count;
+    struct link handshakes; /* That are held: see handshake.h. */
     struct exchanges exchanges;
     uint64_t private_pool_count; /* Ever made. */
     SSL_CTX *tls;      /* For the TLS connections that yett terminates; made at the first. */

@@ -19,6 +19,7 @@ struct tunnel {
     struct client *client;
     struct stream *streams[2]; /* NULL while spliced; the origin's also before it is connected. */
     bool ended[2];             /* That side has sent its last byte. */
+    struct tunnel_wait *wait;  /* Until the client has a stream. */
     bool spliced;
     enum stream_close closing;
     struct splice splice;
@@ -29,9 +30,17 @@ static struct tunnel *tunnel_of(struct exchange *x)
     return CONTAINER_OF(x, struct tunnel, x);
 }
 
+static void stop_waiting(struct tunnel *tunnel)
+{
+    if (tunnel->wait)
+        tunnel->wait->over(tunnel->wait);
+    tunnel->wait = NULL;
+}
+
 static void release(struct exchange *x)
 {
     struct tunnel *tunnel = tunnel_of(x);
+    stop_waiting(tunnel);
     if (tunnel->spliced) {
         splice_stop(&tunnel->splice);
         quota_give_back(x->tenant->quota, SPLICE_DESCRIPTORS);
@@ -50,10 +59,12 @@ static void send_reply(struct exchange *x)
 {
     struct tunnel *tunnel = tunnel_of(x);
     struct stream *client = tunnel->streams[SIDE_CLIENT];
+    if (tunnel->wait)
+        return;
     if (client_send_pending_refusal(tunnel->client, client, &x->reply) ||
         (!x->sent && stream_tls(client)))
         tunnel->closing = CLOSE_CLEAN;
-    /* The kernel completes a captured connection before the gateway hears of it. */
+    /* A captured connection whose handshake was not held is complete already. */
     if (x->reply.fault == FAULT_CONNECT && x->url.scheme == SCHEME_TCP &&
         tunnel->client->listener.kind == LISTENER_TRANSPARENT)
         exchange_hint(x, "the client's connect() had already succeeded, and was then reset; to "
@@ -128,6 +139,8 @@ static void try_splicing(struct tunnel *tunnel)
 static void stream_changed(void *owner)
 {
     struct tunnel *tunnel = owner;
+    if (tunnel->wait)
+        return;
     if (tunnel->x.stage != STAGE_RELAYING) {
         if (stream_input_state(tunnel->streams[SIDE_CLIENT]) == INPUT_BROKEN) {
             exchange_refuse(&tunnel->x, FAULT_CLIENT_GONE, "the client hung up");
@@ -155,6 +168,8 @@ static void connected(struct exchange *x, const struct upstream_result *result)
     client_send_pending_reply(tunnel->client, tunnel->streams[SIDE_CLIENT]);
     tunnel->streams[SIDE_ORIGIN] = result->tunnel;
     stream_set_owner(result->tunnel, stream_changed, tunnel);
+    if (tunnel->wait)
+        tunnel->wait->connected(tunnel->wait);
 }
 
 static const struct exchange_ops tunnel_ops = {
@@ -164,11 +179,13 @@ static const struct exchange_ops tunnel_ops = {
     .release = release,
 };
 
-void tunnel_start(struct client *client, enum scheme scheme)
+static void start(struct client *client, enum scheme scheme, struct tunnel_wait *wait)
 {
     struct tunnel *tunnel = calloc(1, sizeof *tunnel);
     if (!tunnel) {
         client_refuse(client, FAULT_NO_RESOURCES, NULL, NULL);
+        if (wait)
+            wait->over(wait);
         return;
     }
     struct exchange *x = &tunnel->x;
@@ -177,6 +194,43 @@ void tunnel_start(struct client *client, enum scheme scheme)
     tunnel->client = client;
     tunnel->closing = CLOSE_CUT;
     tunnel->streams[SIDE_CLIENT] = client_take_transport(client);
-    stream_set_owner(tunnel->streams[SIDE_CLIENT], stream_changed, tunnel);
+    tunnel->wait = wait;
+    if (wait)
+        wait->tunnel = tunnel;
+    else
+        stream_set_owner(tunnel->streams[SIDE_CLIENT], stream_changed, tunnel);
     exchange_start(x);
+}
+
+void tunnel_start(struct client *client, enum scheme scheme)
+{
+    start(client, scheme, NULL);
+}
+
+void tunnel_start_waiting(struct client *client, struct tunnel_wait *wait)
+{
+    start(client, SCHEME_TCP, wait);
+}
+
+void tunnel_join(struct tunnel_wait *wait, int fd)
+{
+    struct tunnel *tunnel = wait->tunnel;
+    struct stream *stream = stream_open(tunnel->x.worker->loop, fd);
+    if (!stream) {
+        exchange_refuse(&tunnel->x, FAULT_NO_RESOURCES, "the gateway is out of memory");
+        exchange_fail(&tunnel->x);
+        return;
+    }
+    stop_waiting(tunnel);
+    tunnel->streams[SIDE_CLIENT] = stream;
+    stream_set_throttle(stream, tunnel->x.tenant->throttle);
+    stream_set_quota(stream, tunnel->x.tenant->quota);
+    stream_set_owner(stream, stream_changed, tunnel);
+}
+
+void tunnel_abandon(struct tunnel_wait *wait)
+{
+    struct exchange *x = &wait->tunnel->x;
+    exchange_refuse(x, FAULT_CLIENT_GONE, "the client hung up");
+    exchange_fail(x);
 }

@@ -1,5 +1,6 @@
 /* In nft's own words, with each rule that has an address once for each family:
  *
+ *   chain hold     tcp flags syn dport != {53, 80, 443} daddr != {loopback, self} queue bypass
  *   chain capture  daddr {loopback, self} accept
  *                  {tcp, udp} dport 53 dnat to gateway:53
  *                  tcp dnat to gateway:1
@@ -10,8 +11,8 @@
  *                  mark set 1 limit rate 100/second queue bypass
  *   chain refuse   mark 1 reject
  *
- * A queued packet goes on to the next chain whatever the supervisor does, so it only ever records.
- */
+ * A queued packet goes on to the next chain, so the supervisor can refuse one and never free one.
+ * The web's ports are not held, since their clients can be told of a failure in HTTP. */
 #include "sandbox/net/rules.h"
 
 #include "sandbox/net/netlink.h"
@@ -29,7 +30,13 @@
 #include <linux/netfilter/xt_NFQUEUE.h>
 
 #define TABLE "yett"
-enum { REFUSED_MARK = 1, NAT_PRIORITY = -100, MESSAGE_ROOM_BYTES = KIB };
+enum {
+    NAT_PRIORITY = -100,
+    HOLD_PRIORITY = -150,
+    TCP_FLAGS_OFFSET = 13,
+    TCP_SYN = 2,
+    MESSAGE_ROOM_BYTES = KIB
+};
 
 static const struct family {
     uint8_t number;
@@ -47,6 +54,7 @@ struct batch {
     size_t len;
     const char *chain;       /* The latest, which takes the rules. */
     struct nftnl_rule *rule; /* Being built, or NULL. */
+    bool negated;            /* The matches that are added hold where the values differ. */
 };
 
 static struct nlmsghdr *begin_message(struct batch *batch, uint16_t type, uint16_t flags)
@@ -122,7 +130,7 @@ static void compare(struct batch *batch, const void *value, size_t len)
 {
     struct nftnl_expr *cmp = add_expression(batch, "cmp");
     nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
-    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_OP, NFT_CMP_EQ);
+    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_OP, batch->negated ? NFT_CMP_NEQ : NFT_CMP_EQ);
     nftnl_expr_set(cmp, NFTNL_EXPR_CMP_DATA, value, (uint32_t)len);
 }
 
@@ -230,12 +238,16 @@ static void accept_captured(struct batch *batch, const struct family *family, ui
     end_with_accept(batch);
 }
 
-static void queue_some(struct batch *batch, enum queue_kind kind)
+static void limit_rate(struct batch *batch)
 {
     struct nftnl_expr *limit = add_expression(batch, "limit");
     nftnl_expr_set_u64(limit, NFTNL_EXPR_LIMIT_RATE, RULES_QUEUED_A_SECOND);
     nftnl_expr_set_u64(limit, NFTNL_EXPR_LIMIT_UNIT, 1);
     nftnl_expr_set_u32(limit, NFTNL_EXPR_LIMIT_BURST, RULES_QUEUED_A_SECOND);
+}
+
+static void send_to_queue(struct batch *batch, enum queue_kind kind)
+{
     if (kind == QUEUE_NFT) {
         struct nftnl_expr *queue = add_expression(batch, "queue");
         nftnl_expr_set_u16(queue, NFTNL_EXPR_QUEUE_NUM, RULES_QUEUE_NUMBER);
@@ -250,6 +262,34 @@ static void queue_some(struct batch *batch, enum queue_kind kind)
     nftnl_expr_set_str(target, NFTNL_EXPR_TG_NAME, "NFQUEUE");
     nftnl_expr_set_u32(target, NFTNL_EXPR_TG_REV, INFO_REVISION);
     nftnl_expr_set(target, NFTNL_EXPR_TG_INFO, info, INFO_BYTES);
+}
+
+static void hold_handshakes(struct batch *batch, const struct family *family, enum queue_kind queue)
+{
+    static const uint16_t unheld_ports[] = {NETWORK_DNS_PORT, 80, 443};
+    match_service(batch, IPPROTO_TCP, 0);
+    match_payload(batch, NFT_PAYLOAD_TRANSPORT_HEADER, TCP_FLAGS_OFFSET, &(uint8_t){TCP_SYN}, 1);
+    match_meta(batch, NFT_META_NFPROTO, &family->number, 1);
+    batch->negated = true;
+    for (size_t i = 0; i < COUNT_OF(unheld_ports); i++)
+        match_payload(batch, NFT_PAYLOAD_TRANSPORT_HEADER, 2, &(uint16_t){htons(unheld_ports[i])},
+                      2);
+    uint8_t bytes[16];
+    network_address_bytes(family->loopback, bytes);
+    match_payload(batch, NFT_PAYLOAD_NETWORK_HEADER, family->destination_offset, bytes,
+                  family->loopback_prefix_bytes);
+    size_t len = network_address_bytes(family->self, bytes);
+    match_payload(batch, NFT_PAYLOAD_NETWORK_HEADER, family->destination_offset, bytes, len);
+    batch->negated = false;
+    send_to_queue(batch, queue);
+    end_rule(batch);
+}
+
+static void add_hold_chain(struct batch *batch, enum queue_kind queue)
+{
+    add_chain(batch, "hold", "filter", HOLD_PRIORITY);
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        hold_handshakes(batch, &families[i], queue);
 }
 
 static void add_sort_chain(struct batch *batch, enum queue_kind queue)
@@ -270,19 +310,21 @@ static void add_sort_chain(struct batch *batch, enum queue_kind queue)
         accept_captured(batch, family, IPPROTO_UDP, NETWORK_DNS_PORT);
         accept_own(batch, family);
     }
-    load(batch, NFT_REG_1, &(uint32_t){REFUSED_MARK}, sizeof(uint32_t));
+    load(batch, NFT_REG_1, &(uint32_t){RULES_REFUSED_MARK}, sizeof(uint32_t));
     struct nftnl_expr *mark = add_expression(batch, "meta");
     nftnl_expr_set_u32(mark, NFTNL_EXPR_META_KEY, NFT_META_MARK);
     nftnl_expr_set_u32(mark, NFTNL_EXPR_META_SREG, NFT_REG_1);
-    if (queue != QUEUE_NONE)
-        queue_some(batch, queue);
+    if (queue != QUEUE_NONE) {
+        limit_rate(batch);
+        send_to_queue(batch, queue);
+    }
     end_rule(batch);
 }
 
 static void add_refuse_chain(struct batch *batch)
 {
     add_chain(batch, "refuse", "filter", 1);
-    match_meta(batch, NFT_META_MARK, &(uint32_t){REFUSED_MARK}, sizeof(uint32_t));
+    match_meta(batch, NFT_META_MARK, &(uint32_t){RULES_REFUSED_MARK}, sizeof(uint32_t));
     struct nftnl_expr *reject = add_expression(batch, "reject");
     nftnl_expr_set_u32(reject, NFTNL_EXPR_REJECT_TYPE, NFT_REJECT_ICMPX_UNREACH);
     nftnl_expr_set_u8(reject, NFTNL_EXPR_REJECT_CODE, NFT_REJECT_ICMPX_PORT_UNREACH);
@@ -296,6 +338,8 @@ bool rules_install(int netfilter, enum queue_kind queue)
     add_table(&batch);
     add_counter(&batch, "up");
     add_counter(&batch, "down");
+    if (queue != QUEUE_NONE)
+        add_hold_chain(&batch, queue);
     add_capture_chain(&batch);
     add_sort_chain(&batch, queue);
     add_refuse_chain(&batch);

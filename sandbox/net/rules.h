@@ -3,7 +3,7 @@
 
 #include "sandbox/net/network.h"
 
-enum { RULES_QUEUE_NUMBER = 0, RULES_QUEUED_A_SECOND = 100 };
+enum { RULES_REFUSED_MARK = 1, RULES_QUEUE_NUMBER = 0, RULES_QUEUED_A_SECOND = 100 };
 
 /* All or nothing. Sets errno. */
 MUST_USE bool rules_install(int netfilter, enum queue_kind);

@@ -89,7 +89,28 @@ static void on_masked(void *owner, struct message *message)
 static void on_packets(void *owner, UNUSED short ready)
 {
     struct supervisor *s = owner;
-    packets_serve(s->jail.queue, s->log, s->plan.id);
+    packets_serve(s->jail.queue, s->jail.handshakes, s->log, s->plan.id);
+}
+
+static void on_handshake_answers(void *owner, UNUSED short ready)
+{
+    struct jail *jail = &((struct supervisor *)owner)->jail;
+    if (packets_take_answers(jail->queue, jail->handshakes))
+        return;
+    watch_want(&jail->handshake_watch, 0);
+    close_descriptor(&jail->handshakes);
+}
+
+/* Without this socket, no SYN is held. */
+static void open_handshakes(struct supervisor *s)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
+        return;
+    attachment_add_sockets(s->attachment, NAMES("handshakes"), &ends[1], 1);
+    close(ends[1]);
+    s->jail.handshakes = ends[0];
+    supervisor_watch(s, &s->jail.handshake_watch, ends[0], on_handshake_answers);
 }
 
 static void on_system_call(void *owner, UNUSED short ready)
@@ -228,6 +249,8 @@ bool jail_create(struct supervisor *s, struct problem *problem)
 
 bool jail_complete(struct supervisor *s, const struct message *attached, struct problem *problem)
 {
+    if (message_flag(attached, "handshakes"))
+        open_handshakes(s);
     if (!protected_list(s, attached->json, problem))
         return false;
     AUTO_BUF struct buf bytes = {.sensitive = true};
@@ -250,9 +273,9 @@ void jail_kill(struct supervisor *s)
         kill(jail->init, SIGKILL);
     freezer_resume(&jail->freezer);
     if (s->log && jail->queue >= 0)
-        packets_serve(jail->queue, s->log, s->plan.id);
+        packets_serve(jail->queue, -1, s->log, s->plan.id);
     struct watch *watches[] = {&jail->link_watch, &jail->renewal_watch, &jail->queue_watch,
-                               &jail->listener_watch};
+                               &jail->handshake_watch, &jail->listener_watch};
     for (size_t i = 0; i < COUNT_OF(watches); i++)
         watch_want(watches[i], 0);
 }
@@ -269,9 +292,9 @@ void jail_free(struct jail *jail)
 {
     jail_reap(jail);
     cgroup_remove(&jail->cgroup);
-    int *descriptors[] = {
-        &jail->link, &jail->channel, &jail->netfilter,       &jail->queue,
-        &jail->proc, &jail->changes, &jail->notify.listener, &jail->user_namespace};
+    int *descriptors[] = {&jail->link,       &jail->channel,         &jail->netfilter,
+                          &jail->handshakes, &jail->queue,           &jail->proc,
+                          &jail->changes,    &jail->notify.listener, &jail->user_namespace};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         close_descriptor(descriptors[i]);
     buf_free(&jail->masks.list);

@@ -167,10 +167,10 @@ def test_closing_summary_names_an_origin_that_cannot_be_verified(origin, run):
 
 def test_closed_tcp_port_resets_a_captured_client_and_the_summary_says_so(site, run):
     site.address("db.test")
-    client = "import socket; socket.create_connection(('db.test', 5432)).recv(1)"
-    done = run(["/usr/bin/python3", "-c", client], policy={"allow": ["tcp://db.test:5432"]})
+    client = "import socket; socket.create_connection(('db.test', 80)).recv(1)"
+    done = run(["/usr/bin/python3", "-c", client], policy={"allow": ["tcp://db.test:80"]})
     assert "ConnectionResetError" in done.stderr
-    assert "1 allowed attempt failed:\n  connection to db.test:5432\n" in done.stderr
+    assert "1 allowed attempt failed:\n  connection to db.test:80\n" in done.stderr
     assert "use a check that reads from it" in done.stderr
 
 
