@@ -2,6 +2,7 @@
  * beneath the layer, so no entry reaches outside it, whatever links came before. */
 #include "image/tree/unpack.h"
 
+#include "base/confine/landlock.h"
 #include "base/file.h"
 #include "base/remove_tree.h"
 #include "image/format/limits.h"
@@ -279,12 +280,26 @@ static bool add_entries(struct unpacker *u)
     return false;
 }
 
+/* A second barrier, against a flaw here or in libarchive: root of this namespace may be the caller.
+ * Before LANDLOCK_ABI_REFER, Landlock would refuse every hard link between directories. */
+static bool confine(const struct stack *stack, struct problem *problem)
+{
+    if (landlock_abi() < LANDLOCK_ABI_REFER)
+        return true;
+    CLEANUP(landlock_close) struct landlock rules;
+    bool done = landlock_open(&rules);
+    for (size_t i = 0; done && i < stack->count; i++)
+        done = landlock_allow_fd(&rules, stack->layers[i], i ? LANDLOCK_READ : LANDLOCK_READ_WRITE);
+    return (done && landlock_enforce(&rules)) ||
+           problem_errno(problem, "cannot confine the process that unpacks");
+}
+
 bool unpack_layer(struct unpack *job, struct problem *problem)
 {
     AUTO_TAR_READER struct tar_reader reader = {0};
     struct unpacker u = {job, &job->stack, &reader, problem, .parent = -1};
-    bool done = tar_reader_open(&reader, job->archive, problem) && add_entries(&u) &&
-                tar_reader_finish(&reader, job->diff_id, problem);
+    bool done = confine(&job->stack, problem) && tar_reader_open(&reader, job->archive, problem) &&
+                add_entries(&u) && tar_reader_finish(&reader, job->diff_id, problem);
     leave_parent(&u);
     buf_free(&u.parent_resolved);
     return done;

@@ -12,5 +12,6 @@ struct unpack {
     char diff_id[DIGEST_BYTES]; /* The result: the digest of the tar, decompressed. */
 };
 
-/* The caller is root of a user namespace. Devices are left out. */
+/* The caller is root of a user namespace and has loaded libarchive. Afterwards it may be unable to
+ * open any file outside the layers. Devices are left out. */
 MUST_USE bool unpack_layer(struct unpack *, struct problem *);
