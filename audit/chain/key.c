@@ -50,7 +50,7 @@ bool chain_key_read(const char *path, enum chain_key_use use, struct chain_key *
         EVP_PKEY_get_raw_public_key(key->pair, (unsigned char *)raw, &length))
         hex_encode(&digits, (struct slice){raw, length});
     if (digits.len == sizeof key->public_digits) {
-        memcpy(key->public_digits, buf_slice(&digits).at, digits.len);
+        memcpy(key->public_digits, buf_text(&digits), digits.len);
         return true;
     }
     chain_key_release(key);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -128,8 +129,9 @@ int audit_file_sync(struct audit_file *file)
     /* A new file is lost in a crash unless its folder is synced too. One that cannot be opened
      * is left to the file system. */
     if (!file->folder_synced) {
-        AUTO_FREE char *path = strdup(file->name);
-        AUTO_CLOSE int folder = path ? open(dirname(path), O_RDONLY | O_CLOEXEC | O_DIRECTORY) : -1;
+        char path[PATH_MAX];
+        bool fits = slice_to_text(slice_of(file->name), path, sizeof path);
+        AUTO_CLOSE int folder = fits ? open(dirname(path), O_RDONLY | O_CLOEXEC | O_DIRECTORY) : -1;
         if (folder >= 0 && fsync(folder) != 0 && errno != EINVAL)
             return errno;
         file->folder_synced = true;

@@ -21,8 +21,9 @@ struct exporter;
 struct exporter *exporter_start(struct collector *collector, struct problem *);
 /* Takes the collector, for all later batches. With NULL, what is waiting is dropped. */
 void exporter_redirect(struct exporter *exporter, struct collector *collector);
-/* Whole lines of the record. Any thread may call it, and it only copies. */
-void exporter_offer(void *exporter, struct slice lines);
+/* Whole lines of the record, for the exporter `owner`. Any thread may call it, and it only copies.
+ */
+void exporter_offer(void *owner, struct slice lines);
 uint64_t exporter_dropped(const struct exporter *exporter); /* Spans, so far. */
 /* Ends the open traces, sends for up to EXPORT_CLOSING_MS, and frees. Returns the spans dropped. */
 uint64_t exporter_stop(struct exporter *exporter);
