@@ -15,31 +15,50 @@ enum event_type event_type_named(struct slice name)
     return EVENT_UNKNOWN;
 }
 
-struct slice event_text(const struct audit_event *event, const char *field)
-{
-    return json_slice(json_object_get(event->json, field));
-}
-
-double event_amount(const struct audit_event *event, const char *field)
-{
-    double value = json_number_value(json_object_get(event->json, field));
-    return value > 0 ? LESSER(value, largest_amount) : 0;
-}
-
-bool event_flag(const struct audit_event *event, const char *field)
-{
-    const json_t *value = json_object_get(event->json, field);
-    return json_is_true(value);
-}
-
 static json_t *json_of(struct slice line)
 {
     return line.len ? json_loadb(line.at, line.len, JSON_ALLOW_NUL, NULL) : NULL;
 }
 
+json_t *event_json(const struct audit_event *event)
+{
+    return event->json ? json_incref(event->json) : must_have(json_of(event->line));
+}
+
+struct flat_value event_value(const struct audit_event *event, const char *field)
+{
+    if (!event->json)
+        return flat_find(&event->flat, slice_of(field));
+    const json_t *value = json_object_get(event->json, field);
+    enum value_kind kind = !value                  ? VALUE_ABSENT
+                           : json_is_string(value) ? VALUE_TEXT
+                           : json_is_number(value) ? VALUE_NUMBER
+                           : json_is_true(value)   ? VALUE_TRUE
+                           : json_is_null(value)   ? VALUE_NULL
+                                                   : VALUE_OTHER;
+    return (struct flat_value){kind, json_slice(value), json_number_value(value)};
+}
+
+struct slice event_text(const struct audit_event *event, const char *field)
+{
+    return event_value(event, field).text;
+}
+
+double event_amount(const struct audit_event *event, const char *field)
+{
+    double value = event_value(event, field).number;
+    return value > 0 ? LESSER(value, largest_amount) : 0;
+}
+
+bool event_flag(const struct audit_event *event, const char *field)
+{
+    return event_value(event, field).kind == VALUE_TRUE;
+}
+
 bool audit_event_parse(struct slice line, struct audit_event *event)
 {
-    *event = (struct audit_event){.json = json_of(line), .line = line};
+    event->line = line;
+    event->json = flat_parse(line, &event->flat) ? NULL : json_of(line);
     event->type_name = event_text(event, "type");
     if (!event->type_name.len || !rfc3339_parse(event_text(event, "ts"), &event->time_ms)) {
         audit_event_release(event);
@@ -68,7 +87,8 @@ const char *audit_event_flaw(struct slice line)
 void audit_event_release(struct audit_event *event)
 {
     json_decref(event->json);
-    *event = (struct audit_event){0};
+    event->json = NULL;
+    event->flat.count = 0;
 }
 
 bool event_is_optional_lookup(const struct audit_event *event)

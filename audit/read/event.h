@@ -2,6 +2,7 @@
  * harmless value for a field that is absent or of another kind. */
 #pragma once
 
+#include "audit/read/flat_json.h"
 #include "base/url.h"
 
 #include <jansson.h>
@@ -32,14 +33,15 @@ enum event_type {
 
 enum { EVENT_TYPE_COUNT = EVENT_RELOAD + 1 };
 
-/* Its slices point into `json`, apart from `line`, which is the caller's. */
+/* Its slices point into `line`, which is the caller's, or into `json`. */
 struct audit_event {
-    json_t *json;
+    json_t *json; /* For a line that is not flat. Use event_json. */
     struct slice line, sandbox, type_name;
     enum event_type type;
     int64_t time_ms;
     double count;         /* How many it stands for: 1 unless it was folded. */
     bool allowed, denied; /* Neither, for an event with no verdict. */
+    struct flat_object flat;
 };
 
 /* Fails unless the line is a JSON object with a `ts` and a `type`. */
@@ -49,6 +51,9 @@ const char *audit_event_flaw(struct slice line);
 void audit_event_release(struct audit_event *event);
 
 enum event_type event_type_named(struct slice name);
+/* The whole event, for the caller to release. Much slower than the accessors below. */
+json_t *event_json(const struct audit_event *event);
+struct flat_value event_value(const struct audit_event *event, const char *field);
 struct slice event_text(const struct audit_event *event, const char *field);
 /* A count, a size or a cost. Never negative, and small enough that sums stay finite. */
 double event_amount(const struct audit_event *event, const char *field);

@@ -48,11 +48,11 @@ static void check_fields(struct reader *reader, const struct audit_event *event)
 {
     static const char *const amounts[] = {"count",        "bytes_up",      "bytes_down",
                                           "input_tokens", "output_tokens", "usd"};
-    if (!event->allowed && !event->denied && json_object_get(event->json, "verdict"))
+    if (!event->allowed && !event->denied && event_value(event, "verdict").kind != VALUE_ABSENT)
         warn_of_bad_field(reader, "verdict", "\"allow\" or \"deny\"");
     for (size_t i = 0; i < COUNT_OF(amounts); i++) {
-        const json_t *value = json_object_get(event->json, amounts[i]);
-        if (value && !json_is_number(value) && !json_is_null(value))
+        enum value_kind kind = event_value(event, amounts[i]).kind;
+        if (kind != VALUE_ABSENT && kind != VALUE_NUMBER && kind != VALUE_NULL)
             warn_of_bad_field(reader, amounts[i], "a number");
     }
 }
@@ -242,4 +242,75 @@ bool audit_read(const char *path, const struct audit_reading *reading, struct pr
                            "%s is no audit file: none of its lines is an event; of the first, %s",
                            path, reader.first_flaw);
     return done;
+}
+
+struct audit_tail {
+    struct audit_reading reading;
+    struct reader reader;
+    off_t start; /* Negative once reading has begun. */
+};
+
+struct audit_tail *audit_tail_open(const char *path,
+                                   void (*see)(void *owner, const struct audit_event *event),
+                                   void *owner, struct problem *problem)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) {
+        problem_errno(problem, "cannot read %s", path);
+        return NULL;
+    }
+    struct audit_tail *tail = must_calloc(1, sizeof *tail);
+    tail->reading = (struct audit_reading){see, .owner = owner};
+    /* With each count at its bound, no warning is left to give. */
+    tail->reader = (struct reader){&tail->reading,
+                                   path,
+                                   fd,
+                                   .skipped_count = READER_WARNINGS,
+                                   .unknown_count = READER_WARNINGS,
+                                   .bad_field_count = READER_WARNINGS};
+    tail->start = INT64_MAX;
+    return tail;
+}
+
+void audit_tail_start_by(struct audit_tail *tail, uint64_t inode, uint64_t offset)
+{
+    struct stat status;
+    bool same = fstat(tail->reader.fd, &status) == 0 && status.st_ino == inode &&
+                offset <= (uint64_t)status.st_size;
+    tail->start = LESSER(tail->start, same ? (off_t)offset : 0);
+}
+
+bool audit_tail_fetch(struct audit_tail *tail)
+{
+    struct reader *reader = &tail->reader;
+    if (tail->start > 0 && tail->start < INT64_MAX)
+        lseek(reader->fd, tail->start, SEEK_SET);
+    tail->start = -1;
+    struct stat status;
+    if (fstat(reader->fd, &status) < 0)
+        return false;
+    follow_truncation(reader, status.st_size);
+    follow_rotation(reader, &status);
+    for (size_t fetched = 0; fetched < TAIL_FETCH_BYTES; fetched += CHUNK_BYTES) {
+        ssize_t n =
+            read(reader->fd, must_have(buf_reserve(&reader->pending, CHUNK_BYTES)), CHUNK_BYTES);
+        if (n <= 0)
+            return false;
+        buf_commit(&reader->pending, n);
+    }
+    return true;
+}
+
+void audit_tail_deliver(struct audit_tail *tail)
+{
+    take_whole_lines(&tail->reader);
+    if (!tail->reader.pending.len)
+        buf_free(&tail->reader.pending);
+}
+
+void audit_tail_close(struct audit_tail *tail)
+{
+    close(tail->reader.fd);
+    buf_free(&tail->reader.pending);
+    free(tail);
 }

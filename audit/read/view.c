@@ -201,9 +201,10 @@ static struct slice without_unit(struct slice name)
 
 static void add_fields(struct buf *out, const struct audit_event *event, struct view_style style)
 {
+    json_auto_t *json = event_json(event);
     const char *const *headline = headline_fields(event->type);
     for (const char *const *name = headline; *name; name++) {
-        const json_t *value = json_object_get(event->json, *name);
+        const json_t *value = json_object_get(json, *name);
         if (value && !says_nothing(*name, value)) {
             add_value(out, slice_of(*name), value);
             buf_add_byte(out, ' ');
@@ -215,8 +216,7 @@ static void add_fields(struct buf *out, const struct audit_event *event, struct 
         paint(out, style, PLAIN);
     }
     paint(out, style, FAINT);
-    for (void *at = json_object_iter(event->json); at;
-         at = json_object_iter_next(event->json, at)) {
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
         const char *name = json_object_iter_key(at);
         const json_t *value = json_object_iter_value(at);
         if (listed(name, headline) || says_nothing(name, value))
@@ -253,7 +253,8 @@ void view_event_json(struct buf *out, const struct audit_event *event)
     for (size_t i = 0; i < event->line.len; i++)
         printable &= (uint8_t)event->line.at[i] >= ' ' && (uint8_t)event->line.at[i] < 0x80;
     size_t flags = JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15);
-    AUTO_FREE char *rewritten = printable ? NULL : must_have(json_dumps(event->json, flags));
+    json_auto_t *json = printable ? NULL : event_json(event);
+    AUTO_FREE char *rewritten = printable ? NULL : must_have(json_dumps(json, flags));
 
     /* JSON lets DEL stand bare, and only inside a string. */
     struct slice rest = printable ? event->line : slice_of(rewritten), before;

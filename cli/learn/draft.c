@@ -116,7 +116,8 @@ static void add_request(struct draft *draft, const struct audit_event *event)
     if (!learn_request(draft, method, url))
         note(&draft->left_out, method, " ", url);
 
-    const json_t *secrets = json_object_get(event->json, "secrets");
+    json_auto_t *json = event_json(event);
+    const json_t *secrets = json_object_get(json, "secrets");
     struct host host;
     for (size_t i = 0; i < json_array_size(secrets) && event_host(event, &host); i++)
         note(&draft->secrets, json_slice(json_array_get(secrets, i)), " to ", host_slice(&host));

@@ -71,6 +71,20 @@ static void hide_all(struct attach_reply *reply, const struct keeper *keeper)
         append(reply, reply->hidden, audit);
 }
 
+/* For `yett watch`: the audit file, and where this sandbox's events will start in it. */
+static json_t *describe_record(const struct keeper *keeper)
+{
+    const char *named =
+        keeper->run ? keeper->run_audit_path : keeper->current->policy->gateway.audit.path;
+    AUTO_FREE char *path = named && strcmp(named, "-") != 0 ? realpath(named, NULL) : NULL;
+    struct stat status;
+    json_t *record = NULL;
+    if (path && stat(path, &status) == 0 && S_ISREG(status.st_mode))
+        record = json_pack("{ss sI sI}", "path", path, "inode", (json_int_t)status.st_ino, "offset",
+                           (json_int_t)status.st_size);
+    return record ? record : json_object();
+}
+
 json_t *attach_reply_message(const struct keeper *keeper, const struct ruleset *ruleset)
 {
     struct attach_reply reply = {json_object(), json_array(), json_array(), json_object()};
@@ -84,6 +98,7 @@ json_t *attach_reply_message(const struct keeper *keeper, const struct ruleset *
         json_pack("{ss sb so so so so ss}", "type", "attached", "handshakes", true, "env",
                   reply.env, "hidden", reply.hidden, "withheld", reply.withheld, "secret_files",
                   reply.secret_files, "ca", buf_text(&trusted));
+    json_object_set_new(message, "record", describe_record(keeper));
     if (!reply.failed && !trusted.failed)
         return message;
     json_decref(message);
