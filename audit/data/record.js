@@ -38,6 +38,7 @@ function readPoint([last, length, count, peak, ...sums], names) {
 }
 
 function readRow([id, level, host, event, ...written]) {
+  delete event.chain; // Hashes for `yett log --verify`, which a reader has no use for.
   const names = event.type === "resource" ? SAMPLE_SUMS : SUMS;
   const points = written.map(point => readPoint(point, names));
   const row = {

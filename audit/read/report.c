@@ -6,6 +6,7 @@
 #include "base/encoding.h"
 
 _Static_assert((int)SUM_USD + 1 == (int)ROW_SUMS, "a point has each of the summary's columns");
+_Static_assert((int)REPORT_NOTABLE_ROWS <= (int)ROWS_GROUPS, "the bound on `max_subjects`");
 
 /* A class is a type of event, or one of these parts of a type that its others must not crowd out.
  */
@@ -49,9 +50,11 @@ struct audit_report *audit_report_new(void)
     for (size_t event_class = 0; event_class < CLASS_COUNT; event_class++) {
         if (event_class == EVENT_RESOURCE)
             continue;
-        report->rows[event_class][false].max_singles =
-            is_frequent(event_class) ? REPORT_ROWS : REPORT_NOTABLE_ROWS;
-        report->rows[event_class][true].max_singles = REPORT_NOTABLE_ROWS;
+        for (size_t refused = 0; refused < 2; refused++) {
+            struct rows *rows = &report->rows[event_class][refused];
+            rows->max_singles = rows->max_subjects =
+                is_frequent(event_class) && !refused ? REPORT_ROWS : REPORT_NOTABLE_ROWS;
+        }
     }
     return report;
 }

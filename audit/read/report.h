@@ -5,8 +5,8 @@
 #include "audit/read/event.h"
 
 enum {
-    /* How many events of one class have a row each. The second is for refusals, programs, model
-     * calls, changed files and whatever else is rare and matters. */
+    /* How many events of one class have a row each, and how many subjects a group. The second is
+     * for refusals, programs, model calls, changed files and whatever else is rare and matters. */
     REPORT_ROWS = 2000,
     REPORT_NOTABLE_ROWS = 10000,
     REPORT_KEY_TEXT_BYTES = KIB, /* Of each value by which events are grouped. */

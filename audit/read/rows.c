@@ -2,7 +2,7 @@
 
 #include "base/encoding.h"
 
-_Static_assert(ROWS_POINTS > 2 * ROWS_GROUPS + ROWS_ALIKE_GROUPS + 1, "each group needs a point");
+_Static_assert(ROWS_POINTS > 2 * (ROWS_GROUPS + ROWS_ALIKE_GROUPS), "each group needs a point");
 
 enum { LONGEST_SPAN_BITS = 62 };
 
@@ -107,6 +107,10 @@ static struct row *group_new(struct rows *rows, const struct row *single, enum r
 static struct row *group_for(struct rows *rows, const struct row *single)
 {
     const struct row_input *input = &single->input;
+    const size_t most[] = {[ROW_CLASS] = SIZE_MAX,
+                           [ROW_SANDBOX] = ROWS_GROUPS,
+                           [ROW_SUBJECT] = rows->max_subjects,
+                           [ROW_ALIKE] = ROWS_ALIKE_GROUPS};
     for (enum row_level level = ROW_ALIKE;; level--) {
         size_t length = input->key_lengths[level];
         if (!length || (level == ROW_ALIKE && input->line.len > ROWS_ALIKE_LINE_BYTES))
@@ -114,8 +118,7 @@ static struct row *group_for(struct rows *rows, const struct row *single)
         struct table_entry *entry = table_find(&rows->by_key, slice_first(input->key, length));
         if (entry)
             return CONTAINER_OF(entry, struct row, entry);
-        if (level == ROW_CLASS ||
-            rows->counts[level] < (level == ROW_ALIKE ? ROWS_ALIKE_GROUPS : ROWS_GROUPS))
+        if (rows->counts[level] < most[level])
             return group_new(rows, single, level);
     }
 }

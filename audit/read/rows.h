@@ -14,7 +14,7 @@ enum {
     ROWS_SINGLE_BYTES = 32 * MIB, /* Of the events that have a row each. */
     ROWS_ALIKE_GROUPS = 256,
     ROWS_ALIKE_LINE_BYTES = 4 * KIB,
-    ROWS_GROUPS = 10000, /* By subject, and as many again by sandbox. */
+    ROWS_GROUPS = 10000, /* By sandbox, and the most that `max_subjects` may be. */
     ROWS_POINTS = 32768, /* Of all groups. Past this or the next, every span is doubled. */
     ROWS_GROUP_POINTS = 512,
 };
@@ -37,9 +37,9 @@ struct row_input {
     struct row_point point;
 };
 
-/* Zeroed but for `max_singles`. */
+/* Zeroed but for the two bounds. */
 struct rows {
-    size_t max_singles;
+    size_t max_singles, max_subjects;
     struct link singles, groups; /* Oldest first. */
     struct table by_key;
     size_t counts[ROW_SINGLE + 1], single_bytes, point_count;

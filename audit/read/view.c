@@ -178,8 +178,9 @@ static void add_columns(struct buf *out, const struct audit_event *event, struct
 
 static bool says_nothing(const char *name, const json_t *value)
 {
-    static const char *const not_listed[] = {"v",     "ts",     "sandbox", "type",       "verdict",
-                                             "count", "reason", "hint",    "request_id", NULL};
+    static const char *const not_listed[] = {"v",          "ts",    "sandbox", "type",
+                                             "verdict",    "count", "reason",  "hint",
+                                             "request_id", "chain", NULL};
     if (json_is_null(value) || (json_is_string(value) && !json_string_length(value)) ||
         (json_is_array(value) && !json_array_size(value)))
         return true;
