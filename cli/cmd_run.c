@@ -48,10 +48,6 @@ const struct flag run_flags[] = {
 
 static int run(const struct arguments *arguments)
 {
-    /* An image has a command of its own, and a policy may name an image. */
-    if (!arguments->word_count && !argument(arguments, "detach") && !argument(arguments, "image") &&
-        !argument(arguments, "policy"))
-        return usage_error(arguments->command, "name a command to run, after --");
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     return run_sandbox(arguments, &source, (struct run_hook){0});
 }

@@ -218,6 +218,8 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
+    if (!arguments->word_count && !argument(arguments, "detach") && !spec.image)
+        return usage_error(arguments->command, "name a command to run, after --");
     warn(arguments, policy);
     return launch(arguments, policy, &spec, &gateway);
 }

@@ -162,7 +162,8 @@ static bool add_asked(struct buf *list, const struct plan *plan, json_t *attache
 bool environment_build(struct buf *list, const struct plan *plan, json_t *attached,
                        struct slice leases, struct problem *problem)
 {
-    buf_add(list, plan->runtime->environment);
+    if (plan->runtime->environment)
+        buf_add(list, plan->runtime->environment());
     add_inherited(list, plan, attached);
     /* Where these are missing, the guest takes them from the user's account. */
     if (plan_has_own_home(plan))

@@ -56,8 +56,7 @@ bool plan_apply_image(struct plan *plan, struct problem *problem)
 {
     const struct image *image = plan->image;
     if (!image)
-        return plan->command[0] || plan->detached ||
-               problem_set(problem, "name a command to run, after --");
+        return true;
     if (!plan->spec->workspace && !plan->spec->out) {
         const char *asked = image->config.workdir;
         plan->workspace = must_have(

@@ -22,7 +22,8 @@ struct runtime {
     const char *title; /* As a sentence has it. */
     unsigned features;
     unsigned own_threads; /* Its threads on the host, which are added to the limit on processes. */
-    struct slice environment; /* NAME=VALUE texts that programs need, each with its NUL. */
+    /* After `check`: NAME=VALUE texts that programs need, each with its NUL. May be NULL. */
+    struct slice (*environment)(void);
 
     /* On the host, before anything is started: whether it can run this plan. */
     bool (*check)(const struct plan *, struct problem *);

@@ -15,6 +15,7 @@ enum call_kind {
     KIND_SETID,      /* Makes a file setuid or setgid. */
     KIND_SETID_OPEN, /* The same, by a call that is otherwise traced. */
     KIND_NESTING,    /* Namespaces and mounts. */
+    KIND_LISTENER,   /* Would let a process answer for the filter. */
     KIND_CHROOT,
     KIND_PTRACE,
     KIND_CHOWN,
@@ -36,6 +37,7 @@ enum call_rule {
     CALL_IOCTL,      /* If it types into a terminal or changes what a terminal is. */
     CALL_SECCOMP,    /* If it would let a process answer for the filter. */
     CALL_MODE,       /* If `argument` is a setuid or setgid mode. */
+    CALL_CHMOD,      /* The same, for a file that exists. */
     CALL_OPEN,    /* The same when it creates; else traced. `argument` is the path; flags follow. */
     CALL_MEMFD,   /* Unless the file can never be executed. */
     CALL_KILL,    /* For the caller's process group. */

@@ -30,7 +30,7 @@ bool confine_sandbox(const struct confine_options *options, int *listener, struc
     return capabilities_keep(kept) || problem_errno(problem, "cannot drop privileges");
 }
 
-bool confine_runtime(struct problem *problem)
+bool confine_runtime(int *listener, struct problem *problem)
 {
-    return filter_install_modes_only(problem);
+    return filter_install_modes_only(listener, problem);
 }

@@ -20,8 +20,8 @@ struct confine_options {
     /* The caller is uid 0. It keeps power over files, ids and processes, and none over the network
      * or the mounts, and setuid programs work. */
     bool root;
-    /* Files may be made setuid or setgid. The filter cannot tell where a file is, so this is not
-     * for a sandbox that can write to the host's files. */
+    /* Any file may be made setuid or setgid, which is not for a sandbox that can write to the
+     * host's files. Otherwise the listener decides: see setid.h. */
     bool setid_modes;
     bool fake_chown; /* chown succeeds and does nothing, for root with only one id mapped. */
 };
@@ -34,6 +34,6 @@ struct confine_options {
  * unrecorded. */
 MUST_USE bool confine_sandbox(const struct confine_options *, int *listener, struct problem *);
 
-/* For a runtime that confines the workload itself: only refuses setuid and setgid modes. Needs
+/* For a runtime that confines the workload itself: only hands over setuid and setgid modes. Needs
  * no_new_privs. */
-MUST_USE bool confine_runtime(struct problem *);
+MUST_USE bool confine_runtime(int *listener, struct problem *);

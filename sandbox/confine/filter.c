@@ -26,6 +26,7 @@ static uint32_t action_for(enum call_kind kind, const struct confine_options *op
     uint32_t traced = options->trace ? NOTIFY : ALLOW;
     switch (kind) {
     case KIND_REFUSED:
+    case KIND_LISTENER:
     case KIND_GUEST:
     case KIND_COUNT:
         break;
@@ -80,37 +81,48 @@ static int install(const uint32_t actions[KIND_COUNT], unsigned flags)
                         &(struct sock_fprog){COUNT_OF(code), code});
 }
 
-static int install_for(const struct confine_options *options, unsigned flags)
+/* -1 where an outer filter has the one listener. */
+static int install_listening(const uint32_t actions[KIND_COUNT])
 {
-    uint32_t actions[KIND_COUNT];
+    unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    int listener = install(actions, flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+    return listener < 0 && errno == EINVAL ? install(actions, flags) /* Before Linux 5.19. */
+                                           : listener;
+}
+
+static const uint32_t *choose_actions(const struct confine_options *options, uint32_t refuse,
+                                      uint32_t actions[KIND_COUNT])
+{
     for (enum call_kind kind = 0; kind < KIND_COUNT; kind++)
-        actions[kind] =
-            action_for(kind, options, flags & SECCOMP_FILTER_FLAG_NEW_LISTENER ? NOTIFY : DENY);
-    return install(actions, flags);
+        actions[kind] = action_for(kind, options, refuse);
+    return actions;
 }
 
 bool filter_install(const struct confine_options *options, int *listener, struct problem *problem)
 {
-    *listener = install_for(options, SECCOMP_FILTER_FLAG_NEW_LISTENER |
-                                         SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
-    if (*listener < 0 && errno == EINVAL) /* Before Linux 5.19. */
-        *listener = install_for(options, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    uint32_t actions[KIND_COUNT];
+    *listener = install_listening(choose_actions(options, NOTIFY, actions));
     if (*listener >= 0)
         return true;
     if (options->trace)
         return problem_errno(problem, "--trace cannot listen to system calls here");
-    return install_for(options, 0) == 0 ||
+    return install(choose_actions(options, DENY, actions), 0) == 0 ||
            problem_errno(problem, "cannot install the seccomp filter");
 }
 
-bool filter_install_modes_only(struct problem *problem)
+bool filter_install_modes_only(int *listener, struct problem *problem)
 {
     uint32_t actions[KIND_COUNT];
     for (size_t i = 0; i < KIND_COUNT; i++)
         actions[i] = ALLOW;
-    actions[KIND_SETID] = actions[KIND_SETID_OPEN] = DENY;
+    actions[KIND_SETID] = actions[KIND_SETID_OPEN] = NOTIFY;
     actions[KIND_UNKNOWN] = actions[KIND_HIDDEN_MODE] = ABSENT;
-    return install(actions, 0) == 0 || problem_errno(problem, "cannot install the seccomp filter");
+    /* As on a kernel that has no listeners. gVisor then does without one. */
+    actions[KIND_LISTENER] = SECCOMP_RET_ERRNO | EINVAL;
+    *listener = install_listening(actions);
+    actions[KIND_SETID] = actions[KIND_SETID_OPEN] = DENY;
+    return *listener >= 0 || install(actions, 0) == 0 ||
+           problem_errno(problem, "cannot install the seccomp filter");
 }
 
 const struct call *filter_find_call(uint32_t abi, int number)

@@ -2,6 +2,7 @@
 
 #include "base/address.h"
 #include "sandbox/confine/filter.h"
+#include "sandbox/confine/setid.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -116,7 +117,7 @@ static const char *hint_for(const struct seccomp_notif *request, const struct ca
 static const char *reason_for(const struct seccomp_notif *request, const struct call *call)
 {
     if (call->kind == KIND_SETID || call->kind == KIND_SETID_OPEN)
-        return "a sandbox cannot make setuid or setgid files";
+        return "a sandbox cannot make setuid or setgid files, except with chmod in its image";
     if (call->kind == KIND_AFFINITY && (uint32_t)request->data.args[0] != 1)
         return "with no cgroup, --cpus keeps the sandbox on its CPUs";
     if (call->kind == KIND_AFFINITY || call->kind == KIND_GUEST)
@@ -150,6 +151,31 @@ static bool is_only_traced(const struct seccomp_notify *notify, const struct sec
            !(arguments[2] & CALL_SETID_BITS);
 }
 
+/* As setid_change_mode answers. */
+static int change_mode(const struct seccomp_notify *notify, const struct seccomp_notif *request,
+                       const struct call *call)
+{
+    const __u64 *arguments = request->data.args;
+    bool has_descriptor = call->name[0] == 'f', has_path = strcmp(call->name, "fchmod") != 0;
+    uint32_t flags = call->number == CALL_FCHMODAT2 ? (uint32_t)arguments[3] : 0;
+    char path[TEXT_BYTES] = {0}, name[sizeof "/proc/4294967295"];
+    if (has_path && peek_text(request, arguments[has_descriptor], path).len == TEXT_BYTES)
+        return ENAMETOOLONG;
+    snprintf(name, sizeof name, "/proc/%u", request->pid);
+    AUTO_CLOSE int process = open(name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    /* While the call still waits, its pid cannot have gone to another process. */
+    if (process < 0 || ioctl(notify->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &request->id) != 0)
+        return SETID_REFUSED;
+    struct setid_call change = {
+        .process = process,
+        .directory = has_descriptor ? (int)arguments[0] : AT_FDCWD,
+        .path = has_path && (path[0] || !(flags & AT_EMPTY_PATH)) ? path : NULL,
+        .follows = !(flags & AT_SYMLINK_NOFOLLOW),
+        .mode = arguments[call->argument] & 07777,
+    };
+    return setid_change_mode(&change, notify->image_device);
+}
+
 static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
                                         const struct seccomp_notif *request)
 {
@@ -173,6 +199,10 @@ static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
             notify->signal_group(notify->owner, (int)signal);
         return (struct seccomp_notif_resp){request->id, .error = signal < NSIG ? 0 : -EINVAL};
     }
+    int error =
+        call && call->rule == CALL_CHMOD ? change_mode(notify, request, call) : SETID_REFUSED;
+    if (error != SETID_REFUSED)
+        return (struct seccomp_notif_resp){request->id, .error = -error};
     if (call)
         record_refused(notify, request, call);
     return (struct seccomp_notif_resp){request->id, .error = -EPERM};

@@ -1,6 +1,6 @@
 /* The supervisor's end of the seccomp filter: records each call that the filter hands over, and
  * answers it. Answers depend only on registers; what is read from the caller's memory, which it
- * could change meanwhile, goes only into the record. */
+ * could change meanwhile, goes only into the record, or to setid.h. */
 #pragma once
 
 #include "audit/write/log.h"
@@ -15,8 +15,9 @@ struct seccomp_notify {
     /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
     void (*signal_group)(void *owner, int signal);
     void *owner;
-    pid_t guest;      /* PID 1, as the supervisor numbers it. Its calls are not traced. */
-    bool setid_modes; /* As in struct confine_options. */
+    pid_t guest;        /* PID 1, as the supervisor numbers it. Its calls are not traced. */
+    bool setid_modes;   /* As in struct confine_options. */
+    dev_t image_device; /* Of the root, if that is an image; else 0. */
     uint64_t programs, files, connections; /* Traced so far. */
 };
 

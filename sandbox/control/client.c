@@ -23,11 +23,12 @@ enum sandbox_answer sandbox_ask(int connection, json_t *request, int *fd, struct
         problem_set(problem, "the request is not UTF-8");
         return SANDBOX_REFUSED;
     }
+    int wait_ms = message_is(&(struct message){request}, "snapshot") ? -1 : SANDBOX_ANSWER_MS;
     /* A supervisor that refuses this caller hangs up first, and its reason can still be read. */
     UNUSED bool sent = message_send(connection, (struct message){.json = request});
     AUTO_BUF struct buf storage = {0};
     struct message answer;
-    if (!message_receive(connection, SANDBOX_ANSWER_MS, &storage, &answer)) {
+    if (!message_receive(connection, wait_ms, &storage, &answer)) {
         problem_set(problem, "the sandbox did not answer: it has ended, or its `yett run` is "
                              "suspended and needs `fg`");
         return SANDBOX_UNREACHABLE;

@@ -5,6 +5,7 @@
  *   stop     {grace_ms}: SIGTERM to the command, and after that long the sandbox's end.
  *   pause
  *   resume
+ *   snapshot {name}: answered once the image is stored, however long that takes.
  *   rules    {op: "allow" | "deny", rule, for_ms}
  *   publish  {host, inside} */
 #pragma once

@@ -150,6 +150,20 @@ static void check_cgroups(const struct doctor *s)
     cgroup_place_free(&place);
 }
 
+static void check_ids(const struct doctor *s)
+{
+    struct id_map map;
+    struct problem detail;
+    bool chosen = id_map_choose(&map, &detail), has_range = chosen && map.kind != ID_MAP_SINGLE;
+    if (has_range) {
+        problem_set(&detail, "%u users inside, from host id %u", map.users.count, map.users.first);
+    } else if (chosen) {
+        id_map_explain_single(&detail);
+        problem_prefix(&detail, "an image has no user but root");
+    }
+    s->callback(s->owner, "user ids", has_range ? SUPPORT_FULL : SUPPORT_LIMITED, detail.text);
+}
+
 /* All but the default one, which the other checks cover. */
 static void check_runtimes(const struct doctor *s)
 {
@@ -175,6 +189,7 @@ void doctor_check_host(doctor_callback *callback, void *owner)
         check_inside(&s, "workspaces", try_filesystem, with_workspace, SUPPORT_LIMITED);
         check_inside(&s, "seccomp", try_seccomp, plain, SUPPORT_MISSING);
     }
+    check_ids(&s);
     check_landlock(&s);
     check_cgroups(&s);
     check_runtimes(&s);

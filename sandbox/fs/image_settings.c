@@ -74,13 +74,12 @@ static bool write_trust(struct slice host_roots, struct slice own, struct proble
            (has_roots || copy_store(TRUST_BUNDLE_FILE, trust_mounts[0].path, problem));
 }
 
-/* A user with no home, or with a database there already, goes without. */
+/* A user with no home goes without. */
 static void write_nss(const struct account *account, struct slice own)
 {
     AUTO_FREE char *path = path_join(account->home, TRUST_NSS_DIRECTORY "/" TRUST_NSS_FILE);
     AUTO_BUF struct buf database = {0};
-    if (account->home[1] && image_file_exists(account->home) && !image_file_exists(path) &&
-        nss_store_write(own, &database))
+    if (account->home[1] && image_file_exists(account->home) && nss_store_write(own, &database))
         image_file_replace(path, buf_slice(&database), account->uid, account->gid);
 }
 

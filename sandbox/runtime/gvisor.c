@@ -10,39 +10,39 @@
 #include "sandbox/link.h"
 #include "sandbox/runtime.h"
 #include "sandbox/sysfile.h"
+#include "sandbox/fs/image_root.h"
+#include "sandbox/fs/tree.h"
+#include "sandbox/runtime/runsc.h"
 
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define GVISOR_DIRECTORY SANDBOX_OWN_DIRECTORY "/gvisor"
 /* runsc must be root of its user namespace, so the sandbox's files are root's in gVisor's eyes.
- * A user namespace in gVisor's kernel turns that root back into the sandbox's user. */
+ * A user namespace in gVisor's kernel turns that root back into the sandbox's user, unless the
+ * sandbox has root. */
 #define UNSHARE "/usr/bin/unshare"
 #define PRELOAD SANDBOX_OWN_DIRECTORY "/no-automount.so"
 
-/* Only in system directories, which the jail sees and cannot write. */
-static const char *find_runsc(void)
-{
-    static const char *const places[] = {"/usr/local/bin/runsc", "/usr/bin/runsc"};
-    for (size_t i = 0; i < COUNT_OF(places); i++)
-        if (access(places[i], X_OK) == 0)
-            return places[i];
-    return NULL;
-}
+static struct runsc runsc; /* Found by `check`, before the jail's init is forked. */
 
 static bool check(const struct plan *plan, struct problem *problem)
 {
-    if (!find_runsc() || access(UNSHARE, X_OK) != 0)
+    if (!runsc_find(&runsc) || access(UNSHARE, X_OK) != 0)
         return problem_set(problem, "--runtime gvisor needs runsc, in /usr/bin or /usr/local/bin, "
                                     "and " UNSHARE " (apt install runsc util-linux)");
-    if (plan->user.has_root)
-        return problem_set(problem, "--runtime gvisor does not go with --image or --user");
     return !plan->spec->trace ||
            problem_set(problem, "--trace cannot see into gVisor; drop one of them");
+}
+
+static struct slice environment(void)
+{
+    return runsc.needs_preload ? SLICE("LD_PRELOAD=" PRELOAD "\0") : SLICE("");
 }
 
 static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
@@ -56,26 +56,51 @@ static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
     _Static_assert(COUNT_OF(libraries) == 1, "only preload/no_automount.c");
     if (mkdir(GVISOR_DIRECTORY, 0755) != 0)
         return problem_errno(problem, "cannot make %s", GVISOR_DIRECTORY);
-    return file_write(PRELOAD, (struct slice){libraries[0].bytes, libraries[0].len}, 0644,
+    return !runsc.needs_preload ||
+           file_write(PRELOAD, (struct slice){libraries[0].bytes, libraries[0].len}, 0644,
                       FILE_KEEP_EXISTING, problem);
 }
 
-static json_t *describe_guest(void)
+/* The same as under namespaces, but they count only in gVisor's kernel. */
+static json_t *describe_root_guest(void)
 {
+    json_t *kept = json_pack("[ssssssssss]", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
+                             "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP",
+                             "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT");
+    return json_pack("{s[sss] s[] ss s{si si} s{sO sO so}}", "args", RUNTIME_GUEST_PATH, "0", "0",
+                     "env", "cwd", "/", "user", "uid", 0, "gid", 0, "capabilities", "bounding",
+                     kept, "effective", kept, "permitted", kept);
+}
+
+static json_t *describe_guest(const struct plan *plan)
+{
+    if (plan->user.has_root)
+        return describe_root_guest();
     return json_pack("{s[sssssss] s[] ss s{si si} s{} sb}", "args", UNSHARE,
                      "--map-user=" SANDBOX_USER, "--map-group=" SANDBOX_USER, "--",
                      RUNTIME_GUEST_PATH, "0", "0", "env", "cwd", "/", "user", "uid", 0, "gid", 0,
                      "capabilities", "noNewPrivileges", true);
 }
 
+static const char *root_of(const struct plan *plan)
+{
+    return plan->image ? IMAGE_ROOT_FROM_OUTSIDE : "/";
+}
+
 /* False if a path is not UTF-8, which JSON cannot carry. */
 static bool add_mount(json_t *mounts, const struct plan *plan, const char *source, const char *path,
                       bool writable)
 {
+    AUTO_FREE char *outside = path_join(root_of(plan), source + 1);
+    /* An image may lack a directory, or have a link in its place. */
+    AUTO_CLOSE int point = tree_open_point(outside);
+    struct stat status;
+    if (fstat(point, &status) != 0 || S_ISLNK(status.st_mode))
+        return true;
     json_t *options = json_pack("[sss]", "rbind", "rslave", writable ? "rw" : "ro");
     if (writable && plan->strict)
         json_array_append_new(options, json_string("noexec"));
-    json_t *mount = json_pack("{ss ss ss so}", "type", "bind", "source", source, "destination",
+    json_t *mount = json_pack("{ss ss ss so}", "type", "bind", "source", outside, "destination",
                               path, "options", options);
     return json_array_append_new(mounts, mount) == 0;
 }
@@ -84,7 +109,9 @@ static bool describe_mounts(json_t *mounts, const struct plan *plan)
 {
     /* Named one by one, or gVisor would put memory of its own at /tmp and /dev/shm. */
     for (const char *const *path = plan_scratch_paths; *path; path++)
-        if (!add_mount(mounts, plan, *path, *path, true))
+        if ((!plan->image || plan->strict || strcmp(*path, "/tmp") == 0 ||
+             strcmp(*path, "/dev/shm") == 0) &&
+            !add_mount(mounts, plan, *path, *path, true))
             return false;
     for (size_t i = 0; i < plan->share_count; i++)
         if (!add_mount(mounts, plan, plan->shares[i].target, plan->shares[i].target,
@@ -96,9 +123,9 @@ static bool describe_mounts(json_t *mounts, const struct plan *plan)
 static bool write_bundle(const struct plan *plan, struct problem *problem)
 {
     json_t *mounts = must_have(json_array());
-    json_t *config = must_have(json_pack("{ss ss s{ss sb} so so}", "ociVersion", "1.0.2",
-                                         "hostname", SANDBOX_USER, "root", "path", "/", "readonly",
-                                         false, "process", describe_guest(), "mounts", mounts));
+    json_t *config = must_have(json_pack(
+        "{ss ss s{ss sb} so so}", "ociVersion", "1.0.2", "hostname", SANDBOX_USER, "root", "path",
+        root_of(plan), "readonly", false, "process", describe_guest(plan), "mounts", mounts));
     bool described = describe_mounts(mounts, plan);
     bool written = described && json_dump_file(config, GVISOR_DIRECTORY "/config.json", 0) == 0;
     json_decref(config);
@@ -107,27 +134,54 @@ static bool write_bundle(const struct plan *plan, struct problem *problem)
     return written || problem_errno(problem, "cannot write gVisor's configuration");
 }
 
+static bool write_maps(const struct plan *plan)
+{
+    const char *users = "/proc/1/uid_map", *groups = "/proc/1/gid_map";
+    const struct id_map *map = &plan->user.map;
+    if (user_has_range(&plan->user))
+        return sysfile_write(AT_FDCWD, users, "0 0 1\n1 1 %u\n", map->users.count - 1) &&
+               sysfile_write(AT_FDCWD, groups, "0 0 1\n1 1 %u\n", map->groups.count - 1);
+    return sysfile_write(AT_FDCWD, "/proc/1/setgroups", "deny") &&
+           sysfile_write(AT_FDCWD, users, "0 %d 1", plan->user.has_root ? 0 : SANDBOX_UID) &&
+           sysfile_write(AT_FDCWD, groups, "0 %d 1", plan->user.has_root ? 0 : SANDBOX_GID);
+}
+
+/* Only a process that stays outside the new namespace can give it more than one id. */
+static bool enter_user_namespace(const struct plan *plan)
+{
+    int ends[2], status = 1;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    pid_t helper = fork();
+    if (helper == 0) {
+        close(ends[1]);
+        _exit(read(ends[0], &status, 1) != 0 || !write_maps(plan));
+    }
+    bool entered = helper > 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0;
+    close(ends[0]);
+    close(ends[1]);
+    return entered && waitpid(helper, &status, 0) == helper && status == 0;
+}
+
 /* Root of a nested user namespace has no say over the network, and cannot undo a mount. Its mounts
  * follow the jail's, so it gets the masks that are made later. */
-static bool become_nested_root(struct problem *problem)
+static bool become_nested_root(const struct plan *plan, struct problem *problem)
 {
     prctl(PR_SET_DUMPABLE, 1);
-    if (mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0 ||
-        unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0 ||
-        !sysfile_write(AT_FDCWD, "/proc/self/setgroups", "deny") ||
-        !sysfile_write(AT_FDCWD, "/proc/self/uid_map", "0 %d 1", SANDBOX_UID) ||
-        !sysfile_write(AT_FDCWD, "/proc/self/gid_map", "0 %d 1", SANDBOX_GID) ||
-        mount("tmpfs", GVISOR_DIRECTORY, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
-              "size=16m,mode=0700") != 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0)
+    if (mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0 || !enter_user_namespace(plan))
         return problem_errno(problem, "cannot make a namespace for gVisor");
-    return true;
+    if (plan->image && !image_root_enter_outer(problem))
+        return false;
+    return (mount("tmpfs", GVISOR_DIRECTORY, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC,
+                  "size=16m,mode=0700") == 0 &&
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0) ||
+           problem_errno(problem, "cannot make a directory for gVisor");
 }
 
 static void start(const struct plan *plan, int link, int channel, struct problem *problem)
 {
     const char *const argv[] = {
-        find_runsc(),
+        runsc.path,
         "--root=" GVISOR_DIRECTORY "/state",
         "--network=host",
         "--overlay2=none",
@@ -138,13 +192,15 @@ static void start(const struct plan *plan, int link, int channel, struct problem
         NULL,
     };
     coverage_save();
-    if (!become_nested_root(problem) || !write_bundle(plan, problem) || !confine_runtime(problem))
+    int listener = -1;
+    if (!become_nested_root(plan, problem) || !write_bundle(plan, problem) ||
+        (!plan_permits_any_mode(plan) && !confine_runtime(&listener, problem)))
         return;
-    link_send(link, json_pack("{ss}", "type", "confined"), NULL, 0);
+    link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (argv[0] && dup2(channel, STDIN_FILENO) == STDIN_FILENO)
+    if (dup2(channel, STDIN_FILENO) == STDIN_FILENO)
         execve(argv[0], (char **)argv, (char *[]){NULL});
     problem_errno(problem, "cannot run runsc");
 }
@@ -152,8 +208,9 @@ static void start(const struct plan *plan, int link, int channel, struct problem
 const struct runtime runtime_gvisor = {
     .name = "gvisor",
     .title = "gVisor",
+    .features = RUNTIME_HOST_PROGRAMS,
     .own_threads = 64,
-    .environment = SLICE_INIT("LD_PRELOAD=" PRELOAD "\0"),
+    .environment = environment,
     .check = check,
     .add_files = add_files,
     .start = start,

@@ -18,6 +18,12 @@ static bool check(const struct plan *plan, struct problem *problem)
         return problem_set(problem,
                            "--nested goes without Landlock, which %s needs; drop one of them",
                            plan->strict ? "--profile strict" : "--program");
+    for (size_t i = 0; i < plan->share_count && plan->spec->nested && plan->image; i++)
+        if (plan->shares[i].kind == SHARE_WRITABLE)
+            return problem_set(problem,
+                               "with --nested, an overlay could copy the image's setuid files to "
+                               "%s; drop --nested, or do not write through to the host",
+                               plan->shares[i].source);
     return !plan->strict || landlock_version() ||
            problem_set(problem, "--profile strict needs Landlock; boot Linux 5.19 or later with "
                                 "landlock in lsm=");

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum client_phase { CLIENT_IDLE, CLIENT_WAITING /* For the gateway's answer. */ };
+enum client_phase { CLIENT_IDLE, CLIENT_WAITING /* For the gateway's answer, or a snapshot. */ };
 
 struct client {
     struct link link;
@@ -81,7 +81,7 @@ static void on_resume(void *owner, UNUSED struct message *request)
     answer(client, NULL);
 }
 
-static void on_rules_changed(void *owner, const char *refusal)
+static void answer_late(void *owner, const char *refusal)
 {
     struct client *client = owner;
     client->phase = CLIENT_IDLE;
@@ -98,7 +98,19 @@ static void on_rules(void *owner, struct message *request)
     json_object_del(change, "type");
     json_object_set_new(change, "by", json_sprintf("uid %u", geteuid()));
     client->phase = CLIENT_WAITING;
-    attachment_change_rules(client->supervisor->attachment, change, on_rules_changed, client);
+    attachment_change_rules(client->supervisor->attachment, change, answer_late, client);
+}
+
+static void on_snapshot(void *owner, struct message *request)
+{
+    struct client *client = owner;
+    struct supervisor *s = client->supervisor;
+    struct image_name name = {message_text(request, "name"), s->plan.spec->image_owner};
+    struct problem why;
+    if (snapshot_start(s, name, answer_late, client, &why))
+        client->phase = CLIENT_WAITING;
+    else
+        answer(client, why.text);
 }
 
 static void on_publish(void *owner, struct message *request)
@@ -127,6 +139,7 @@ static const struct message_row rows[] = {
     {"pause", IDLE, on_pause},
     {"resume", IDLE, on_resume},
     {"rules", IDLE, on_rules, {{"op", MEMBER_TEXT}}},
+    {"snapshot", IDLE, on_snapshot, {{"name", MEMBER_TEXT}}},
     {"publish", IDLE, on_publish, {{"host", MEMBER_AMOUNT}, {"inside", MEMBER_AMOUNT}}},
     {0},
 };

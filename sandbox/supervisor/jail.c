@@ -136,6 +136,7 @@ static void on_confined(void *owner, struct message *message)
                                            .signal_group = signal_group,
                                            .owner = &s->workload,
                                            .guest = jail->init,
+                                           .image_device = jail->image_device,
                                            .setid_modes = plan_permits_any_mode(&s->plan)};
     if (jail->notify.listener >= 0)
         supervisor_watch(s, &jail->listener_watch, jail->notify.listener, on_system_call);
@@ -256,6 +257,7 @@ bool jail_complete(struct supervisor *s, const struct message *attached, struct 
     AUTO_BUF struct buf bytes = {.sensitive = true};
     buf_add(&bytes, buf_slice(&s->jail.masks.list));
     buf_add(&bytes, attached->bytes);
+    s->had_lease = attached->bytes.len > 0;
     if (bytes.failed)
         return problem_set(problem, "out of memory");
     json_t *json = json_pack("{ss ss sI}", "type", "start", "ca", message_text(attached, "ca"),

@@ -48,6 +48,7 @@ static void end_processes(struct supervisor *s)
     control_server_stop(&s->control);
     watch_want(&s->signal_watch, 0);
     limits_stop(s);
+    snapshot_cancel(s);
     cgroup_read_usage(&s->jail.cgroup, &s->usage);
     jail_kill(s);
     publish_close(&s->publisher);

@@ -76,6 +76,7 @@ static void set_paused(struct supervisor *s, bool paused)
 
 bool supervisor_pause(struct supervisor *s, struct problem *problem)
 {
+    s->snapshot.resumes = false;
     if (s->paused)
         return true;
     if (!s->plan.runtime->pause(&s->jail.freezer, problem))
@@ -86,6 +87,7 @@ bool supervisor_pause(struct supervisor *s, struct problem *problem)
 
 void supervisor_resume(struct supervisor *s)
 {
+    snapshot_cancel(s);
     if (!s->paused)
         return;
     s->plan.runtime->resume(&s->jail.freezer);

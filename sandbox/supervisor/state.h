@@ -6,6 +6,7 @@
 #include "gateway/attachment.h"
 #include "guest/host/mux.h"
 #include "guest/host/relay.h"
+#include "image/image.h"
 #include "sandbox/confine/seccomp_notify.h"
 #include "sandbox/control/output.h"
 #include "sandbox/fs/git.h"
@@ -81,6 +82,16 @@ struct disk_watch {
     int64_t began_ms;
 };
 
+struct snapshot {
+    pid_t process; /* While one is being made. The rest is set only then. */
+    int result;
+    bool resumes; /* The sandbox was paused for this alone. */
+    char *name;
+    void (*on_done)(void *owner, const char *refusal);
+    void *owner;
+    struct watch watch;
+};
+
 struct control_server {
     char *path;
     int listener; /* Until the acceptor takes it. */
@@ -119,6 +130,8 @@ struct supervisor {
     struct resource_usage usage;
     struct disk_watch disk;
     pid_t file_collector;
+    struct snapshot snapshot;
+    bool had_lease;
     bool paused;
 
     enum end_cause cause;
@@ -185,6 +198,13 @@ void limits_check(struct supervisor *, bool timed_out); /* Ends a sandbox that i
 /* disk.c */
 void disk_watch_start(struct supervisor *);
 void disk_watch_stop(struct disk_watch *);
+
+/* snapshot.c. If it starts, `on_done` is called once, later, with NULL for success. */
+MUST_USE bool snapshot_is_possible(const struct supervisor *, struct problem *);
+MUST_USE bool snapshot_start(struct supervisor *, struct image_name,
+                             void (*on_done)(void *owner, const char *refusal), void *owner,
+                             struct problem *);
+void snapshot_cancel(struct supervisor *);
 
 /* root_files.c. Collecting comes before the workspace's changes are read. */
 void root_files_collect(struct supervisor *);

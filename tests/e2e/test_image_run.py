@@ -4,36 +4,12 @@ import os
 import pytest
 
 from harness import images, isolation, need_root, wait_until
+from harness.image_runs import PROGRAMS, ids_fixture, lines, store_fixture
 from harness.sandboxes import caller_fixture
 
 caller = caller_fixture()
-
-PROGRAMS = ("cat", "chmod", "chown", "dd", "env", "id", "ln", "ls", "mkdir", "mv", "rm", "setpriv",
-            "sleep", "stat", "touch")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def subordinate_ids(module_network, session_path):
-    with images.subordinate_ids(session_path):
-        yield
-
-
-@pytest.fixture
-def store(caller, yett, site, tmp_path):
-    """Stores an image of a small system and further layers. Returns the flags that run it."""
-    if caller.root:
-        os.chown(site.home, 0, 0)
-
-    def add(*layers, name="small", **settings):
-        images.store(yett, tmp_path, name, [images.system(*PROGRAMS), *layers], settings,
-                     unprivileged=not caller.root)
-        return "--image", name
-    return add
-
-
-def lines(done):
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
+subordinate_ids = ids_fixture()
+store = store_fixture()
 
 
 def left_behind(tmp_path):

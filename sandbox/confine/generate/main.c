@@ -160,6 +160,7 @@ static void add_call(const struct call *call)
         add_if(call, call->kind, HAS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
         break;
     case CALL_MODE:
+    case CALL_CHMOD:
         EACH_BIT (bit, CALL_SETID_BITS)
             add_if(call, call->kind, HAS(call->argument, bit));
         break;

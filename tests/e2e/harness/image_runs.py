@@ -1,0 +1,55 @@
+"""What the tests of running images share."""
+import os
+import subprocess
+
+import pytest
+
+from . import images, isolation
+from .process import need, need_root
+
+PROGRAMS = ("cat", "chmod", "chown", "dd", "env", "id", "ln", "ls", "mkdir", "mv", "rm", "setpriv",
+            "sleep", "stat", "touch")
+CURRENT_RUNSC = f"{isolation.TOOLS}/runsc/usr/bin/runsc"
+
+
+def ids_fixture():
+    @pytest.fixture(scope="module", autouse=True)
+    def subordinate_ids(module_network, session_path):
+        with images.subordinate_ids(session_path):
+            yield
+    return subordinate_ids
+
+
+def store_fixture():
+    """Stores a small system and further layers for `caller`. Returns the flags that run it."""
+    @pytest.fixture
+    def store(caller, yett, site, tmp_path):
+        if caller.root:
+            os.chown(site.home, 0, 0)
+
+        def add(*layers, name="small", programs=PROGRAMS, **settings):
+            images.store(yett, tmp_path, name, [images.system(*programs), *layers], settings,
+                         unprivileged=not caller.root)
+            return "--image", name
+        return add
+    return store
+
+
+def runtime_fixture(*names):
+    """The flags for each of "native", "old-gvisor" and "gvisor"."""
+    @pytest.fixture(params=names or ["native", "old-gvisor", "gvisor"])
+    def runtime(request, cleanup):
+        if request.param == "native":
+            return ()
+        installed = need("runsc")
+        if request.param == "gvisor":
+            need_root()
+            subprocess.run(["mount", "--bind", need(CURRENT_RUNSC), installed], check=True)
+            cleanup.callback(subprocess.run, ["umount", "--lazy", installed], check=True)
+        return ("--runtime=gvisor",)
+    return runtime
+
+
+def lines(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
