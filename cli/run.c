@@ -1,5 +1,6 @@
 #include "cli/run.h"
 
+#include "cli/image_pull.h"
 #include "cli/remote_gateway.h"
 #include "gateway/keeper/keeper.h"
 #include "policy/policy.h"
@@ -220,6 +221,11 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     }
     if (!arguments->word_count && !argument(arguments, "detach") && !spec.image)
         return usage_error(arguments->command, "name a command to run, after --");
+    if (spec.image &&
+        !image_ensure_pulled(spec.image, policy, argument(arguments, "quiet") != NULL, &problem)) {
+        say("%s", problem.text);
+        return EXIT_OWN_FAILURE;
+    }
     warn(arguments, policy);
     return launch(arguments, policy, &spec, &gateway);
 }

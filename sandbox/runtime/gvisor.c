@@ -5,14 +5,14 @@
 #include "base/file.h"
 #include "sandbox/confine/confine.h"
 #include "sandbox/coverage.h"
+#include "sandbox/fs/image_root.h"
 #include "sandbox/fs/root.h"
+#include "sandbox/fs/tree.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
 #include "sandbox/runtime.h"
-#include "sandbox/sysfile.h"
-#include "sandbox/fs/image_root.h"
-#include "sandbox/fs/tree.h"
 #include "sandbox/runtime/runsc.h"
+#include "sandbox/sysfile.h"
 
 #include <fcntl.h>
 #include <sched.h>

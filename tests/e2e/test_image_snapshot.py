@@ -38,7 +38,7 @@ def test_it_has_the_files_of_that_moment_and_nothing_of_yetts(caller, store, run
         "first", "1", "4755 0", "700 1000", "image"]
     stored = [path for path in site.home.glob(".local/share/yett/images/**/*") if path.is_file()]
     assert any(path.name == "file" for path in stored)
-    for word in (b"the-real-key", b"PRIVATE KEY-----\n", b"BEGIN CERTIFICATE-----\n", b"nameserver 1"):
+    for word in (b"the-real-key", b"KEY-----\n", b"CERTIFICATE-----\n", b"nameserver 1"):
         assert not [path for path in stored if word in path.read_bytes()]
 
 
