@@ -35,7 +35,8 @@ yett_folder(sandbox USES image guest gateway
             PACKAGES libmnl libnftnl libnetfilter_queue)
 yett_seccomp_filter(sandbox sandbox_filter sandbox/confine/generate/main.c
                     sandbox/confine/calls.c sandbox/confine/calls.h)
-yett_folder(cli USES gateway sandbox)
+yett_folder(api USES sandbox)
+yett_folder(cli USES gateway sandbox api)
 yett_list_commands(cli)
 
 add_executable(yett cli/main.c)

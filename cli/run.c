@@ -93,8 +93,8 @@ static bool check_gateway_flags(const struct arguments *arguments, struct proble
                         problem);
 }
 
-static const struct policy *compile(const struct arguments *arguments, struct policy_source *source,
-                                    struct problem *problem)
+const struct policy *run_compile_policy(const struct arguments *arguments,
+                                        struct policy_source *source, struct problem *problem)
 {
     const char *path = argument(arguments, "policy");
     if (path && !policy_source_read(source, path, problem))
@@ -240,7 +240,7 @@ int run_sandbox(const struct arguments *arguments, struct policy_source *source,
     if (!check_gateway_flags(arguments, &problem))
         return usage_error(arguments->command, "%s", problem.text);
 
-    AUTO_POLICY const struct policy *policy = compile(arguments, source, &problem);
+    AUTO_POLICY const struct policy *policy = run_compile_policy(arguments, source, &problem);
     if (!policy) {
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;

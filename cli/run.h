@@ -17,3 +17,7 @@ struct run_hook {
  * rules are added to `source`, which may be empty, as may the hook. */
 int run_sandbox(const struct arguments *arguments, struct policy_source *source,
                 struct run_hook hook);
+
+/* Adds --policy and the flags for rules to `source`, and compiles it. */
+const struct policy *run_compile_policy(const struct arguments *, struct policy_source *source,
+                                        struct problem *);

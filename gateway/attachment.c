@@ -318,3 +318,17 @@ bool attachment_end(struct attachment *attachment, struct problem *problem)
     free(attachment);
     return detached;
 }
+
+bool attachment_describe(int control, struct message *description, struct problem *problem)
+{
+    AUTO_BUF struct buf storage = {0};
+    if (!message_send(control, (struct message){json_pack("{ss}", "type", "describe")}) ||
+        !message_receive(control, ATTACHMENT_END_MS, &storage, description))
+        return problem_set(problem, "the gateway did not answer");
+    description->bytes = SLICE("");
+    if (message_is(description, "attached") && description->fd_count == 1)
+        return true;
+    problem_set(problem, "%s", message_text(description, "why"));
+    message_release(description);
+    return false;
+}

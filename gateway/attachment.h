@@ -64,3 +64,8 @@ void attachment_change_rules(struct attachment *attachment, json_t *change,
  * loop until the gateway has revoked the leases and written the record. It frees the attachment,
  * also when it fails. No hook is called from here on. */
 MUST_USE bool attachment_end(struct attachment *attachment, struct problem *problem);
+
+/* For a sandbox that is built before it has an identity: what `attached` would say, without any
+ * placeholder or lease. It blocks, and borrows the connection. On success, message_release. */
+MUST_USE bool attachment_describe(int control, struct message *description,
+                                  struct problem *problem);

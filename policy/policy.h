@@ -54,6 +54,7 @@ struct policy {
     const struct secret_specs *secrets; /* `secrets:` and `backends:`, and those of --secret. */
     const struct price_specs *prices;
     const struct sandbox_spec *sandbox;
+    const struct api_spec *api; /* `api:` and `templates:`. */
     /* To hide from sandboxes: the policy itself, keys, secret files, the audit file, the control
      * socket and the state directory. Absolute; they need not exist. */
     const char *const *private_files;

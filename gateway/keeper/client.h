@@ -14,6 +14,8 @@
  *   -> detach    The supervisor has sent its last events. End of file in its place means that the
  *                supervisor died, and the keeper records the sandbox's end.
  *   <- detached  once leases are revoked and events written.
+ *   -> describe  answered as `attach` is, but with no placeholder or lease, and nothing is
+ * attached.
  *   -> reload    answered by `reloaded`, with the warnings as its bytes. */
 #pragma once
 

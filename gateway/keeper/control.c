@@ -42,7 +42,7 @@ static void send_detached(struct client *client)
 /* Waiting for a pipe's slow reader would hold up every other sandbox's leaves and secrets. */
 static bool audit_is_prompt(const struct keeper *keeper)
 {
-    const char *path = keeper->current->policy->gateway.audit.path;
+    const char *path = keeper_audit_path(keeper, keeper->current->policy);
     struct stat status;
     return path && stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
            audit_sink_healthy(keeper->sink);
@@ -279,6 +279,23 @@ static void on_sockets(void *owner, struct message *message)
     }
 }
 
+static void on_describe(void *owner, UNUSED struct message *message)
+{
+    struct client *client = owner;
+    struct keeper *keeper = client->keeper;
+    json_t *description = client->is_owner && keeper->phase == KEEPER_SERVING
+                              ? attach_reply_message(keeper, keeper->current->policy->top)
+                              : NULL;
+    if (!description) {
+        client_reject(client, "the gateway is not serving, or not this user's");
+        return;
+    }
+    json_object_clear(json_object_get(description, "env"));
+    client_reply(client,
+                 (struct message){description, .fds = {audit_sink_port(keeper->sink).socket},
+                                  .fd_count = 1});
+}
+
 static void on_reload(void *owner, UNUSED struct message *message)
 {
     struct client *client = owner;
@@ -310,6 +327,7 @@ static const struct message_row client_messages[] = {
     {"sockets", SERVED, on_sockets, {{"kinds", MEMBER_TEXTS}}, .most_fds = CLIENT_SOCKETS},
     {"rules", SERVED, client_rules_change},
     {"detach", ANY_PHASE, on_detach},
+    {"describe", IN_PHASE(CLIENT_NEW), on_describe},
     {"reload", IN_PHASE(CLIENT_NEW), on_reload},
     {0},
 };

@@ -75,6 +75,8 @@ static mode_t socket_mode(const struct loaded_config *config)
 
 static const char *socket_path(const struct keeper *keeper)
 {
+    if (keeper->service)
+        return keeper->service->control_path;
     return keeper->run ? NULL : keeper->current->policy->gateway.listen.control.path;
 }
 

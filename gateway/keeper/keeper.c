@@ -48,7 +48,14 @@ static int run_keeper(struct keeper *keeper, const struct policy *policy)
 
 int keeper_serve(struct policy_source *source, const struct policy *policy)
 {
-    return run_keeper(&(struct keeper){.source = source, .supervisor_fd = -1}, policy);
+    return keeper_serve_api(source, policy, NULL);
+}
+
+int keeper_serve_api(struct policy_source *source, const struct policy *policy,
+                     const struct keeper_service *service)
+{
+    return run_keeper(&(struct keeper){.source = source, .service = service, .supervisor_fd = -1},
+                      policy);
 }
 
 /* A pipe that the keeper held open would never end for whoever reads it. */
@@ -99,4 +106,10 @@ int keeper_fork(const struct keeper_run *run, pid_t *pid, struct problem *proble
     }
     close(pair[1]);
     return pair[0];
+}
+
+const char *keeper_audit_path(const struct keeper *keeper, const struct policy *policy)
+{
+    const char *path = policy->gateway.audit.path;
+    return !path && keeper->service ? keeper->service->audit_path : path;
 }

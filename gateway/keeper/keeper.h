@@ -2,8 +2,8 @@
  * the audit and answers the control socket. It starts the worker, which parses the traffic. */
 #pragma once
 
+#include "base/address.h"
 #include "base/problem.h"
-#include "base/slice.h"
 
 #include <sys/types.h>
 
@@ -14,6 +14,16 @@ struct policy_source;
  * that it was compiled from. Says what goes wrong, and returns the status to exit with: 0 after a
  * drain, 2 if what the policy names is unusable, 125 if the gateway itself failed. */
 int keeper_serve(struct policy_source *source, const struct policy *policy);
+
+/* The gateway of `yett api` is that of `yett serve`, with these added. */
+struct keeper_service {
+    const char *control_path;
+    const char *audit_path;   /* Unless the policy has one. */
+    struct endpoint endpoint; /* The API's, which the address guard always refuses. */
+};
+
+int keeper_serve_api(struct policy_source *source, const struct policy *policy,
+                     const struct keeper_service *service);
 
 /* The gateway of one `yett run`. */
 struct keeper_run {

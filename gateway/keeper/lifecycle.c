@@ -183,7 +183,7 @@ static bool catch_signals(struct keeper *keeper, struct problem *problem)
 
 static bool open_audit(struct keeper *keeper, const struct policy *policy, struct problem *problem)
 {
-    const char *path = policy->gateway.audit.path;
+    const char *path = keeper_audit_path(keeper, policy);
     struct audit_observer observer = {0};
     if (keeper->run) {
         path = keeper->run->audit ? keeper->run->audit : path;

@@ -65,6 +65,13 @@ bool listeners_open(struct keeper *keeper, struct problem *problem)
             buf_printf(&summary, "%s%s %s", summary.len ? ", " : "", group.name, text);
         }
     }
+    if (keeper->service) {
+        char text[ADDRESS_TEXT_BYTES];
+        endpoint_format(&keeper->service->endpoint, text);
+        if (json_array_append_new(keeper->endpoints, json_string(text)) != 0)
+            return problem_set(problem, "the keeper is out of memory");
+        buf_printf(&summary, "%sapi %s", summary.len ? ", " : "", text);
+    }
     if (gateway->listen.control.path)
         buf_printf(&summary, "%scontrol %s", summary.len ? ", " : "", gateway->listen.control.path);
     say("listening: %s", buf_text(&summary));

@@ -12,7 +12,7 @@ enum { HELPER_WAIT_SECONDS = 2 };
 
 static const char *audit_path(const struct keeper *keeper, const struct loaded_config *config)
 {
-    return keeper->run ? keeper->run_audit_path : config->policy->gateway.audit.path;
+    return keeper->run ? keeper->run_audit_path : keeper_audit_path(keeper, config->policy);
 }
 
 static bool audit_moves(const struct keeper *keeper)

@@ -68,6 +68,7 @@ struct keeper {
     struct event signals[KEEPER_SIGNALS];
     struct timer deadline; /* Of detaching, and of closing. */
 
+    const struct keeper_service *service; /* Only under `yett api`. */
     struct policy_source *source;
     struct loaded_config *current;
     struct authority *authority;
@@ -101,6 +102,9 @@ void keeper_record(struct keeper *keeper, const char *type, const char *event, c
 /* Appends, as PEM, all that sandboxes should trust beside the system's roots. */
 void keeper_write_trusted(const struct keeper *keeper, const struct loaded_config *config,
                           struct buf *pem);
+
+/* NULL for standard output. A run may have a file of its own instead. */
+const char *keeper_audit_path(const struct keeper *keeper, const struct policy *policy);
 
 /* listeners.c */
 /* Binds the policy's listeners, and passes them to the worker. */

@@ -4,6 +4,7 @@
 #include "policy/host_names.h"
 #include "policy/load/edit.h"
 #include "policy/load/loader.h"
+#include "policy/spec/api.h"
 #include "policy/spec/govern.h"
 #include "policy/spec/sandbox.h"
 #include "policy/spec/secret.h"
@@ -26,6 +27,7 @@ struct owned_policy {
     struct arena arena;
     struct reader reader;
     struct sandbox_spec sandbox;
+    struct api_spec api;
     struct owned_ruleset *rulesets; /* The top level, then the named ones. */
     size_t ruleset_count;
     struct table names;
@@ -44,7 +46,7 @@ static bool check_top_keys(struct reader *reader, const struct node *root)
         if (!slice_starts(node_key(root, i)->text, SLICE("x-")) &&
             !read_map(reader, &pair,
                       NAMES("version", RULESET_KEYS, "prices", "secrets", "backends", "gateway",
-                            "sandbox", "policies")))
+                            "sandbox", "policies", "api", "templates")))
             return false;
     }
     return true;
@@ -154,7 +156,9 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
     }
     policy->secrets = loader.secrets;
     policy->sandbox = &owned->sandbox;
-    return secret_specs_check_policies(reader, loader.secrets, policies) &&
+    policy->api = &owned->api;
+    return api_spec_read(reader, root, policy, &owned->sandbox, &owned->api) &&
+           secret_specs_check_policies(reader, loader.secrets, policies) &&
            secret_specs_finish(reader, loader.secrets);
 }
 

@@ -14,6 +14,11 @@ static int choose_protocol(SSL *tls UNUSED, const unsigned char **chosen, unsign
     return SSL_TLSEXT_ERR_OK;
 }
 
+void client_tls_offer_versions(SSL_CTX *context)
+{
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+}
+
 static SSL_CTX *new_context(void)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
@@ -31,7 +36,7 @@ static SSL_CTX *new_context(void)
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
-    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    client_tls_offer_versions(context);
     return context;
 }
 

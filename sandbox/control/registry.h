@@ -5,7 +5,8 @@
  * The folder's file `state` has one JSON object a line. Each line adds or replaces members:
  *
  *   version, id, pid, socket, runtime, command, workspace, detached, created    from the start
- *   state    "starting", "running", "paused" or "exited"
+ *   state    "starting", "pooled", "running", "paused" or "exited"
+ *   record   {path, inode, offset}: its audit file, and where its events start; {} if none
  *   ports    [{host, inside}]
  *   status, cause, reason, ended                                                once it has exited
  *

@@ -2,6 +2,7 @@
  * at a time, and each is answered by `done`, or by `refused` with the reason as its raw bytes:
  *
  *   guest    `done` carries a descriptor that speaks the guest's protocol (guest/protocol.h).
+ *   manage   `done` carries a channel for `yett api` (managed.h).
  *   stop     {grace_ms}: SIGTERM to the command, and after that long the sandbox's end.
  *   pause
  *   resume

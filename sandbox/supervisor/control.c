@@ -60,6 +60,17 @@ static void on_guest(void *owner, UNUSED struct message *request)
     answer(client, why.text);
 }
 
+static void on_manage(void *owner, UNUSED struct message *request)
+{
+    struct client *client = owner;
+    struct problem why;
+    AUTO_CLOSE int channel = managed_reopen(client->supervisor, &why);
+    struct message done = answer_of(channel < 0 ? why.text : NULL);
+    if (channel >= 0)
+        done.fds[done.fd_count++] = channel;
+    channel_send(client->channel, done);
+}
+
 static void on_stop(void *owner, struct message *request)
 {
     struct client *client = owner;
@@ -94,6 +105,10 @@ static void answer_late(void *owner, const char *refusal)
 static void on_rules(void *owner, struct message *request)
 {
     struct client *client = owner;
+    if (!client->supervisor->attachment) {
+        answer(client, "the sandbox is in a pool, and has no network");
+        return;
+    }
     json_t *change = must_have(json_copy(request->json));
     json_object_del(change, "type");
     json_object_set_new(change, "by", json_sprintf("uid %u", geteuid()));
@@ -135,6 +150,7 @@ static void on_publish(void *owner, struct message *request)
 #define IDLE IN_PHASE(CLIENT_IDLE)
 static const struct message_row rows[] = {
     {"guest", IDLE, on_guest},
+    {"manage", IDLE, on_manage},
     {"stop", IDLE, on_stop, {{"grace_ms", MEMBER_AMOUNT}}},
     {"pause", IDLE, on_pause},
     {"resume", IDLE, on_resume},

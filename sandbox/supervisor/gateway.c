@@ -19,8 +19,12 @@ static void on_attached(void *owner, struct message *attached, bool resumed)
         say("the gateway is back, and so is the sandbox's network");
         return;
     }
+    registry_update(&s->entry,
+                    json_pack("{sO*}", "record", json_object_get(attached->json, "record")));
     s->started_ms = clock_ms();
-    events_write_start(s);
+    if (s->phase != PHASE_RUNNING)
+        events_write_start(s);
+    managed_on_attached(s, attached);
     if (s->phase != PHASE_BUILDING)
         return;
     s->phase = PHASE_STARTING;
@@ -45,7 +49,23 @@ static int reconnect(void *owner, const char *audit_path)
     return launch->reconnect(launch->owner, audit_path);
 }
 
+bool gateway_describe(struct supervisor *s, struct problem *problem)
+{
+    struct message description;
+    AUTO_CLOSE int control = s->launch->connect(s->launch->owner, problem);
+    if (control < 0 || !attachment_describe(control, &description, problem))
+        return false;
+    on_attached(s, &description, false);
+    message_release(&description);
+    return true;
+}
+
 bool gateway_attach(struct supervisor *s, struct problem *problem)
+{
+    return managed_is_pooled(s) || gateway_attach_as(s, s->launch->policy_name, problem);
+}
+
+bool gateway_attach_as(struct supervisor *s, const char *policy_name, struct problem *problem)
 {
     static const struct attachment_hooks foreground = {on_attached, on_lost};
     static const struct attachment_hooks detached = {on_attached, on_lost, reconnect};
@@ -53,8 +73,7 @@ bool gateway_attach(struct supervisor *s, struct problem *problem)
     int control = launch->connect(launch->owner, problem);
     if (control < 0)
         return false;
-    struct attachment_terms terms = {launch->id, launch->policy_name,
-                                     s->plan.limits.bandwidth_bytes};
+    struct attachment_terms terms = {launch->id, policy_name, s->plan.limits.bandwidth_bytes};
     s->attachment =
         attachment_open(s->loop, control, &terms, launch->detached ? &detached : &foreground, s);
     return true;

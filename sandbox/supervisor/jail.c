@@ -31,7 +31,8 @@ static void on_network(void *owner, struct message *message)
     size_t count = LESSER(message->fd_count - next, NETWORK_MAX_SOCKETS);
     for (size_t i = 0; i < count; i++)
         kinds[i] = network_socket_kind(i);
-    attachment_add_sockets(s->attachment, kinds, message->fds + next, count);
+    if (!managed_hold_sockets(s, message->fds + next, count))
+        attachment_add_sockets(s->attachment, kinds, message->fds + next, count);
     s->jail.next_message = EXPECT_BUILT;
 }
 

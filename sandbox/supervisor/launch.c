@@ -28,7 +28,7 @@ static bool create(struct supervisor *s, struct problem *problem)
     s->loop = loop_new();
     if (!s->loop)
         return problem_errno(problem, "cannot make an event loop");
-    if (!gateway_attach(s, problem))
+    if (!managed_begin(s, problem) || !gateway_attach(s, problem))
         return false;
     signals_block(&s->plan);
     if (!jail_create(s, problem))
@@ -37,8 +37,9 @@ static bool create(struct supervisor *s, struct problem *problem)
     if (!s->entry.path && !listing_create(s, problem))
         say("`yett ps` and `yett exec` will not find this run: %s", problem->text);
     signals_start(s);
-    registry_prune_sometimes();
-    return true;
+    if (!s->managed)
+        registry_prune_sometimes();
+    return !managed_is_pooled(s) || gateway_describe(s, problem);
 }
 
 /* The guest is not trusted to have ended the workload. So whatever is read from the sandbox and
@@ -72,8 +73,9 @@ static void destroy(struct supervisor *s)
     jail_free(&s->jail);
     root_files_wait(s);
     listing_update(s);
+    managed_end(s, s->reason.text);
     struct problem problem;
-    if (s->plan.spec->remove && s->entry.path && s->starter < 0 &&
+    if (!s->launch->managed && s->plan.spec->remove && s->entry.path && s->starter < 0 &&
         !registry_remove(&s->entry, &problem))
         say("%s", problem.text);
 }
@@ -120,9 +122,10 @@ int launch_sandbox(const struct launch *launch)
     if (!plan_make(&s.plan, launch->spec, launch->id, launch->command, launch->detached,
                    &problem)) {
         say("%s", problem.text);
+        managed_end(&s, problem.text);
         return STATUS_OWN_FAILURE;
     }
-    int starter_status = launch->detached ? detach_supervisor(&s) : -1;
+    int starter_status = launch->detached && !launch->managed ? detach_supervisor(&s) : -1;
     if (starter_status >= 0)
         return starter_status;
     supervise(&s);

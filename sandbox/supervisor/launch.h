@@ -7,6 +7,14 @@
 
 #include "policy/spec/sandbox.h"
 
+/* For `yett api`: see sandbox/control/managed.h. */
+struct launch_managed {
+    int channel;              /* To the manager. The supervisor takes it. */
+    bool pooled;              /* It attaches only when claimed, and the claim names its policy. */
+    const char *saved_path;   /* Where a pause puts its files. */
+    const char *restore_path; /* Saved files to start from, or NULL. */
+};
+
 struct launch {
     const struct sandbox_spec *spec;
     const char *id;
@@ -14,6 +22,8 @@ struct launch {
     /* The supervisor is a new process, and the call returns once the command has started. Such a
      * sandbox outlives its gateway. */
     bool detached;
+    /* May be NULL. It goes with `detached`, but the calling process is itself the supervisor. */
+    const struct launch_managed *managed;
     const char *policy_name;          /* For a shared gateway; else "". */
     const char *const *private_files; /* To hide, beside those that the gateway names. */
     size_t private_file_count;

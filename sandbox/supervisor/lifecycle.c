@@ -19,6 +19,7 @@ void supervisor_started(struct supervisor *s)
     control_server_start(s);
     listing_update(s);
     detach_release_starter(s);
+    managed_on_started(s);
 }
 
 /* Past a limit or a failure nothing more may run. Otherwise the guest delivers what is left. */
@@ -72,6 +73,7 @@ static void set_paused(struct supervisor *s, bool paused)
     events_begin(s, paused ? "pause" : "resume");
     audit_end(s->log);
     listing_update(s);
+    managed_on_pause_changed(s);
 }
 
 bool supervisor_pause(struct supervisor *s, struct problem *problem)

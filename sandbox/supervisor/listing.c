@@ -46,8 +46,11 @@ bool listing_create(struct supervisor *s, struct problem *problem)
 
 void listing_update(struct supervisor *s)
 {
-    json_t *members = json_pack("{ss so}", "state", s->paused ? "paused" : "running", "ports",
-                                describe_ports(&s->publisher));
+    json_t *members = json_pack("{ss so}", "state",
+                                s->paused              ? "paused"
+                                : managed_is_pooled(s) ? "pooled"
+                                                       : "running",
+                                "ports", describe_ports(&s->publisher));
     if (s->cause != CAUSE_NONE)
         json_object_update_new(
             members, json_pack("{ss si ss so so}", "state", "exited", "status", s->status, "cause",

@@ -16,6 +16,7 @@
 #include "sandbox/runtime.h"
 #include "sandbox/status.h"
 #include "sandbox/supervisor/launch.h"
+#include "sandbox/supervisor/managed.h"
 #include "sandbox/supervisor/terminal.h"
 
 enum supervisor_phase {
@@ -114,7 +115,8 @@ struct supervisor {
     struct publisher publisher;
     struct terminal terminal;
 
-    struct attachment *attachment;
+    struct managed *managed;       /* NULL unless `yett api` runs it. */
+    struct attachment *attachment; /* NULL while it is in a pool. */
     int audit;
     struct audit_log *log; /* Replaced when the gateway is. */
 
@@ -176,10 +178,16 @@ void workspace_free(struct workspace *);
 
 /* gateway.c */
 MUST_USE bool gateway_attach(struct supervisor *, struct problem *);
+MUST_USE bool gateway_attach_as(struct supervisor *, const char *policy_name, struct problem *);
+/* For one in a pool, once it has a jail: builds the rest without attaching. */
+MUST_USE bool gateway_describe(struct supervisor *, struct problem *);
 void gateway_detach(struct supervisor *);
 
 /* workload.c */
 MUST_USE bool workload_start(struct supervisor *, const struct message *attached, struct problem *);
+/* Gives the guest its defaults, with the list `variables` on top. */
+MUST_USE bool workload_set_up(struct supervisor *, const struct message *attached,
+                              struct slice variables, struct problem *);
 bool workload_signal(struct workload *, int signal, enum guest_reach); /* False with no command. */
 /* Has the guest end every process and deliver their output, and then stops the loop. */
 void workload_shut_down(struct supervisor *);

@@ -44,13 +44,15 @@ static void on_set_up(void *owner, const struct guest_result *result)
         supervisor_started(s);
 }
 
-static bool set_up(struct supervisor *s, const struct message *attached, struct problem *problem)
+bool workload_set_up(struct supervisor *s, const struct message *attached, struct slice variables,
+                     struct problem *problem)
 {
     static const struct guest_stream_events events = {.on_end = on_set_up};
     const struct sandbox_limits *limits = &s->plan.limits;
     AUTO_BUF struct buf environment = {.sensitive = true};
     if (!environment_build(&environment, &s->plan, attached->json, attached->bytes, problem))
         return false;
+    buf_add(&environment, variables);
     environment_say_if_another_runs(&s->plan);
     /* The supervisor enforces both limits. The guest's are for while that is suspended. */
     struct guest_request setup = {
@@ -167,7 +169,8 @@ bool workload_start(struct supervisor *s, const struct message *attached, struct
     s->jail.channel = -1;
     workload->guest = guest_open(s->loop, channel, channel, GUEST_START_MS, &events, s);
     workload->clients = guest_mux_new(workload->guest, events_write_request, s);
-    return set_up(s, attached, problem) && (!s->plan.command[0] || spawn_command(s, problem));
+    return workload_set_up(s, attached, SLICE(""), problem) &&
+           (!s->plan.command[0] || spawn_command(s, problem));
 }
 
 bool workload_signal(struct workload *workload, int signal, enum guest_reach reach)

@@ -143,7 +143,7 @@ static void aws_fail(struct job *job, const struct answer *answer, struct slice 
 static void on_secret(struct job *job, const struct answer *answer)
 {
     if (!answer_ok(answer)) {
-        struct slice type = json_text(answer->json, "__type"), namespace;
+        struct slice type = member_text(answer->json, "__type"), namespace;
         struct slice code = slice_take_item(&type, ':');
         while (slice_take_until(&code, '#', &namespace))
             continue;
@@ -151,9 +151,9 @@ static void on_secret(struct job *job, const struct answer *answer)
         return;
     }
     AUTO_BUF struct buf bytes = {.sensitive = true};
-    buf_add(&bytes, json_text(answer->json, "SecretString"));
+    buf_add(&bytes, member_text(answer->json, "SecretString"));
     if (!json_is_object(answer->json) ||
-        (bytes.len == 0 && !base64_decode(&bytes, json_text(answer->json, "SecretBinary")))) {
+        (bytes.len == 0 && !base64_decode(&bytes, member_text(answer->json, "SecretBinary")))) {
         call_fail_lacking(job, "SecretString");
         return;
     }

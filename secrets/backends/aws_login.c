@@ -52,9 +52,9 @@ static void on_role(struct job *job, const struct answer *answer)
 
 static struct aws_credentials credentials_in(const json_t *json, const char *token_member)
 {
-    return (struct aws_credentials){json_text(json, "AccessKeyId"),
-                                    json_text(json, "SecretAccessKey"),
-                                    json_text(json, token_member), json_text(json, "Expiration")};
+    return (struct aws_credentials){
+        member_text(json, "AccessKeyId"), member_text(json, "SecretAccessKey"),
+        member_text(json, token_member), member_text(json, "Expiration")};
 }
 
 void aws_web_identity_login(struct job *job)
@@ -155,7 +155,7 @@ static void on_container_credentials(struct job *job, const struct answer *answe
     if (answer_ok(answer))
         take_credentials(job, &credentials);
     else
-        call_fail(job, answer, json_text(answer->json, "code"),
+        call_fail(job, answer, member_text(answer->json, "code"),
                   "check the task's role, or the pod's identity association");
 }
 

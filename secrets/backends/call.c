@@ -149,7 +149,7 @@ void call_fail_lacking(struct job *job, const char *member)
              call_last(job)->service, member);
 }
 
-struct slice json_text(const json_t *object, const char *member)
+struct slice member_text(const json_t *object, const char *member)
 {
     const json_t *text = json_object_get(object, member);
     return (struct slice){json_string_value(text), json_string_length(text)};
@@ -159,7 +159,7 @@ int64_t json_seconds(const json_t *object, const char *member)
 {
     uint64_t written;
     double seconds = json_number_value(json_object_get(object, member));
-    if (slice_to_u64(json_text(object, member), &written))
+    if (slice_to_u64(member_text(object, member), &written))
         seconds = (double)written;
     return seconds > 0 ? (int64_t)(LESSER(seconds, LONGEST_LIFETIME_S) * 1000) : 0;
 }

@@ -47,7 +47,7 @@ void call_fail_as(struct job *job, enum job_outcome outcome, const struct answer
                   struct slice code, const char *advice);
 void call_fail_lacking(struct job *job, const char *member); /* For a success without it. */
 
-struct slice json_text(const json_t *object, const char *member); /* Empty if it is no string. */
+struct slice member_text(const json_t *object, const char *member); /* Empty if it is no string. */
 /* A number of seconds, perhaps written as a string, in milliseconds; 0 if there is none. */
 int64_t json_seconds(const json_t *object, const char *member);
 /* The time from now until an RFC 3339 date. False if the text is none. */

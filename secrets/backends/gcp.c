@@ -5,7 +5,7 @@
 
 struct slice gcp_error_status(const struct answer *answer)
 {
-    return json_text(json_object_get(answer->json, "error"), "status");
+    return member_text(json_object_get(answer->json, "error"), "status");
 }
 
 static uint32_t crc32c(struct slice bytes)
@@ -27,9 +27,9 @@ static void on_secret(struct job *job, const struct answer *answer)
     if (!answer_ok(answer)) {
         call_fail_as(job, answer->status == 401 ? JOB_LOGIN_REFUSED : JOB_FAILED, answer,
                      gcp_error_status(answer), "check the name, and the gateway's permissions");
-    } else if (!payload || !base64_decode(&bytes, json_text(payload, "data"))) {
+    } else if (!payload || !base64_decode(&bytes, member_text(payload, "data"))) {
         call_fail_lacking(job, "payload");
-    } else if (slice_to_u64(json_text(payload, "dataCrc32c"), &stated) &&
+    } else if (slice_to_u64(member_text(payload, "dataCrc32c"), &stated) &&
                stated != crc32c(buf_slice(&bytes))) {
         job_fail(job, JOB_UNAVAILABLE, "it does not match its checksum");
     } else {

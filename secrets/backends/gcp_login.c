@@ -33,17 +33,17 @@ static struct login *login_new(struct job *job)
 
 static struct slice keep_text(struct job *job, const json_t *object, const char *member)
 {
-    return arena_copy(&job->arena, json_text(object, member));
+    return arena_copy(&job->arena, member_text(object, member));
 }
 
 static void on_impersonation(struct job *job, const struct answer *answer)
 {
     int64_t lifetime_ms;
-    value_set_text(job->value, json_text(answer->json, "accessToken"));
+    value_set_text(job->value, member_text(answer->json, "accessToken"));
     if (!answer_ok(answer))
         call_fail(job, answer, gcp_error_status(answer), "check who may act as that account");
     else if (!job->value->text.len ||
-             !time_until(json_text(answer->json, "expireTime"), &lifetime_ms))
+             !time_until(member_text(answer->json, "expireTime"), &lifetime_ms))
         call_fail_lacking(job, "accessToken");
     else
         job_succeed_lasting(job, lifetime_ms);
@@ -52,7 +52,7 @@ static void on_impersonation(struct job *job, const struct answer *answer)
 static void on_token(struct job *job, const struct answer *answer)
 {
     const struct login *login = job->context;
-    struct slice token = json_text(answer->json, "access_token");
+    struct slice token = member_text(answer->json, "access_token");
     if (!login->impersonation_url.len || !answer_ok(answer) || token.len == 0) {
         oauth2_take_token(job, answer);
         return;
@@ -85,11 +85,11 @@ static void log_in_with_key(struct job *job, const json_t *key)
 {
     struct slice assertion;
     struct buf claims = {0}, form = {.sensitive = true};
-    object_add(&claims, "iss", json_text(key, "client_email"));
+    object_add(&claims, "iss", member_text(key, "client_email"));
     object_add(&claims, "scope", SLICE(SCOPE));
     object_add(&claims, "aud", SLICE(TOKEN_URL));
     jwt_add_times(&claims, 0, ASSERTION_SECONDS);
-    if (!jwt_sign(job, json_text(key, "private_key"), json_text(key, "private_key_id"), &claims,
+    if (!jwt_sign(job, member_text(key, "private_key"), member_text(key, "private_key_id"), &claims,
                   &assertion))
         return;
     form_add(&form, "grant_type", SLICE("urn:ietf:params:oauth:grant-type:jwt-bearer"));
@@ -102,10 +102,10 @@ static void log_in_as_user(struct job *job, const json_t *file)
     const struct login *login = job->context;
     struct buf form = {.sensitive = true};
     form_add(&form, "grant_type", SLICE("refresh_token"));
-    form_add(&form, "refresh_token", json_text(file, "refresh_token"));
+    form_add(&form, "refresh_token", member_text(file, "refresh_token"));
     if (!login->client_id.len) {
-        form_add(&form, "client_id", json_text(file, "client_id"));
-        form_add(&form, "client_secret", json_text(file, "client_secret"));
+        form_add(&form, "client_id", member_text(file, "client_id"));
+        form_add(&form, "client_secret", member_text(file, "client_secret"));
     }
     ask_for_token(job, TOKEN_URL, &form);
 }
@@ -179,13 +179,13 @@ static void log_in_as_external_account(struct job *job, const json_t *file)
     struct login *login = job->context;
     const json_t *source = json_object_get(file, "credential_source");
     const json_t *format = json_object_get(source, "format");
-    struct slice path = json_text(source, "file"), content;
+    struct slice path = member_text(source, "file"), content;
     login->audience = keep_text(job, file, "audience");
     login->subject_token_type = keep_text(job, file, "subject_token_type");
     login->user_project = keep_text(job, file, "workforce_pool_user_project");
-    if (slice_equal(json_text(format, "type"), SLICE("json")))
+    if (slice_equal(member_text(format, "type"), SLICE("json")))
         login->token_member = keep_text(job, format, "subject_token_field_name");
-    if (json_object_get(source, "environment_id") || (!path.len && !json_text(source, "url").len))
+    if (json_object_get(source, "environment_id") || (!path.len && !member_text(source, "url").len))
         job_fail(
             job, JOB_FAILED,
             "yett reads an external_account whose credential_source is a file or a url, not "
@@ -199,15 +199,16 @@ static void log_in_as_external_account(struct job *job, const json_t *file)
 static void log_in_with_file(struct job *job, const json_t *file)
 {
     struct login *login = job->context;
-    if (json_text(file, "quota_project_id").len)
-        value_add_field(job->value, SLICE(GCP_QUOTA_PROJECT), json_text(file, "quota_project_id"));
+    if (member_text(file, "quota_project_id").len)
+        value_add_field(job->value, SLICE(GCP_QUOTA_PROJECT),
+                        member_text(file, "quota_project_id"));
     login->impersonation_url = keep_text(job, file, "service_account_impersonation_url");
-    if (slice_equal(json_text(file, "type"), SLICE("impersonated_service_account"))) {
+    if (slice_equal(member_text(file, "type"), SLICE("impersonated_service_account"))) {
         AUTO_FREE char *delegates = json_dumps(json_object_get(file, "delegates"), JSON_COMPACT);
         login->delegates = arena_copy(&job->arena, slice_of(delegates));
         file = json_object_get(file, "source_credentials");
     }
-    struct slice type = json_text(file, "type");
+    struct slice type = member_text(file, "type");
     bool external = slice_starts(type, SLICE("external_account"));
     login->token_url = keep_text(job, file, external ? "token_url" : "token_uri");
     if (external) {
@@ -216,9 +217,9 @@ static void log_in_with_file(struct job *job, const json_t *file)
     }
     if (slice_equal(type, SLICE("external_account")))
         log_in_as_external_account(job, file);
-    else if (slice_ends(type, SLICE("authorized_user")) && json_text(file, "refresh_token").len)
+    else if (slice_ends(type, SLICE("authorized_user")) && member_text(file, "refresh_token").len)
         log_in_as_user(job, file);
-    else if (json_text(file, "client_email").len && json_text(file, "private_key").len)
+    else if (member_text(file, "client_email").len && member_text(file, "private_key").len)
         log_in_with_key(job, file);
     else
         job_fail(job, JOB_FAILED,

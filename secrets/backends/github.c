@@ -37,7 +37,7 @@ static bool follow_redirect(struct job *job, const struct answer *answer)
 static int64_t rate_limit_ms(const struct job *job, const struct answer *answer)
 {
     const struct http_fields *fields = answer->fields;
-    struct slice message = json_text(answer->json, "message");
+    struct slice message = member_text(answer->json, "message");
     uint64_t reset_s;
     if (answer->status != 403 && answer->status != 429)
         return 0;
@@ -78,11 +78,12 @@ static void handle_failure(struct job *job, const struct answer *answer)
 
 static void on_token(struct job *job, const struct answer *answer)
 {
-    struct slice token = json_text(answer->json, "token");
+    struct slice token = member_text(answer->json, "token");
     int64_t lifetime_ms;
     if (!answer_ok(answer)) {
         handle_failure(job, answer);
-    } else if (token.len == 0 || !time_until(json_text(answer->json, "expires_at"), &lifetime_ms)) {
+    } else if (token.len == 0 ||
+               !time_until(member_text(answer->json, "expires_at"), &lifetime_ms)) {
         call_fail_lacking(job, "token");
     } else {
         value_set_text(job->value, token);

@@ -31,7 +31,7 @@ void oauth2_take_token(struct job *job, const struct answer *answer)
 {
     json_t *form = answer->json ? NULL : read_form(answer->body);
     const json_t *json = answer->json ? answer->json : form;
-    struct slice token = json_text(json, "access_token"), error = json_text(json, "error");
+    struct slice token = member_text(json, "access_token"), error = member_text(json, "error");
     if (!answer_ok(answer) || error.len) {
         call_fail(job, answer, error, "check the client's login, and the scope");
     } else if (token.len == 0) {
@@ -87,7 +87,7 @@ static void on_revoked(struct job *job, const struct answer *answer)
     if (answer_ok(answer))
         job_succeed(job);
     else
-        call_fail(job, answer, json_text(answer->json, "error"), "check 'revoke_url'");
+        call_fail(job, answer, member_text(answer->json, "error"), "check 'revoke_url'");
 }
 
 void oauth2_revoke(struct job *job)

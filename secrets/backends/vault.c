@@ -83,13 +83,13 @@ static void on_login(struct job *job, const struct answer *answer)
         call_fail(job, answer, SLICE(""), "the login was refused: check the role and its secret");
         return;
     }
-    if (json_text(auth, "client_token").len == 0) {
+    if (member_text(auth, "client_token").len == 0) {
         call_fail_lacking(job, "client_token");
         return;
     }
-    value_set_text(job->value, json_text(auth, "client_token"));
+    value_set_text(job->value, member_text(auth, "client_token"));
     job->value->renewable = json_is_true(json_object_get(auth, "renewable"));
-    job->value->revocable = !slice_equal(json_text(auth, "token_type"), SLICE("batch"));
+    job->value->revocable = !slice_equal(member_text(auth, "token_type"), SLICE("batch"));
     job->value->granted_ms = json_seconds(auth, "lease_duration");
     succeed_with_token(job, job->value->granted_ms);
 }
@@ -107,7 +107,7 @@ static void on_lookup(struct job *job, const struct answer *answer)
     value_set_text(job->value, job_input(job, 0));
     job->value->renewable = json_is_true(json_object_get(data, "renewable"));
     job->value->granted_ms = json_seconds(data, "ttl");
-    if (!job->value->granted_ms && json_text(data, "expire_time").len)
+    if (!job->value->granted_ms && member_text(data, "expire_time").len)
         job->value->granted_ms = LAST_SECOND_MS;
     succeed_with_token(job, job->value->granted_ms);
 }
@@ -207,15 +207,15 @@ static void on_mount(struct job *job, const struct answer *answer)
 {
     struct kv_read *read = job->context;
     const json_t *data = json_object_get(answer->json, "data");
-    struct slice mount = json_text(data, "path"), rest = slice_of(job->source->kv_path);
+    struct slice mount = member_text(data, "path"), rest = slice_of(job->source->kv_path);
     if (follow_redirect(job, answer))
         return;
-    if (!slice_equal(json_text(data, "type"), SLICE("kv")) || !slice_take_prefix(&rest, mount)) {
+    if (!slice_equal(member_text(data, "type"), SLICE("kv")) || !slice_take_prefix(&rest, mount)) {
         fail_to_read(job, is_down(answer) ? answer->status : read->first_status);
         return;
     }
     read->nested_data =
-        slice_equal(json_text(json_object_get(data, "options"), "version"), SLICE("2"));
+        slice_equal(member_text(json_object_get(data, "options"), "version"), SLICE("2"));
     struct slice path = arena_printf(&job->arena, "%.*s%s%.*s", SLICE_ARG(mount),
                                      read->nested_data ? "data/" : "", SLICE_ARG(rest));
     bool lacks_revisions = !read->nested_data && job->source->parameters.count;
@@ -248,8 +248,8 @@ static void on_read(struct job *job, const struct answer *answer)
         look_up_mount(job);
     } else if (!answer_ok(answer)) {
         fail_to_read(job, answer->status);
-    } else if (json_text(answer->json, "lease_id").len) {
-        refuse_lease(job, json_text(answer->json, "lease_id"));
+    } else if (member_text(answer->json, "lease_id").len) {
+        refuse_lease(job, member_text(answer->json, "lease_id"));
     } else if (!json_is_object(data)) {
         call_fail_lacking(job, "data");
     } else {
@@ -304,7 +304,7 @@ static void succeed_with_lease(struct job *job, int64_t lifetime_ms)
 static void on_lease(struct job *job, const struct answer *answer)
 {
     struct secret_value *value = job->value;
-    struct slice lease = json_text(answer->json, "lease_id");
+    struct slice lease = member_text(answer->json, "lease_id");
     if (follow_redirect(job, answer))
         return;
     if (!answer_ok(answer)) {

@@ -30,6 +30,7 @@ Fixtures, and the module in harness/ that has the details:
     serve(policy, env=)                          `yett serve`, ready; .request, .curl,
                                                  .connect, .tunnel, .tls, .reload     gateway.py
     run(command, *flags, policy=, root=False)    `yett run`; run.start() does not wait launcher.py
+    api(policy, tls=False, root=False)           `yett api`, ready; .create, .node    api.py
     yett(*arguments, env=, input=)               any other command, to its end        process.py
     spawn(argv, port=)                           any other server                     process.py
     site                                         .address(name), .write_policy(p)     site.py
@@ -52,6 +53,7 @@ import tempfile
 import pytest
 
 from harness import gateway, isolation, launcher, origins, pki, process
+from harness.api import Api
 from harness.site import Site
 
 
@@ -144,6 +146,11 @@ def spawn(cleanup):
 @pytest.fixture
 def serve(cleanup, binary, site):
     return factory(cleanup, gateway.Gateway, binary, site)
+
+
+@pytest.fixture
+def api(cleanup, binary, site):
+    return factory(cleanup, Api, binary, site)
 
 
 @pytest.fixture

@@ -1,0 +1,37 @@
+/* What the service's first process sets up, and its children inherit. */
+#pragma once
+
+#include "api/sandboxes/keys.h"
+#include "base/channel.h"
+#include "policy/policy.h"
+
+#include <signal.h>
+
+enum { SERVICE_BAD_INPUT = 2, SERVICE_FAILED = 125 };
+
+struct service {
+    struct policy_source *source;
+    const struct policy *policy;
+    struct endpoint endpoint;
+    char *directory, *control_path, *audit_path;
+    struct api_keys keys;
+    struct buf own_key;
+    int lock, listener, signals;
+    int orders; /* Between the first process and the API process. */
+    sigset_t caller_mask;
+    pid_t keeper, api; /* 0 for none. */
+    bool stopping;
+    int status;
+};
+
+/* api_process.c. Sends `ready`, and then a `launch` for each sandbox. Returns the exit status. */
+int api_process_run(struct service *);
+
+/* launcher.c. Forks a supervisor, and returns -1; or, in that, its exit status. The order is
+ *
+ *   launch {id, launch: see api/sandboxes/template.h, saved: the path for its files, resuming: from
+ *           those, policy: absent for a pool} and the supervisor's end of its channel. */
+int launcher_launch(struct service *, struct message *order);
+
+/* environment.c. Wipes every variable that only the keeper needs. */
+void environment_reduce(const struct api_spec *);

@@ -1,0 +1,46 @@
+/* The route tables, and what the files of this folder call in each other. */
+#pragma once
+
+#include "api/http/members.h"
+#include "api/sandboxes/record.h"
+#include "api/sandboxes/template.h"
+
+enum route_flag {
+    ROUTE_OPEN = 1 << 0,    /* It needs no key. */
+    ROUTE_STREAMS = 1 << 1, /* The handler reads the body itself, and `json` is NULL. */
+    /* The first '*' names a sandbox of the key's, which is `sandbox`. It is running or paused: a
+     * request waits while it starts or is being saved. */
+    ROUTE_SANDBOX = 1 << 2,
+};
+
+struct route {
+    const char *method;  /* NULL for any. */
+    const char *pattern; /* '*' is one segment, and a final "**" any rest. NULL ends the table. */
+    void (*handle)(struct api_request *);
+    unsigned flags;
+};
+
+/* dispatch.c lists the tables. The first row that matches is used. */
+extern const struct route sandbox_routes[], listing_routes[], usage_routes[], template_routes[],
+    unbuilt_routes[];
+
+void routes_dispatch(struct api_request *);
+/* Sets the request's `wait`, and returns that. */
+struct api_wait *route_wait(struct api_request *,
+                            void (*done)(void *request, json_t *result, const char *failure));
+
+/* access.c */
+/* If the request is for something inside a sandbox, serves or refuses it and returns true. */
+bool access_serve(struct api_request *);
+/* What follows PORT-ID. in a sandbox's host names, as this request's client can reach it. */
+const char *access_domain(struct api_request *);
+
+/* sandboxes.c */
+/* The answer to a create: what a client needs to reach the sandbox. */
+json_t *sandbox_describe_access(struct api_request *, const struct api_sandbox *);
+/* The body's `timeout`, or the default. Answers 400 past the template's longest. */
+MUST_USE bool sandbox_read_timeout(struct api_request *, const json_t *launch, int64_t *timeout_ms);
+
+/* network.c. These check a `network` in place, and answer 400 or 501 if it cannot be honoured. */
+MUST_USE bool network_check_new(struct api_request *, json_t *network);
+void network_update(struct api_request *);

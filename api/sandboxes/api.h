@@ -1,0 +1,24 @@
+/* The state of the API process, which has one thread. */
+#pragma once
+
+#include "api/sandboxes/keys.h"
+#include "base/channel.h"
+#include "base/table.h"
+#include "policy/policy.h"
+
+struct api {
+    struct loop *loop;
+    const struct policy *policy;
+    const struct api_spec *spec;
+    struct endpoint endpoint;
+    const char *directory;  /* Its stored state: see api/sandboxes/record.h. */
+    const char *audit_path; /* Where the gateway writes events; NULL if that is no file. */
+    struct api_keys *keys;
+    struct channel *launcher; /* To the process that forks supervisors. */
+
+    struct link templates;
+    struct link sandboxes; /* All, those in pools and those that are ending included. */
+    struct table by_id;    /* Those that a caller can name. */
+    size_t supervised;     /* How many have a supervisor. */
+    size_t starting;
+};

@@ -1,0 +1,74 @@
+#include "api/sandboxes/template.h"
+
+#include "api/http/members.h"
+#include "base/clock.h"
+
+struct api_template *template_add(struct api *api, const char *name, const struct api_key *owner,
+                                  json_t *launch)
+{
+    struct api_template *template = must_calloc(1, sizeof *template);
+    *template = (struct api_template){.api = api,
+                                      .name = must_have(strdup(name)),
+                                      .owner = owner,
+                                      .launch = must_have(launch),
+                                      .created_ms = clock_wall_ms()};
+    list_append(&api->templates, &template->link);
+    return template;
+}
+
+struct api_template *template_find(const struct api *api, const struct api_key *key,
+                                   const char *name)
+{
+    struct slice wanted = slice_of(name);
+    if (slice_ends(wanted, SLICE(":default")))
+        wanted.len -= strlen(":default");
+    struct api_template *found = NULL;
+    LIST_EACH (link, &api->templates) {
+        struct api_template *template = CONTAINER_OF(link, struct api_template, link);
+        if (slice_equal(slice_of(template->name), wanted) &&
+            (template->owner ? template->owner == key : !found))
+            found = template;
+    }
+    return found;
+}
+
+int64_t template_longest_timeout_ms(const struct api *api, const json_t *launch)
+{
+    const struct template_spec *spec = api_spec_template(api->spec, json_text(launch, "template"));
+    int64_t own = spec ? spec->sandbox.limits.timeout_ms : 0;
+    return own ? own : API_LONGEST_TIMEOUT_MS;
+}
+
+void template_free(struct api_template *template)
+{
+    timer_stop(&template->refill);
+    list_remove(&template->link);
+    json_decref(template->launch);
+    free(template->name);
+    free(template);
+}
+
+static json_t *words_of(const struct slice *words, size_t count)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, must_have(json_stringn(words[i].at, words[i].len)));
+    return list;
+}
+
+void templates_open(struct api *api)
+{
+    for (size_t i = 0; i < api->spec->template_count; i++) {
+        const struct template_spec *spec = &api->spec->templates[i];
+        json_t *launch = json_pack("{ss so so}", "template", spec->name, "start",
+                                   words_of(spec->start, spec->start_count), "ready",
+                                   words_of(spec->ready, spec->ready_count));
+        pool_open(template_add(api, spec->name, NULL, launch), spec->pool);
+    }
+}
+
+void templates_close(struct api *api)
+{
+    LIST_EACH (link, &api->templates)
+        template_free(CONTAINER_OF(link, struct api_template, link));
+}

@@ -1,0 +1,44 @@
+/* What sandboxes are made from, and the pool of started ones that each may have. */
+#pragma once
+
+#include "api/sandboxes/api.h"
+
+enum {
+    API_LONGEST_TIMEOUT_MS = 24 * 60 * 60 * 1000, /* Unless the template has a `timeout`. */
+    POOL_STALE_MS = 60 * 60 * 1000,
+    POOL_STARTING = 4, /* Of one pool at once. */
+    POOL_FIRST_PAUSE_MS = 250,
+    POOL_LONGEST_PAUSE_MS = 60 * 1000,
+};
+
+struct api_template {
+    struct link link;
+    struct api *api;
+    char *name;
+    const struct api_key *owner; /* NULL for one of the policy's, which every key may use. */
+    /* Stored with each sandbox, and sent to the launcher (api/process/state.h):
+     * {template: the policy's on which it is based, start: [words], ready: [words]}. */
+    json_t *launch;
+    int64_t created_ms, last_used_ms;
+    uint64_t uses;
+
+    size_t pool_size;
+    struct link pooled, filling; /* api_sandbox.pool_link; the oldest is first. */
+    size_t pooled_count, filling_count;
+    struct timer refill;
+    int64_t pause_ms; /* After a failure to start one. */
+};
+
+/* Takes `launch`. */
+struct api_template *template_add(struct api *, const char *name, const struct api_key *owner,
+                                  json_t *launch);
+/* The key's own, or else the policy's; or NULL. A name may end in ":default". */
+struct api_template *template_find(const struct api *, const struct api_key *, const char *name);
+int64_t template_longest_timeout_ms(const struct api *, const json_t *launch);
+void template_free(struct api_template *); /* Its pool must be empty. */
+
+void templates_open(struct api *); /* Adds the policy's, and starts to fill their pools. */
+void templates_close(struct api *);
+
+void pool_open(struct api_template *, size_t size);
+void pools_replace(struct api *); /* After a reload, which may have changed the CA. */

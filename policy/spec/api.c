@@ -1,0 +1,199 @@
+#include "policy/spec/api.h"
+
+#include "policy/policy.h"
+
+/* The SDKs ask for these when a program names none. */
+static const char *const default_templates[] = {"base", "code-interpreter-v1"};
+
+static bool read_name(struct reader *reader, const struct node *node, const char **name)
+{
+    struct slice text;
+    if (!node)
+        return true;
+    if (!read_text(reader, node, &text))
+        return false;
+    bool plain = text.len <= API_NAME_BYTES && ascii_alnum(text.at[0]);
+    for (size_t i = 0; i < text.len; i++)
+        plain = plain && (ascii_alnum(text.at[i]) || slice_has_byte(SLICE("._-"), text.at[i]));
+    *name = text.at;
+    return plain || node_error(reader, node,
+                               "a name is up to %d letters, digits, '.', '_' and '-', and starts "
+                               "with a letter or a digit",
+                               API_NAME_BYTES);
+}
+
+static bool read_listen(struct reader *reader, const struct node *node, struct listen_spec *listen)
+{
+    const struct node *address = node;
+    if (!node)
+        return true;
+    if (node->kind == NODE_MAP) {
+        if (!read_map(reader, node, NAMES("address", "cert", "key")) ||
+            !read_required(reader, node, "address", &address) ||
+            !read_path(reader, node_get(node, "cert"), &listen->cert) ||
+            !read_private_path(reader, node_get(node, "key"), &listen->key))
+            return false;
+        if (!listen->cert != !listen->key)
+            return node_error(reader, node, "TLS takes both 'cert' and 'key'; add the other");
+    }
+    return endpoint_parse(slice_trim(address->text), &listen->endpoint) ||
+           node_error(reader, address, "expected ADDRESS:PORT, such as 127.0.0.1:3000");
+}
+
+static bool read_domain(struct reader *reader, const struct node *node, const char **domain)
+{
+    struct slice text;
+    struct host host;
+    uint16_t port;
+    if (!node)
+        return true;
+    if (!read_text(reader, node, &text))
+        return false;
+    if (!authority_parse(text, 1, &host, &port) || host.is_address)
+        return node_error(reader, node,
+                          "expected a name with an optional port, such as sandboxes.example.com");
+    *domain = arena_printf(reader->arena, "%s%.*s", host.text,
+                           SLICE_ARG(slice_after(text, slice_find_byte(text, ':'))))
+                  .at;
+    return true;
+}
+
+static bool read_key(struct reader *reader, const struct node *node, const struct policy *policy,
+                     struct api_key_spec *key)
+{
+    const struct node *source, *ruleset = node_get(node, "policy");
+    key->policy = "";
+    if (!read_map(reader, node, NAMES("key", "name", "policy", "sandboxes")) ||
+        !read_required(reader, node, "key", &source))
+        return false;
+    if (source->kind != NODE_MAP || !node_get(source, "file") == !node_get(source, "env"))
+        return node_error(reader, source,
+                          "a key does not belong in the policy; write {file: PATH} or {env: NAME}");
+    if (!read_map(reader, source, NAMES("file", "env")) ||
+        !read_private_path(reader, node_get(source, "file"), &key->file) ||
+        !read_string(reader, node_get(source, "env"), &key->env) ||
+        !read_name(reader, node_get(node, "name"), &key->name) ||
+        !read_string(reader, ruleset, &key->policy) ||
+        !read_number(reader, node_get(node, "sandboxes"), 1, API_MOST_SANDBOXES, &key->sandboxes))
+        return false;
+    return policy_ruleset(policy, slice_of(key->policy)) ||
+           node_error(reader, ruleset, "there is no policy '%s'; add it under 'policies'",
+                      key->policy);
+}
+
+static bool read_keys(struct reader *reader, const struct node *list, const struct policy *policy,
+                      struct api_spec *api)
+{
+    api->key_count = node_list_count(list);
+    if (api->key_count > API_MOST_KEYS)
+        return node_error(reader, list, "more than %d keys; remove some", API_MOST_KEYS);
+    struct api_key_spec *keys = READER_NEW(reader, struct api_key_spec, api->key_count);
+    api->keys = keys;
+    for (size_t i = 0; keys && i < api->key_count; i++) {
+        const struct node *node = node_list_item(list, i);
+        if (!read_key(reader, node, policy, &keys[i]))
+            return false;
+        for (size_t k = 0; keys[i].name && k < i; k++)
+            if (slice_equal(slice_of(keys[k].name), slice_of(keys[i].name)))
+                return node_error(reader, node, "two keys are named '%s'; rename one",
+                                  keys[i].name);
+    }
+    return keys != NULL;
+}
+
+/* These name one run, or one place on the host, and many sandboxes come from a template. */
+static struct sandbox_spec without_single_use_keys(struct sandbox_spec spec)
+{
+    spec.id = spec.out = NULL;
+    spec.ports = NULL;
+    return spec;
+}
+
+static bool read_command(struct reader *reader, const struct node *node, const struct slice **words,
+                         size_t *count)
+{
+    if (node && node->kind != NODE_LIST)
+        return node_error(reader, node, "expected a list of words, such as [sh, -c, \"...\"]");
+    return read_texts(reader, node, words, count);
+}
+
+static bool is_among(const struct node *key, const char *const *names)
+{
+    while (*names && !slice_equal(key->text, slice_of(*names)))
+        names++;
+    return *names != NULL;
+}
+
+static bool read_template(struct reader *reader, const struct node *node,
+                          struct template_spec *template)
+{
+    if (node->kind == NODE_EMPTY)
+        return true;
+    if (!read_map(reader, node, NULL))
+        return false;
+    struct node rest = *node;
+    rest.count = 0;
+    rest.items = READER_NEW(reader, const struct node *, 2 * (size_t)node->count);
+    for (size_t i = 0; rest.items && i < node->count; i++) {
+        const struct node *key = node_key(node, i);
+        if (is_among(key, NAMES("id", "out", "publish")))
+            return node_error(reader, key, "'%s' is for a single run, not a template; remove it",
+                              key->text.at);
+        if (is_among(key, NAMES("pool", "start", "ready")))
+            continue;
+        rest.items[2 * (size_t)rest.count] = key;
+        rest.items[2 * (size_t)rest.count++ + 1] = node_value(node, i);
+    }
+    return rest.items && sandbox_spec_read(reader, &rest, &template->sandbox) &&
+           read_number(reader, node_get(node, "pool"), 0, API_MOST_POOLED, &template->pool) &&
+           read_command(reader, node_get(node, "start"), &template->start,
+                        &template->start_count) &&
+           read_command(reader, node_get(node, "ready"), &template->ready, &template->ready_count);
+}
+
+static bool read_templates(struct reader *reader, const struct node *map,
+                           const struct sandbox_spec *defaults, struct api_spec *api)
+{
+    if (!read_map(reader, map, NULL))
+        return false;
+    bool configured = map && map->count;
+    api->template_count = configured ? map->count : COUNT_OF(default_templates);
+    struct template_spec *templates = READER_NEW(reader, struct template_spec, api->template_count);
+    api->templates = templates;
+    uint64_t pooled = 0;
+    for (size_t i = 0; templates && i < api->template_count; i++) {
+        templates[i].sandbox = without_single_use_keys(*defaults);
+        if (!configured)
+            templates[i].name = default_templates[i];
+        else if (!read_name(reader, node_key(map, i), &templates[i].name) ||
+                 !read_template(reader, node_value(map, i), &templates[i]))
+            return false;
+        pooled += templates[i].pool;
+    }
+    if (pooled > api->sandboxes)
+        return node_error(reader, map, "the pools hold more than 'api.sandboxes'; raise that");
+    return templates != NULL;
+}
+
+bool api_spec_read(struct reader *reader, const struct node *root, const struct policy *policy,
+                   const struct sandbox_spec *defaults, struct api_spec *api)
+{
+    const struct node *node = node_get(root, "api");
+    *api = (struct api_spec){.listen.endpoint = {address_from_v4(0x7f000001), API_DEFAULT_PORT},
+                             .sandboxes = API_DEFAULT_SANDBOXES};
+    return read_map(reader, node, NAMES("listen", "domain", "keys", "sandboxes")) &&
+           read_listen(reader, node_get(node, "listen"), &api->listen) &&
+           read_domain(reader, node_get(node, "domain"), &api->domain) &&
+           read_number(reader, node_get(node, "sandboxes"), 1, API_MOST_SANDBOXES,
+                       &api->sandboxes) &&
+           read_keys(reader, node_get(node, "keys"), policy, api) &&
+           read_templates(reader, node_get(root, "templates"), defaults, api);
+}
+
+const struct template_spec *api_spec_template(const struct api_spec *api, const char *name)
+{
+    for (size_t i = 0; i < api->template_count; i++)
+        if (strcmp(api->templates[i].name, name) == 0)
+            return &api->templates[i];
+    return NULL;
+}

@@ -1,0 +1,43 @@
+/* The `api:` and `templates:` sections, for `yett api`, with their defaults filled in. */
+#pragma once
+
+#include "policy/spec/gateway.h"
+#include "policy/spec/sandbox.h"
+
+enum {
+    API_DEFAULT_PORT = 3000,
+    API_DEFAULT_SANDBOXES = 2000,
+    API_MOST_SANDBOXES = 100 * 1000,
+    API_MOST_KEYS = 10 * 1000,
+    API_NAME_BYTES = 64, /* Of a key or a template. */
+    API_MOST_POOLED = 1000,
+};
+
+struct api_key_spec {
+    const char *name;       /* May be NULL. */
+    const char *file, *env; /* Where the key is: one of the two. */
+    const char *policy;     /* Known to exist; "" for the top-level rules. */
+    uint64_t sandboxes;     /* Its quota; 0 for none. */
+};
+
+struct template_spec {
+    const char *name;
+    struct sandbox_spec sandbox; /* The `sandbox:` section, and the template's keys on top. */
+    uint64_t pool;
+    const struct slice *start, *ready; /* Commands, as words. */
+    size_t start_count, ready_count;
+};
+
+struct api_spec {
+    struct listen_spec listen;
+    const char *domain; /* HOST[:PORT] in lower case, or NULL. */
+    uint64_t sandboxes; /* On this host at once, those in pools included. */
+    const struct api_key_spec *keys;
+    const struct template_spec *templates; /* The default ones, if the policy has none. */
+    size_t key_count, template_count;
+};
+
+/* The policy's named rulesets must be in place. `root` is the whole document. */
+MUST_USE bool api_spec_read(struct reader *, const struct node *root, const struct policy *,
+                            const struct sandbox_spec *defaults, struct api_spec *);
+const struct template_spec *api_spec_template(const struct api_spec *, const char *name);
