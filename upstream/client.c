@@ -20,7 +20,7 @@ struct client_call {
 
     int body_file;
     uint64_t body_file_bytes, body_file_sent;
-    bool (*on_body)(void *owner, struct slice bytes);
+    bool (*on_body)(void *owner, unsigned status, struct slice bytes);
     int64_t idle_ms; /* 0 if the deadline is fixed. */
     bool guarded;
     const struct address_permit *permit;
@@ -81,7 +81,7 @@ static size_t on_data(void *owner, struct slice bytes)
     struct client_call *call = owner;
     note_progress(call);
     if (call->on_body && call->response.status / 100 == 2) {
-        if (!call->on_body(call->owner, bytes))
+        if (!call->on_body(call->owner, call->response.status, bytes))
             fail(call, FAULT_BODY_TOO_LARGE, "the response was not accepted");
     } else if (bytes.len > call->max_response_bytes - call->response_body.len) {
         fail(call, FAULT_BODY_TOO_LARGE, "the response is too large");

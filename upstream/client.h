@@ -23,7 +23,7 @@ struct client_request {
     uint64_t body_file_bytes;
     /* If set, it takes the body of a 2xx response as that arrives, with no limit on its size.
      * Returning false ends the call with a fault. */
-    bool (*on_body)(void *owner, struct slice bytes);
+    bool (*on_body)(void *owner, unsigned status, struct slice bytes);
     bool timeout_is_idle; /* The timeout starts again whenever part of a body moves. */
 
     bool guarded; /* For a URL that someone untrusted chose. */

@@ -8,6 +8,7 @@
 #include "upstream/guard.h"
 #include "version.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 #include <time.h>
 #include <unistd.h>
@@ -83,18 +84,32 @@ static bool is_download(const struct call *call)
     return call->blob && strcmp(call->method, "GET") == 0;
 }
 
-static bool on_body(void *owner, struct slice bytes)
+static bool start_again(struct call *call)
 {
-    struct call *call = owner;
+    hasher_start(&call->hasher);
+    return call->file < 0 || (ftruncate(call->file, 0) == 0 && lseek(call->file, 0, SEEK_SET) == 0);
+}
+
+/* A server may answer a Range with the whole blob. The digest shows if it sent the wrong part. */
+static bool take_body(struct call *call, unsigned status, struct slice bytes)
+{
+    bool repeats = call->resuming && status != 206;
+    call->resuming = false;
+    if (repeats && !start_again(call))
+        return problem_errno(&call->failure, "cannot write to the image store");
     hasher_add(&call->hasher, bytes);
     if (call->hasher.bytes > call->blob->size)
-        problem_set(&call->failure, "%s is longer than its manifest says", call->blob->digest);
-    else if (call->file >= 0 && !fd_write_all(call->file, bytes))
-        problem_errno(&call->failure, "cannot write to the image store");
-    else
-        return true;
-    call->failure_is_final = true;
-    return false;
+        return problem_set(&call->failure, "%s is longer than its manifest says",
+                           call->blob->digest);
+    return call->file < 0 || fd_write_all(call->file, bytes) ||
+           problem_errno(&call->failure, "cannot write to the image store");
+}
+
+static bool on_body(void *owner, unsigned status, struct slice bytes)
+{
+    struct call *call = owner;
+    call->failure_is_final = !take_body(call, status, bytes);
+    return !call->failure_is_final;
 }
 
 /* Seconds, or a date (RFC 9110 section 10.2.3). 0 if it is neither. */
@@ -176,6 +191,19 @@ static bool locate(const struct registry *registry, const struct call *call, str
            problem_set(problem, "the registry pointed to %s without TLS", url->host.text);
 }
 
+static void forget_answer(struct call *call)
+{
+    call->resuming = call->hasher.bytes > 0;
+    if (!call->resuming)
+        hasher_start(&call->hasher);
+    buf_truncate(&call->answer, 0);
+    buf_truncate(&call->location, 0);
+    buf_truncate(&call->challenge, 0);
+    call->status = 0;
+    call->fault = FAULT_NONE;
+    call->retry_after_ms = 0;
+}
+
 static bool send_call(struct registry *registry, struct call *call, struct problem *problem)
 {
     const struct registry_options *options = registry->options;
@@ -186,22 +214,17 @@ static bool send_call(struct registry *registry, struct call *call, struct probl
         (options->judge &&
          !options->judge(options->context, slice_of(call->method), &url, &permit, problem)))
         return false;
-    if (is_download(call) && call->file >= 0 && call->hasher.bytes &&
-        (ftruncate(call->file, 0) != 0 || lseek(call->file, 0, SEEK_SET) != 0))
-        return problem_errno(problem, "cannot write to the image store");
-    hasher_start(&call->hasher);
-    buf_truncate(&call->answer, 0);
-    buf_truncate(&call->location, 0);
-    buf_truncate(&call->challenge, 0);
-    call->status = 0;
-    call->fault = FAULT_NONE;
-    call->retry_after_ms = 0;
+    forget_answer(call);
+    char range[sizeof "bytes=18446744073709551615-"] = "";
+    if (call->resuming && call->hasher.bytes < call->blob->size)
+        snprintf(range, sizeof range, "bytes=%" PRIu64 "-", call->hasher.bytes);
     call->login_number = registry->logins;
     call->has_login = !call->to_token_server && same_origin(&url, &registry->origin);
 
     const struct field optional[] = {
         {SLICE("User-Agent"), SLICE("yett/" YETT_VERSION)},
         {SLICE("Accept"), slice_of(call->accept)},
+        {SLICE("Range"), slice_of(range)},
         {SLICE("Content-Type"), slice_of(call->content_type)},
         {SLICE("Authorization"),
          buf_slice(call->has_login ? &registry->authorization : &call->token_login)},

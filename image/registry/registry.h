@@ -54,6 +54,7 @@ struct call {
     struct client_call *client;
     struct buf redirected_to;
     bool to_token_server, has_login, failure_is_final;
+    bool resuming; /* An earlier attempt left part of the blob, and this one has added none yet. */
     struct buf token_login, challenge;
     unsigned attempts, redirects, challenges, login_number;
     int64_t due_ms, retry_after_ms;

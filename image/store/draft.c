@@ -4,10 +4,15 @@
 #include "image/store/record.h"
 #include "image/tree/libarchive.h"
 #include "image/tree/unpack.h"
+#include "image/tree/walk.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+/* Up to this many new files are synced one by one. syncfs is quicker for more, but also waits for
+ * what every other process has written. */
+enum { FEW_FILES = 64 };
 
 void *shared_memory_new(size_t size)
 {
@@ -182,6 +187,49 @@ bool draft_unpack(struct draft *draft, size_t i, bool as_root, struct problem *p
     return done;
 }
 
+static bool sync_entry(void *context UNUSED, const struct walk_entry *entry)
+{
+    if (!S_ISREG(entry->status.st_mode) && !S_ISDIR(entry->status.st_mode))
+        return true;
+    AUTO_CLOSE int fd = node_open(entry->directory, entry->name, O_RDONLY);
+    return fd >= 0 && fsync(fd) == 0;
+}
+
+static bool run_sync(void *argument, struct problem *problem)
+{
+    const struct draft *draft = argument;
+    for (size_t i = 0; i < draft->count; i++) {
+        if (!draft->is_new[i])
+            continue;
+        AUTO_CLOSE int tree = layer_open(&draft->store, draft->layers[i].name, "", O_RDONLY);
+        struct walk walk = {.visit = sync_entry, .usage = &(struct tree_usage){0}};
+        if (fsync(tree) != 0)
+            return problem_errno(problem, "cannot write to the image store");
+        if (!walk_tree(&walk, tree, problem))
+            return problem_prefix(problem, "cannot write to the image store");
+    }
+    return true;
+}
+
+/* After a loss of power, a layer that is marked whole must be so. */
+static bool sync_new_layers(struct draft *draft, struct problem *problem)
+{
+    uint64_t files = 0;
+    for (size_t i = 0; i < draft->count; i++) {
+        const struct layer *layer = &draft->layers[i];
+        if (!draft->is_new[i])
+            continue;
+        files += 1 + layer->entries;
+        AUTO_CLOSE int archive = layer_open(&draft->store, layer->name, ".tar", O_RDONLY);
+        if (*layer->archive.digest && fsync(archive) != 0)
+            return problem_errno(problem, "cannot write to the image store");
+    }
+    if (files <= FEW_FILES)
+        return !files || id_map_run(&draft->store.map, run_sync, draft, problem);
+    return syncfs(draft->store.layers) == 0 ||
+           problem_errno(problem, "cannot write to the image store");
+}
+
 /* Another process may have stored the same layer meanwhile, and then that one is used. */
 static bool publish(struct draft *draft, size_t i, struct problem *problem)
 {
@@ -204,14 +252,13 @@ bool draft_save(struct draft *draft, struct image_name name, struct slice config
                 struct problem *problem)
 {
     struct record_key key;
-    if (!record_key_of(name, &key, problem))
+    if (!record_key_of(name, &key, problem) || !sync_new_layers(draft, problem))
         return false;
-    /* After a loss of power, a layer that is marked whole must be so. */
-    if (memchr(draft->is_new, true, draft->count) && syncfs(draft->store.layers) != 0)
-        return problem_errno(problem, "cannot write to the image store");
     for (size_t i = 0; i < draft->count; i++)
         if (draft->is_new[i] && !publish(draft, i, problem))
             return false;
+    if (fsync(draft->store.layers) != 0)
+        return problem_errno(problem, "cannot write to the image store");
     bool replaces = faccessat(draft->store.names, key.file, F_OK, AT_EACCESS) == 0;
     if (!image_record_write(&draft->store, name, draft->layers, draft->count, config, note,
                             problem))

@@ -92,7 +92,7 @@ bool image_prune(struct image_pruned *pruned, struct problem *problem)
     AUTO_BUF struct buf locked = {0};
     if (!image_store_open(&store, problem))
         return false;
-    /* One at a time, or each would take the other's locks for a sandbox's. */
+    /* One chooses at a time, or each could pass over a layer that the other only looked at. */
     TEMP_FAILURE_RETRY(flock(store.root, LOCK_EX));
     /* An image may have been named before its layers were locked here, so the names are read
      * again. After that none can be, since naming a layer takes its lock. */
@@ -103,6 +103,8 @@ bool image_prune(struct image_pruned *pruned, struct problem *problem)
     for (size_t i = 0; i < name_count(&locked); i++)
         if (has_name(&named, name_at(&locked, i)))
             layer_lock(&store, name_at(&locked, i), LAYER_UNLOCK);
+    /* Removing may take long, and a pull that also prunes need not wait for it. */
+    flock(store.root, LOCK_UN);
 
     bool done = true;
     for (size_t i = 0; i < name_count(&locked); i++) {

@@ -7,6 +7,7 @@ import pytest
 
 from harness import images, isolation, need
 from harness.images import directory, file, hardlink, symlink, tar
+from harness.process import free_port
 from harness.registries import LOGIN, PASSWORD, USER, Registry
 
 LAYERS = [
@@ -157,6 +158,23 @@ def test_others_read_what_was_pushed(registry, made, tool, copy, yett, image, um
     assert yett("image", "pull", name, unprivileged=True).returncode == 1
     image("pull", name, env=env)
     assert len({each["id"] for each in images.stored(yett, unprivileged=True).values()}) == 1
+
+
+def test_a_large_layer_goes_both_ways_over_http2(site, nginx, spawn, image, only_tree, tmp_path):
+    port = free_port()
+    (tmp_path / "open.yml").write_text(json.dumps({
+        "version": "0.1", "storage": {"filesystem": {"rootdirectory": str(tmp_path / "blobs")}},
+        "http": {"addr": f"127.0.0.1:{port}", "relativeurls": True}}))
+    spawn([need("docker-registry"), "serve", tmp_path / "open.yml"], port=port)
+    front = nginx("registry.test", f"location / {{ proxy_pass http://127.0.0.1:{port}; }}")
+    content, name = os.urandom(24 << 20), "registry.test/large"
+    (tmp_path / "root.tar").write_bytes(tar(file("large", content)))
+    image("import", "root.tar", name)
+    image("push", "--policy", site.write_policy({}), name)
+    image("rm", name)
+    image("pull", "--policy", site.write_policy({}), name)
+    assert only_tree()["large"]["content"] == images.digest(content)
+    assert {line.split()[2] for line in front.requests} == {"HTTP/2.0"}
 
 
 def test_with_one_id_a_push_keeps_the_true_owners(registry, made, copy, image, only_tree,

@@ -164,6 +164,25 @@ def test_failures_are_retried_no_sooner_than_asked(registry, pull, refused):
     assert len(times) == 3 and times[1] - times[0] >= 0.99
 
 
+def test_a_broken_download_is_resumed(registry, pull):
+    blob = registry.blobs[registry.manifest["layers"][0]["digest"]]
+
+    def part(start):
+        yield blob[start:start + 80_000]
+        if start + 80_000 < len(blob):
+            raise Cut
+
+    def in_parts(request):
+        if is_layer(registry, request):
+            starts.append(int(request.headers.get("range", "0").strip("bytes=-")))
+            return Reply(206 if starts[-1] else 200, part(starts[-1]))
+
+    starts = []
+    registry.intercept = in_parts
+    succeeded(pull())
+    assert starts == [0, 80_000, 160_000]
+
+
 def test_layers_come_in_parallel_and_are_shared(registry, pull, yett, layers):
     together = threading.Barrier(2, timeout=PATIENCE)
 
