@@ -166,6 +166,7 @@ static void open_stream(struct client_call *call)
     struct upstream_request request = {.url = &call->url,
                                        .pool = call->guarded ? GUARDED_POOL : 0,
                                        .permit = call->permit,
+                                       .http1_only = true,
                                        .fresh = fresh,
                                        .unguarded = !call->guarded};
     upstream_open(call->upstream, &call->wait, &request, on_opened, call);

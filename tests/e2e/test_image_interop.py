@@ -160,7 +160,7 @@ def test_others_read_what_was_pushed(registry, made, tool, copy, yett, image, um
     assert len({each["id"] for each in images.stored(yett, unprivileged=True).values()}) == 1
 
 
-def test_a_large_layer_goes_both_ways_over_http2(site, nginx, spawn, image, only_tree, tmp_path):
+def test_a_large_layer_goes_both_ways_over_tls(site, nginx, spawn, image, only_tree, tmp_path):
     port = free_port()
     (tmp_path / "open.yml").write_text(json.dumps({
         "version": "0.1", "storage": {"filesystem": {"rootdirectory": str(tmp_path / "blobs")}},
@@ -174,7 +174,7 @@ def test_a_large_layer_goes_both_ways_over_http2(site, nginx, spawn, image, only
     image("rm", name)
     image("pull", "--policy", site.write_policy({}), name)
     assert only_tree()["large"]["content"] == images.digest(content)
-    assert {line.split()[2] for line in front.requests} == {"HTTP/2.0"}
+    assert sum(line.startswith("PUT ") for line in front.requests) == 3
 
 
 def test_with_one_id_a_push_keeps_the_true_owners(registry, made, copy, image, only_tree,
