@@ -53,7 +53,7 @@ export function connectFilters(apply) {
   }
   byId("clear").addEventListener("click", () => { location.hash = ""; });
   addEventListener("hashchange", apply);
-  addEventListener("pageshow", apply);
+  addEventListener("pageshow", showFilters);
 }
 
 function searchText(row) {

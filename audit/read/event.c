@@ -30,12 +30,13 @@ struct flat_value event_value(const struct audit_event *event, const char *field
     if (!event->json)
         return flat_find(&event->flat, slice_of(field));
     const json_t *value = json_object_get(event->json, field);
-    enum value_kind kind = !value                  ? VALUE_ABSENT
-                           : json_is_string(value) ? VALUE_TEXT
-                           : json_is_number(value) ? VALUE_NUMBER
-                           : json_is_true(value)   ? VALUE_TRUE
-                           : json_is_null(value)   ? VALUE_NULL
-                                                   : VALUE_OTHER;
+    enum value_kind kind = !value                   ? VALUE_ABSENT
+                           : json_is_string(value)  ? VALUE_TEXT
+                           : json_is_number(value)  ? VALUE_NUMBER
+                           : json_is_true(value)    ? VALUE_TRUE
+                           : json_is_null(value)    ? VALUE_NULL
+                           : json_array_size(value) ? VALUE_LIST
+                                                    : VALUE_OTHER;
     return (struct flat_value){kind, json_slice(value), json_number_value(value)};
 }
 

@@ -46,10 +46,11 @@ static bool take_number(struct slice *rest, double *value)
     return whole + places <= EXACT_DIGITS;
 }
 
-static bool take_list(struct slice *rest)
+static bool take_list(struct slice *rest, struct flat_value *value)
 {
     if (take_mark(rest, ']'))
         return true;
+    value->kind = VALUE_LIST;
     struct slice item;
     do {
         if (!take_text(rest, &item))
@@ -74,7 +75,8 @@ static bool take_value(struct slice *rest, struct flat_value *value)
     else if (slice_take_prefix(rest, SLICE("null")))
         value->kind = VALUE_NULL;
     else
-        return take_mark(rest, '[') ? take_list(rest) : slice_take_prefix(rest, SLICE("false"));
+        return take_mark(rest, '[') ? take_list(rest, value)
+                                    : slice_take_prefix(rest, SLICE("false"));
     return true;
 }
 

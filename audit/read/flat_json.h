@@ -7,7 +7,15 @@
 
 enum { FLAT_MEMBERS = 32 };
 
-enum value_kind { VALUE_ABSENT, VALUE_TEXT, VALUE_NUMBER, VALUE_TRUE, VALUE_NULL, VALUE_OTHER };
+enum value_kind {
+    VALUE_ABSENT,
+    VALUE_TEXT,
+    VALUE_NUMBER,
+    VALUE_TRUE,
+    VALUE_NULL,
+    VALUE_LIST, /* With at least one item. */
+    VALUE_OTHER,
+};
 
 struct flat_value {
     enum value_kind kind;

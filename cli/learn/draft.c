@@ -116,7 +116,7 @@ static void add_request(struct draft *draft, const struct audit_event *event)
     if (!learn_request(draft, method, url))
         note(&draft->left_out, method, " ", url);
 
-    json_auto_t *json = event_json(event);
+    json_auto_t *json = event_value(event, "secrets").kind == VALUE_LIST ? event_json(event) : NULL;
     const json_t *secrets = json_object_get(json, "secrets");
     struct host host;
     for (size_t i = 0; i < json_array_size(secrets) && event_host(event, &host); i++)
