@@ -4,8 +4,8 @@ import {formatTime, oneLine, plain, shorten} from "./format.js";
 import {LEVEL, record} from "./record.js";
 
 const HEADLINE_CHARACTERS = 200;
-const HEADLINE_FIELDS = ["event", "action", "change", "method", "qtype", "protocol", "name", "url",
-  "destination", "host", "tool", "path", "refs", "command", "cause"];
+const HEADLINE_FIELDS = ["event", "action", "change", "answer", "method", "qtype", "protocol",
+  "name", "url", "destination", "host", "tool", "path", "refs", "command", "cause"];
 const GROUP_NOUNS = new Map([
   ["http", "request"], ["tcp", "connection"], ["packet", "packet"], ["dns", "lookup"],
   ["llm", "model call"], ["syscall", "system call"], ["file", "file"],
@@ -78,7 +78,8 @@ export function aside(row) {
   const {status, error, size, write, duration_ms: duration} = row.event;
   return [
     row.count > 1 && row.level >= LEVEL.alike && `×${formatCount(row.count)}`,
-    error ? shorten(plain(error), 30) : typeof status === "number" && String(status),
+    error ? shorten(plain(error), 30) :
+      row.kind !== "control" && typeof status === "number" && String(status),
     write === true && "for writing",
     row.input + row.output && `${formatCount(row.input)} in, ${formatCount(row.output)} out`,
     row.usd && formatDollars(row.usd),

@@ -40,7 +40,8 @@ function questionCard(question) {
 
 // A sandbox decides when its questions come and go, and could so put another one under a click.
 function armIfMoved(card) {
-  const buttons = card.querySelector("fieldset"), top = String(buttons.offsetTop);
+  const buttons = card.querySelector("fieldset");
+  const top = String(byId("asked").offsetTop + buttons.offsetTop);
   if (card.dataset.top === top) return;
   card.dataset.top = top;
   buttons.disabled = true;

@@ -52,10 +52,13 @@ function drawAll() {
 }
 
 function drawNewEvents() {
-  if (view.time === Infinity && listIsAtRest()) return drawAll();
-  drawFigures(filterRows());
+  const rows = filterRows();
+  const isListStale = rows.listed.length !== view.listed.length ||
+    rows.listed.some((row, i) => row !== view.listed[i]);
+  if (isListStale && view.time === Infinity && listIsAtRest()) return drawAll();
+  drawFigures(rows);
   seek(view.time, view.cursor);
-  byId("latest").hidden = false;
+  byId("latest").hidden = !isListStale;
 }
 
 function pause() {

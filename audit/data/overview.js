@@ -1,5 +1,5 @@
 // What a reviewer reads first: the heading, the totals, and the tables beside the timeline.
-import {byId, button, commandLine, counted, element, formatCount, formatDollars} from "./format.js";
+import {byId, commandLine, counted, element, formatCount, formatDollars} from "./format.js";
 import {formatSize, formatTime, oneLine, plain, shorten, sum} from "./format.js";
 import {LEVEL, record, sumUntil} from "./record.js";
 import {endOf, headline, programName, relativePath} from "./describe.js";
@@ -78,14 +78,18 @@ function drawTable(id, items, cellsOf) {
   const limit = tableLimits.get(id) ?? TABLE_ROWS, section = byId(id), rest = items.length - limit;
   section.hidden = !items.length;
   section.querySelector("h2 small").textContent = formatCount(items.length);
-  section.querySelector("tbody").replaceChildren(...items.slice(0, limit).map(item =>
+  const body = element("tbody", "", ...items.slice(0, limit).map(item =>
     element("tr", "", ...cellsOf(item).map(cell => element("td", "", ...[cell].flat())))));
-  section.querySelector(".more")?.remove();
-  if (rest <= 0) return;
-  section.append(button("more", `Show ${formatCount(Math.min(rest, MORE_TABLE_ROWS))} more`, () => {
+  // A live page draws again each second, which would take the focus from a link.
+  if (!body.isEqualNode(section.querySelector("tbody")))
+    section.querySelector("tbody").replaceWith(body);
+  const more = section.querySelector(".more") ?? section.appendChild(element("button", "more"));
+  more.hidden = rest <= 0;
+  more.textContent = `Show ${formatCount(Math.min(rest, MORE_TABLE_ROWS))} more`;
+  more.onclick = () => {
     tableLimits.set(id, limit + MORE_TABLE_ROWS);
     drawTable(id, items, cellsOf);
-  }));
+  };
 }
 
 // `states` has the registry's word for each sandbox, on a live page.
@@ -99,7 +103,7 @@ function drawSandboxes(states) {
     name.setAttribute("aria-current", id === chosenSandbox());
     const command = shorten(oneLine(commandLine(start?.command ?? live?.command ?? [])), 80);
     return [[name, element("p", "note", command), live?.note && element("p", "alarm", live.note)],
-      end ? endOf(end) : live?.state ?? "no exit on record", figure(refused.get(id), "alarm")];
+      end ? endOf(end) : live?.state ?? "unknown", figure(refused.get(id), "alarm")];
   });
 }
 

@@ -9,17 +9,20 @@ const LEAST_SPIKE_EVENTS = 5;
 
 let lanes = [];
 
-function binOf(time) {
-  return Math.max(Math.min(Math.floor((time - record.first) / recordSpan() * BINS), BINS - 1), 0);
-}
+const placeOf = time => (time - record.first) / recordSpan() * BINS;
+const binOf = time => Math.max(Math.min(Math.floor(placeOf(time)), BINS - 1), 0);
 
-// A point's events are spread evenly over the bins that it covers.
+// A point's events are spread evenly over the time that it covers.
 function binEvents(rows) {
   const bins = new Array(BINS).fill(0);
   for (const row of rows) {
     for (const point of row.points) {
       const first = binOf(point.first), last = binOf(point.last);
-      for (let bin = first; bin <= last; bin++) bins[bin] += point.count / (last - first + 1);
+      const [from, to] = [placeOf(point.first), placeOf(point.last)];
+      for (let bin = first; bin <= last; bin++) {
+        const inside = Math.min(to, bin + 1) - Math.max(from, bin);
+        bins[bin] += point.count * (first === last ? 1 : inside / (to - from));
+      }
     }
   }
   return bins;

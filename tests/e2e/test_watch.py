@@ -144,7 +144,7 @@ def test_new_events_leave_an_open_row_alone(origin, user, browser):
     wait_until(lambda: browser.texts(".what"), "the first event")
     browser.click("#events summary")
     user.curl("box", "https://api.test/new")
-    wait_until(lambda: browser.texts("#totals small")[0] == "of 1", "the request")
+    wait_until(lambda: "Network" in lanes(browser), "the request")
     assert len(browser.texts(".what")) == 1
     browser.click("#latest")
     assert "GET https://api.test/new" in browser.texts(".what")
