@@ -185,7 +185,7 @@ static bool pivot(int root)
            umount2(".", MNT_DETACH) == 0 && chdir("/") == 0;
 }
 
-static bool make_skeleton(void)
+static bool make_skeleton(const struct plan *plan)
 {
     for (size_t i = 0; i < COUNT_OF(directories); i++)
         if (mkdir(directories[i].path, directories[i].mode) != 0)
@@ -193,7 +193,9 @@ static bool make_skeleton(void)
     for (size_t i = 0; i < COUNT_OF(links); i++)
         if (symlink(links[i][1], links[i][0]) != 0)
             return false;
-    return mknod(ROOT_SHUT_FILE, S_IFREG, 0) == 0;
+    /* No mode stops root, but it cannot open a device here. Anyone may make device 0. */
+    bool as_device = plan->user.has_root && plan_on_host_kernel(plan);
+    return mknod(ROOT_SHUT_FILE, as_device ? S_IFCHR : S_IFREG, 0) == 0;
 }
 
 static bool attach_own(const struct plan *plan, struct problem *problem)
@@ -246,7 +248,7 @@ static bool attach_shares(struct plan *plan, const struct overlay_directories *l
 static bool populate(struct plan *plan, struct root *root, const struct host_parts *host, int image,
                      struct problem *problem)
 {
-    if (!make_skeleton())
+    if (!make_skeleton(plan))
         return problem_errno(problem, "cannot lay out the sandbox's root");
     CLEANUP(overlay_directories_close) struct overlay_directories layers = {-1, -1};
     if (plan_copies_on_write(plan)) {

@@ -84,6 +84,9 @@ static bool build_network(struct init *init)
     struct network network;
     if (!network_build(&network, &init->problem))
         return false;
+    if (init->plan->user.has_root)
+        sysfile_write(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", "0 %u",
+                      init->plan->user.map.groups.count - 1);
     int fds[NETWORK_MAX_SOCKETS + 2] = {network.netfilter};
     size_t count = 1;
     if (network.queue >= 0)

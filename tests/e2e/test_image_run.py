@@ -4,7 +4,7 @@ import os
 import pytest
 
 from harness import images, isolation, need_root, wait_until
-from harness.image_runs import PROGRAMS, ids_fixture, lines, store_fixture
+from harness.image_runs import PROGRAMS, SMALL, ids_fixture, lines, store_fixture
 from harness.sandboxes import caller_fixture
 
 caller = caller_fixture()
@@ -21,7 +21,7 @@ def test_the_root_is_the_images_and_is_thrown_away(caller, store, tmp_path):
     script = ("id -un; pwd; echo $HOME; cat /etc/issue; echo changed >/etc/issue; rm -r /var; "
               "mkdir -m 700 /made; touch /made/file; chown -R 1000 /made; test ! -e /usr/bin/git")
     for _ in range(2):
-        assert lines(caller(script, *image)) == ["root", "/", "/root", "small"]
+        assert lines(caller(script, *image)) == ["root", "/", "/root", SMALL]
     assert list(tmp_path.glob("**/yett/roots")) and not left_behind(tmp_path)
 
 
@@ -36,7 +36,7 @@ def test_the_images_settings_apply(caller, store):
 
 @pytest.mark.parametrize("command, flags, status, words", [
     ([], [], 125, "has no command of its own"),
-    (["git"], [], 127, "git: not found in docker.io/library/small"),
+    (["git"], [], 127, "git: not found in 127.0.0.1:1/small"),
     (["id"], ["--user", "nobody"], 125, "no user 'nobody'"),
 ])
 def test_what_an_image_lacks_is_named(caller, store, command, flags, status, words):
@@ -62,20 +62,20 @@ def test_root_without_an_image(caller):
 
 def test_one_id_works_and_says_what_will_not(run, yett, tmp_path):
     with images.subordinate_ids(tmp_path, count=0):
-        images.store(yett, tmp_path, "small", [images.system(*PROGRAMS)])
+        images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS)])
         done = run("touch /a; chown 1000 /a; stat -c %u /a; setpriv --reuid 1000 id || echo no",
-                   "--image", "small")
+                   "--image", SMALL)
         assert lines(done) == ["0", "no"]
         assert "usermod --add-subuids" in done.stderr
-        assert "not mapped" in run("id", "--image", "small", "--user", "user").stderr
+        assert "not mapped" in run("id", "--image", SMALL, "--user", "user").stderr
 
 
 def test_strict_keeps_the_root_read_only(run, yett, site, tmp_path):
     need_root()
     os.chown(site.home, 0, 0)
-    images.store(yett, tmp_path, "small", [images.system(*PROGRAMS)], unprivileged=False)
+    images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS)], unprivileged=False)
     done = run("touch /etc/a || echo refused; cat /bin/id >/tmp/id; chmod +x /tmp/id; "
-               "/tmp/id || echo not run; touch ~/a", "--image", "small", "--profile", "strict",
+               "/tmp/id || echo not run; touch ~/a", "--image", SMALL, "--profile", "strict",
                "--user", "user", root=True)
     assert lines(done) == ["refused", "not run"]
 
@@ -89,7 +89,7 @@ def test_file_events_cover_the_root(caller, store):
         ("created", "/etc/gone"), ("changed", "/etc/old"), ("deleted", "/var/a"),
         ("created", "/new"), ("created", "/tmp/t"), ("created", "/etc/hosts")}
     start = done.audit.wait(type="lifecycle", event="start")
-    assert (start["image"], start["user"]) == ("docker.io/library/small:latest", "0")
+    assert (start["image"], start["user"]) == ("127.0.0.1:1/small:latest", "0")
 
 
 @pytest.mark.parametrize("write", [
@@ -97,8 +97,8 @@ def test_file_events_cover_the_root(caller, store):
     "exec 5>/f; rm /f; dd if=/dev/zero bs=1M count=12 >&5",
 ])
 def test_the_disk_limit_ends_the_sandbox(run, yett, tmp_path, write):
-    images.store(yett, tmp_path, "small", [images.system(*PROGRAMS)])
-    done = run(f"{write}; sleep 20", "--image", "small", "--disk", "8MiB")
+    images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS)])
+    done = run(f"{write}; sleep 20", "--image", SMALL, "--disk", "8MiB")
     assert (done.returncode, "raise it with --disk" in done.stderr) == (137, True)
     assert done.audit.wait(type="lifecycle", event="exit")["cause"] == "disk"
     assert not left_behind(tmp_path)

@@ -122,6 +122,39 @@ check_disk_speed() {
         dd if=/dev/zero of=/tmp/disk/file bs=64K count=16 oflag=direct
 }
 
+# The image is almost empty, and is shown the host's /usr. This kernel's overlayfs needs a real disk.
+check_image() {
+    local image=(--image 127.0.0.1:1/bare --ro /usr) name launcher
+    mkdir -p /tmp/bare/{etc,tmp,old/deep} /tmp/store
+    for name in bin sbin lib lib64; do ln -s usr/$name /tmp/bare/$name; done
+    tar -cf /tmp/bare.tar -C /tmp/bare .
+    truncate -s 32M /tmp/store.img
+    /busybox losetup /dev/loop2 /tmp/store.img
+    /sbin/mke2fs -q -t ext4 -O ^has_journal /dev/loop2 && mount /dev/loop2 /tmp/store
+    install -d -o $USER_ID /tmp/store/as_user /tmp/store/shared
+    for name in subuid subgid; do
+        echo "$USER_ID:300000:65536" >/tmp/$name
+        mount --bind /tmp/$name /etc/$name
+    done
+    for launcher in as_root as_user; do
+        local -x XDG_DATA_HOME=/tmp/store/$launcher
+        $launcher /yett image import /tmp/bare.tar 127.0.0.1:1/bare >/dev/null
+        check "$launcher, image: root changes its files" 0 '^4755 7.*"deleted","path":"/old"' \
+            $launcher "${image[@]}" -- \
+            sh -ec 'rm -r /old; touch /f; chown 7 /f; chmod 4755 /f; stat -c "%a %u" /f'
+        check "$launcher, image: but not the network, the mounts or the guest" 1 '^\{' \
+            $launcher "${image[@]}" -- sh -c 'exec 2>/dev/null >&2; ip link set lo down ||
+                umount /usr || cat /proc/1/environ || echo 1 >/proc/sys/net/ipv4/ip_forward || exit 1'
+    done
+    check "image: no setuid file on the host" 1 '^2755.*not permitted' \
+        as_user "${image[@]}" --workspace /tmp/store/shared:rw -- \
+        sh -c 'mkdir -m 755 d; chmod g+s d; stat -c %a d; touch f; chmod u+s f'
+    check "image: TCP is captured" 1 '403 Forbidden' \
+        as_user "${image[@]}" --ro /busybox -- /busybox wget -qO- http://192.0.2.1/
+    check "image: memory" 137 "out of memory" in_session "${image[@]}" --memory 32MiB -- \
+        dd if=/dev/zero of=/dev/null bs=64M count=1
+}
+
 check_scope() {
     mkdir -p /run/systemd/system
     echo "tester:x:$USER_ID:$USER_ID::/tmp/work:/bin/sh" | cat /etc/passwd - >/tmp/passwd
@@ -162,5 +195,6 @@ check_limits
 check_disk_speed
 check_the_rest
 check_scope
+check_image
 echo
 if ((failures)); then echo "$failures checks failed."; else echo "All checks passed."; fi

@@ -9,6 +9,8 @@ from .process import need, need_root
 
 PROGRAMS = ("cat", "chmod", "chown", "dd", "env", "id", "ln", "ls", "mkdir", "mv", "rm", "setpriv",
             "sleep", "stat", "touch")
+# A run pulls an image that is not stored, so these name a registry that can only refuse.
+SMALL, SAVED = "127.0.0.1:1/small", "127.0.0.1:1/saved"
 CURRENT_RUNSC = f"{isolation.TOOLS}/runsc/usr/bin/runsc"
 
 
@@ -27,7 +29,7 @@ def store_fixture():
         if caller.root:
             os.chown(site.home, 0, 0)
 
-        def add(*layers, name="small", programs=PROGRAMS, **settings):
+        def add(*layers, name=SMALL, programs=PROGRAMS, **settings):
             images.store(yett, tmp_path, name, [images.system(*programs), *layers], settings,
                          unprivileged=not caller.root)
             return "--image", name
