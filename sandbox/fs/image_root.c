@@ -87,8 +87,7 @@ static bool show_scratch(const struct plan *plan, struct problem *problem)
 
 bool image_root_enter(const struct plan *plan, int overlay, struct problem *problem)
 {
-    static const char *const shown[] = {SANDBOX_OWN_DIRECTORY, "/dev", "/proc",
-                                        "/sys/devices/system/cpu"};
+    static const char *const shown[] = {SANDBOX_OWN_DIRECTORY, "/dev", "/proc", "/sys"};
     AUTO_CLOSE int outer = open("/", PATH_FLAGS);
     if (!pivot(overlay))
         return problem_errno(problem, "cannot enter the image");
@@ -115,6 +114,7 @@ static bool hide_outer(const char *path)
 bool image_root_finish(const struct plan *plan, struct problem *problem)
 {
     return (make_read_only(SANDBOX_OWN_DIRECTORY) && make_read_only("/dev") &&
+            (access(IMAGE_ROOT_OUTER "/sys", F_OK) != 0 || make_read_only("/sys")) &&
             (!plan->strict || make_read_only("/")) &&
             ((plan->runtime->features & RUNTIME_HOST_PROGRAMS) || hide_outer(IMAGE_ROOT_HIDDEN))) ||
            problem_errno(problem, "cannot make yett's own files read-only");

@@ -2,7 +2,8 @@
  *
  * The init first builds the usual root, which is then called the outer root. It has yett's own
  * files, and the host's programs if the runtime needs them. The overlay takes its place, and gets
- * /dev, /proc and /run/yett from it. The outer root stays mounted, out of the workload's sight. */
+ * /dev, /proc, /sys and /run/yett from it. The outer root stays mounted, out of the workload's
+ * sight. */
 #pragma once
 
 #include "sandbox/plan.h"

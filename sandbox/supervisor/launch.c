@@ -71,7 +71,6 @@ static void destroy(struct supervisor *s)
     git_guard_end(&s->git);
     gateway_detach(s);
     jail_free(&s->jail);
-    root_files_wait(s);
     listing_update(s);
     managed_end(s, s->reason.text);
     struct problem problem;

@@ -1,5 +1,6 @@
 /* The files of a sandbox that had root inside, once its processes are gone. One child process gives
- * the shared ones back to the caller, lists the changes to the image, and removes those. */
+ * the shared ones back to the caller, lists the changes to the image, and removes those. Nothing
+ * waits for the removal, which can take long. If that is cut short, a later launch finishes it. */
 #include "base/file.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/fs/image_changes.h"
@@ -9,6 +10,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -38,13 +40,21 @@ static void give_back(const struct supervisor *s)
 static _Noreturn void work(struct supervisor *s, int result)
 {
     const struct upper *upper = &s->plan.upper;
-    int kept[] = {result, s->jail.changes, upper->path ? upper->changes : -1};
+    int kept[] = {result, s->jail.changes, upper->path ? upper->changes : -1,
+                  upper->path ? upper->folder : -1};
     descriptors_close_others(kept, COUNT_OF(kept));
     if (user_has_range(&s->plan.user))
         give_back(s);
     struct buf list = {0};
     if (upper->path && s->jail.own_files.len)
         image_changes_list(&s->plan, buf_slice(&s->jail.own_files), &list);
+    /* Whoever reads the run's output must not wait for this process either. */
+    descriptors_drop_input_and_output();
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    prctl(PR_SET_PDEATHSIG, 0);
+    setsid();
+    /* The last byte says that all went well. */
+    buf_add_byte(&list, '\0');
     bool sent = fd_write_all(result, buf_slice(&list));
     close(result);
     upper_remove(upper);
@@ -66,22 +76,13 @@ void root_files_collect(struct supervisor *s)
     pid_t process = pipe2(ends, O_CLOEXEC) == 0 ? user_fork_for_files(s->jail.user_namespace) : -1;
     if (process == 0)
         work(s, ends[1]);
-    if (process < 0)
-        say("cannot collect the sandbox's files: %s", strerror(errno));
-    s->file_collector = GREATER(process, 0);
     close_descriptor(&ends[1]);
     AUTO_CLOSE int result = ends[0];
     AUTO_BUF struct buf list = {0};
-    if (process > 0 && fd_read_all(result, IMAGE_CHANGES_MAX_BYTES, &list) && s->log)
-        image_changes_record(buf_slice(&list), s->log, plan->id);
-}
-
-void root_files_wait(struct supervisor *s)
-{
-    int status = 0;
-    if (s->file_collector)
-        TEMP_FAILURE_RETRY(waitpid(s->file_collector, &status, 0));
-    if (status)
+    if (process < 0 || !fd_read_all(result, IMAGE_CHANGES_MAX_BYTES, &list) || !list.len)
         say("the process that collects the sandbox's files failed");
-    s->file_collector = 0;
+    else if (s->log)
+        image_changes_record(buf_slice(&list), s->log, plan->id);
+    if (process > 0 && !plan->upper.path)
+        TEMP_FAILURE_RETRY(waitpid(process, NULL, 0));
 }

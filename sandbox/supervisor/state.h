@@ -131,7 +131,6 @@ struct supervisor {
     struct timer deadline, limit_check, sample, stop_grace;
     struct resource_usage usage;
     struct disk_watch disk;
-    pid_t file_collector;
     struct snapshot snapshot;
     bool had_lease;
     bool paused;
@@ -216,7 +215,6 @@ void snapshot_cancel(struct supervisor *);
 
 /* root_files.c. Collecting comes before the workspace's changes are read. */
 void root_files_collect(struct supervisor *);
-void root_files_wait(struct supervisor *);
 
 /* events.c. The caller adds any fields to an event that it begins, and calls audit_end. */
 void events_begin(const struct supervisor *, const char *event);

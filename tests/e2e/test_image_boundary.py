@@ -87,6 +87,7 @@ def test_root_cannot_change_the_network_the_mounts_or_the_guest(caller):
         "ip link set lo down", "ip address add 192.0.2.9 dev lo", "hostname other",
         "echo 1 >/proc/sys/net/ipv4/ip_forward", "echo 1 >/proc/sys/vm/drop_caches",
         "umount /usr", "mount -o remount,rw /usr", "touch /usr/new", "touch /dev/new",
+        "touch /sys/new",
         "mknod /null c 1 3", "echo >>/run/yett/yett-init", "mv /run/yett /run/moved",
         "cat /proc/1/environ", "cat /proc/1/mem", "readlink /proc/1/fd/3", "ls /proc/1/root/",
         "ls /run/yett/outer/*", "prlimit --pid 1 --nofile=1", "touch /new", "kill -KILL 1"]
@@ -95,13 +96,13 @@ def test_root_cannot_change_the_network_the_mounts_or_the_guest(caller):
     assert lines(caller(script + "sleep 0.1")) == attempts[-2:]
 
 
-def test_nothing_else_of_the_host_is_there(caller, tmp_path):
+def test_nothing_else_of_the_host_is_there(caller):
+    planted = {"TOKEN": "planted", "PATH": "/usr/bin"}
     done = caller(python("""
         import os
         for path in ("/", "/tmp", "/dev"):
             print(*sorted(os.listdir(path)))
-        print(os.environ.get("TOKEN"), os.environ["PATH"])"""),
-        env={"TOKEN": "planted", "PATH": "/usr/bin"})
+        print(os.environ.get("TOKEN"), os.environ["PATH"])"""), env=planted)
     assert lines(done) == [
         "bin dev etc lib lib64 proc root run sbin sys tmp usr", "",
         "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero",

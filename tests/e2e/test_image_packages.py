@@ -49,8 +49,9 @@ def mirror(nginx, tmp_path):
     """Serves one package, with a setuid program and a script that gives a file to a user."""
     top, source = nginx("mirror.test").root / "debian", tmp_path / "greet"
     fields = "Package: greet\nVersion: 1.0\nArchitecture: all\nMaintainer: -\nDescription: -\n"
+    script = "#!/bin/sh\nchown user /usr/bin/greet.txt\n"
     for name, text, mode in (("DEBIAN/control", fields, 0o644),
-                             ("DEBIAN/postinst", "#!/bin/sh\nchown user /usr/bin/greet.txt\n", 0o755),
+                             ("DEBIAN/postinst", script, 0o755),
                              ("usr/bin/greet", "#!/bin/sh\necho hello\n", 0o4755),
                              ("usr/bin/greet.txt", "", 0o644)):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
@@ -108,7 +109,7 @@ def test_su_and_sudo_work_and_an_images_mirror_needs_a_rule(run, yett, tmp_path,
 def test_each_layout_trusts_the_gateway(run, yett, tmp_path, origin, entries, stores):
     origin("api.test")
     images.store(yett, tmp_path, SMALL, [images.system("curl", "env"), images.tar(*entries)])
-    script = "".join(f"env -i /bin/curl -sS --cacert /{path} https://api.test/; " for path in stores)
+    script = "".join(f"env -i /bin/curl -sS --cacert /{path} https://api.test/;" for path in stores)
     done = run(script + "curl -sS https://api.test/", "--image", SMALL, "--user", "user",
                policy={"allow": ["GET https://api.test/"]})
     assert lines(done) == ["ok" * (len(stores) + 1)]

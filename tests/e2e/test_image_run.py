@@ -13,7 +13,7 @@ store = store_fixture()
 
 
 def left_behind(tmp_path):
-    return list(tmp_path.glob("**/yett/roots/*"))
+    return os.listdir(tmp_path / "home/.local/share/yett/roots")
 
 
 def test_the_root_is_the_images_and_is_thrown_away(caller, store, tmp_path):
@@ -22,7 +22,7 @@ def test_the_root_is_the_images_and_is_thrown_away(caller, store, tmp_path):
               "mkdir -m 700 /made; touch /made/file; chown -R 1000 /made; test ! -e /usr/bin/git")
     for _ in range(2):
         assert lines(caller(script, *image)) == ["root", "/", "/root", SMALL]
-    assert list(tmp_path.glob("**/yett/roots")) and not left_behind(tmp_path)
+    wait_until(lambda: not left_behind(tmp_path))
 
 
 def test_the_images_settings_apply(caller, store):
@@ -101,7 +101,7 @@ def test_the_disk_limit_ends_the_sandbox(run, yett, tmp_path, write):
     done = run(f"{write}; sleep 20", "--image", SMALL, "--disk", "8MiB")
     assert (done.returncode, "raise it with --disk" in done.stderr) == (137, True)
     assert done.audit.wait(type="lifecycle", event="exit")["cause"] == "disk"
-    assert not left_behind(tmp_path)
+    wait_until(lambda: not left_behind(tmp_path))
 
 
 AS_USER = "setpriv --reuid 1000 --regid 1000 --clear-groups"
@@ -156,7 +156,8 @@ def test_a_killed_supervisors_files_go_at_the_next_launch(caller, store, tmp_pat
                            *image)
     wait_until(lambda: "made" in sandbox.stdout)
     lines(caller("true", *image))
-    assert len(left_behind(tmp_path)) == 1
+    wait_until(lambda: len(left_behind(tmp_path)) == 1)
     sandbox.process.kill()
     sandbox.process.wait()
-    wait_until(lambda: not lines(caller("true", *image)) and not left_behind(tmp_path))
+    [killed] = left_behind(tmp_path)
+    wait_until(lambda: not lines(caller("true", *image)) and killed not in left_behind(tmp_path))
