@@ -63,9 +63,8 @@ static void copy_text(struct span *span, const char *key, const struct audit_eve
 static void copy_number(struct span *span, const char *key, const struct audit_event *event,
                         const char *field)
 {
-    const json_t *value = json_object_get(event->json, field);
-    if (json_is_integer(value))
-        span_add_number(span, key, json_integer_value(value));
+    if (event_value(event, field).kind == VALUE_NUMBER)
+        span_add_number(span, key, (int64_t)event_amount(event, field));
 }
 
 /* `last` is the event that ends the sandbox, or NULL. */
@@ -273,7 +272,7 @@ static void describe_model_call(struct span *span, const struct audit_event *eve
     copy_number(span, "gen_ai.usage.input_tokens", event, "input_tokens");
     copy_number(span, "gen_ai.usage.cache_read.input_tokens", event, "cached_tokens");
     copy_number(span, "gen_ai.usage.output_tokens", event, "output_tokens");
-    if (json_is_number(json_object_get(event->json, "usd")))
+    if (event_value(event, "usd").kind == VALUE_NUMBER)
         span_add_real(span, "yett.usd", event_amount(event, "usd"));
     add_message(span, "gen_ai.input.messages", "\"role\":\"user\"", event_text(event, "prompt"));
     add_message(span, "gen_ai.output.messages",

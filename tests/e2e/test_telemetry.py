@@ -141,6 +141,15 @@ def test_serve_follows_the_standard_variables_and_a_run_does_not(collector, serv
     assert otel.spans()[0]["resource"].items() >= {"service.name": "edge", "zone": "a,b"}.items()
 
 
+def test_the_api_follows_them_too(collector, api):
+    otel = collector()
+    service = api(env={"OTEL_EXPORTER_OTLP_ENDPOINT": otel.url})
+    name = service.create(timeout=1)["sandboxID"]
+    wait_until(lambda: any(name.encode() in (request.body or b"") for request in otel.requests),
+               "the sandbox's span")
+    assert [(span["name"], span["yett.sandbox.id"]) for span in otel.spans()] == [("sandbox", name)]
+
+
 @pytest.mark.parametrize("env, warning", [
     ({"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"}, "must be http/protobuf"),
     ({"OTEL_EXPORTER_OTLP_HEADERS": "my-secret"}, "name=value"),
