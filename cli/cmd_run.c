@@ -49,7 +49,7 @@ const struct flag run_flags[] = {
 static int run(const struct arguments *arguments)
 {
     AUTO_POLICY_SOURCE struct policy_source source = {0};
-    return run_sandbox(arguments, &source, (struct run_hook){0});
+    return run_sandbox(arguments, &source, (struct run_hooks){0});
 }
 
 const struct command command_run = {

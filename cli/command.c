@@ -94,7 +94,7 @@ int arguments_parse(const struct command *command, char **argv, struct arguments
     for (bool flags_ended = false; *argv; argv++) {
         if (flags_ended || (*argv)[0] != '-' || !(*argv)[1]) {
             arguments->words[arguments->word_count++] = *argv;
-            flags_ended |= command->wraps_command;
+            flags_ended |= command->wraps_command && arguments->word_count > command->leading_words;
         } else if (strcmp(*argv, "--") == 0) {
             flags_ended = true;
         } else {

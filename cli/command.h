@@ -36,6 +36,7 @@ struct command {
     /* The first word ends the flags, and bad usage exits 125 so that it is not taken for the
      * wrapped command's own status. */
     bool wraps_command;
+    size_t leading_words; /* With wraps_command: so many words do not end the flags. */
     int (*run)(const struct arguments *arguments);
 };
 

@@ -28,6 +28,7 @@ static void print_help(FILE *to)
           "  -h, --help              Show this help; `yett COMMAND --help` shows a command's\n"
           "  --version               Show the version\n\n"
           "Examples:\n"
+          "  yett agent claude\n"
           "  yett run --allow pypi --secret OPENAI_API_KEY@api.openai.com -- python3 agent.py\n"
           "  yett log\n"
           "  yett serve --policy policy.yaml\n",

@@ -191,7 +191,7 @@ static int launch(const struct arguments *arguments, const struct policy *policy
 }
 
 static int run_under(const struct arguments *arguments, struct policy_source *source,
-                     const struct policy *policy, struct run_hook hook)
+                     const struct policy *policy, struct run_hooks hooks)
 {
     const char *named = argument(arguments, "gateway");
     bool is_remote = named && remote_gateway_named(named);
@@ -213,7 +213,7 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
     CLEANUP(remote_gateway_free) struct remote_gateway remote = {0};
     struct sandbox_spec spec = policy->sandbox ? *policy->sandbox : (struct sandbox_spec){0};
     if (!add_flags(arguments, &reader, &spec) ||
-        (hook.prepare && !hook.prepare(hook.owner, &reader, &spec)) ||
+        (hooks.prepare && !hooks.prepare(hooks.owner, &reader, &spec)) ||
         (!spec.image && !toolchains_add(&reader, &spec)) ||
         (is_remote && !use_remote(arguments, &remote, &gateway.own, &reader, &spec))) {
         say("%s", problem.text);
@@ -231,7 +231,7 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
 }
 
 int run_sandbox(const struct arguments *arguments, struct policy_source *source,
-                struct run_hook hook)
+                struct run_hooks hooks)
 {
     struct problem problem;
     if (argument(arguments, "detach") && argument(arguments, "verbose"))
@@ -241,9 +241,14 @@ int run_sandbox(const struct arguments *arguments, struct policy_source *source,
         return usage_error(arguments->command, "%s", problem.text);
 
     AUTO_POLICY const struct policy *policy = run_compile_policy(arguments, source, &problem);
+    if (policy && hooks.extend) {
+        hooks.extend(hooks.owner, policy, source);
+        policy_release(policy);
+        policy = policy_compile(source, &problem);
+    }
     if (!policy) {
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
-    return run_under(arguments, source, policy, hook);
+    return run_under(arguments, source, policy, hooks);
 }

@@ -1,20 +1,14 @@
-# A coding agent on a laptop. From the project's directory:
+# What a team adds to a coding agent. From the project's folder:
 #
 #   export ANTHROPIC_API_KEY=...
-#   mkdir -p ~/.agent-home
-#   yett run --policy ~/coding-agent.yaml --workspace .:rw --home ~/.agent-home -- claude
+#   yett agent claude --policy ~/coding-agent.yaml
 #
-# It edits this project, installs packages, reads GitHub and calls its model. It never holds the
-# key, and the rest of your files are not there. Keep this file outside the project. If the agent
-# is installed in your home directory, add --ro with that path.
+# The agent's definition already allows its model, package registries and reading GitHub. This adds
+# a key that the policy names, documentation, a budget and a deadline. Keep it outside the project.
 version: 1
 
 allow:
-  - {preset: anthropic, secret: anthropic}
-  - pypi
-  - crates
-  - go
-  - github
+  - {preset: anthropic, secret: anthropic, foreign_keys: deny}
   - GET,HEAD https://docs.python.org/3/**
 
 secrets:

@@ -55,6 +55,10 @@ struct policy {
     const struct price_specs *prices;
     const struct sandbox_spec *sandbox;
     const struct api_spec *api; /* `api:` and `templates:`. */
+    uint64_t sandbox_digest;    /* Of `sandbox:` as written, to tell whether a reload changed it. */
+    /* An agent's patterns for the refusals that a run's summary leaves out. */
+    const struct slice *telemetry;
+    size_t telemetry_count;
     /* To hide from sandboxes: the policy itself, keys, secret files, the audit file, the control
      * socket and the state directory. Absolute; they need not exist. */
     const char *const *private_files;

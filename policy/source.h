@@ -10,10 +10,13 @@
 enum { POLICY_MAX_BYTES = 32 * MIB };
 
 enum source_entry_kind {
-    SOURCE_ALLOW,    /* --allow RULE */
-    SOURCE_DENY,     /* --deny RULE */
-    SOURCE_SECRET,   /* --secret VAR@RULE; the secret's name is VAR. */
-    SOURCE_REGISTRY, /* A URL found in the configuration of npm, apt or conda. */
+    SOURCE_ALLOW,       /* --allow RULE */
+    SOURCE_DENY,        /* --deny RULE */
+    SOURCE_SECRET,      /* --secret VAR@RULE; the secret's name is VAR. */
+    SOURCE_AGENT_NAME,  /* What messages call the definition that follows. */
+    SOURCE_AGENT,       /* An agent's definition (policy/spec/agent.h). */
+    SOURCE_AGENT_LOGIN, /* One of its logins to use: the index, a space, and any file. */
+    SOURCE_REGISTRY,    /* A URL found in the configuration of npm, apt or conda. */
 };
 
 struct source_entry {

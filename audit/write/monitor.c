@@ -5,6 +5,7 @@
 #include "base/encoding.h"
 #include "base/file.h"
 
+#include <fnmatch.h>
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@ struct audit_monitor {
     bool outlived; /* By a sink that is stuck, so it is left to the exit. */
     bool live;
     struct view_style style;
+    struct buf omitted;   /* Patterns, each with a NUL. */
     uint64_t unshown;     /* Events since standard error last took one. The sink's thread's own. */
     pthread_mutex_t lock; /* Over the three below. */
     struct refusals refusals, failures;
@@ -61,6 +63,30 @@ static bool contains(struct slice line, struct slice field)
     return slice_find(line, field) < line.len;
 }
 
+/* A lookup or a connection has no path, so it is omitted if any pattern has its host. */
+static bool is_omitted(const struct audit_monitor *monitor, const struct audit_event *event)
+{
+    struct host host;
+    struct url url;
+    if (!monitor->omitted.len || !event_host(event, &host))
+        return false;
+    AUTO_BUF struct buf name = {0};
+    AUTO_BUF struct buf path = {0};
+    buf_add(&name, host_slice(&host));
+    if (url_parse(event_text(event, "url"), &url))
+        buf_add(&path, slice_after(url.path, 1));
+    for (struct slice rest = buf_slice(&monitor->omitted), pattern;
+         slice_take_until(&rest, '\0', &pattern);) {
+        char hosts[NAME_MAX + 1];
+        if (slice_to_text(slice_take_item(&pattern, '/'), hosts, sizeof hosts) &&
+            fnmatch(hosts, buf_text(&name), 0) == 0 &&
+            (!pattern.len || event->type != EVENT_HTTP ||
+             fnmatch(pattern.at, buf_text(&path), 0) == 0))
+            return true;
+    }
+    return false;
+}
+
 static void see(void *owner, struct slice line)
 {
     struct audit_monitor *monitor = owner;
@@ -71,7 +97,8 @@ static void see(void *owner, struct slice line)
     if (!wanted || !audit_event_parse(line, &event))
         return;
     pthread_mutex_lock(&monitor->lock);
-    refusals_add(&monitor->refusals, &event);
+    if (!is_omitted(monitor, &event))
+        refusals_add(&monitor->refusals, &event);
     refusals_add_failure(&monitor->failures, &event);
     monitor->learned += (event.type == EVENT_HTTP || event.type == EVENT_TCP) && event.allowed &&
                         event_flag(&event, "learned");
@@ -94,6 +121,11 @@ struct audit_monitor *audit_monitor_new(bool live)
         .failures = REFUSALS_INIT,
     };
     return monitor;
+}
+
+void audit_monitor_omit(struct audit_monitor *monitor, struct slice pattern)
+{
+    buf_printf(&monitor->omitted, "%.*s%c", SLICE_ARG(pattern), '\0');
 }
 
 static void note_outlived(void *monitor)
@@ -151,6 +183,7 @@ void audit_monitor_free(struct audit_monitor *monitor)
         return;
     refusals_free(&monitor->refusals);
     refusals_free(&monitor->failures);
+    buf_free(&monitor->omitted);
     pthread_mutex_destroy(&monitor->lock);
     free(monitor);
 }

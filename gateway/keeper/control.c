@@ -407,13 +407,20 @@ void control_on_reload_begun(struct keeper *keeper)
 
 void control_on_reload_ended(struct keeper *keeper, const char *failure)
 {
+    AUTO_BUF struct buf warnings = {0};
+    buf_add(&warnings, keeper->current->policy->warnings);
+    if (keeper->run && keeper->current->policy->sandbox_digest != keeper->sandbox_digest)
+        buf_printf(&warnings,
+                   "yett: the changes under `sandbox:` apply only to a new run; to publish a port "
+                   "now, use `yett publish %s PORT`\n",
+                   keeper->run->id);
     LIST_EACH (link, &keeper->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
         if (client->state != CLIENT_RELOADING)
             continue;
         client_reply(client, failure ? protocol_why("refused", failure)
                                      : (struct message){json_pack("{ss}", "type", "reloaded"),
-                                                        keeper->current->policy->warnings});
+                                                        buf_slice(&warnings)});
         client->state = CLIENT_NEW;
     }
 }

@@ -192,6 +192,9 @@ static bool open_audit(struct keeper *keeper, const struct policy *policy, struc
         if (!path)
             return false;
         keeper->monitor = audit_monitor_new(keeper->run->verbose);
+        for (size_t i = 0; i < keeper->run->policy->telemetry_count; i++)
+            audit_monitor_omit(keeper->monitor, keeper->run->policy->telemetry[i]);
+        keeper->sandbox_digest = keeper->run->policy->sandbox_digest;
         observer = audit_monitor_observer(keeper->monitor);
     }
     keeper->sink = audit_sink_open(path, observer, problem);

@@ -62,6 +62,7 @@ struct keeper {
     enum keeper_phase phase;
     struct loop *loop;
     const struct keeper_run *run; /* NULL for `yett serve`. */
+    uint64_t sandbox_digest;      /* That of the policy which the run started with. */
     int supervisor_fd;            /* A run's control connection, until it becomes a client. */
     int status;                   /* To exit with. */
     struct problem failure;       /* If `status` is not 0. */

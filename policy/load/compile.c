@@ -7,7 +7,7 @@
 #include "policy/spec/api.h"
 #include "policy/spec/govern.h"
 #include "policy/spec/sandbox.h"
-#include "policy/spec/secret.h"
+#include "policy/spec/secret_reader.h"
 
 #include <stdatomic.h>
 
@@ -28,6 +28,7 @@ struct owned_policy {
     struct reader reader;
     struct sandbox_spec sandbox;
     struct api_spec api;
+    struct agent_spec agent;
     struct owned_ruleset *rulesets; /* The top level, then the named ones. */
     size_t ruleset_count;
     struct table names;
@@ -145,6 +146,7 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
         !name_rulesets(owned, policies) ||
         !gateway_spec_read(reader, node_get(root, "gateway"), loader.secrets, policy) ||
         !price_specs_read(reader, node_get(root, "prices"), &policy->prices) ||
+        !sandbox_spec_read(reader, owned->agent.sandbox, &owned->sandbox) ||
         !sandbox_spec_read(reader, node_get(root, "sandbox"), &owned->sandbox) ||
         !read_ruleset(&loader, root, &owned->rulesets[0]))
         return false;
@@ -177,6 +179,16 @@ static bool list_private_files(struct owned_policy *owned)
     return true;
 }
 
+static uint64_t digest_of(uint64_t digest, const struct node *node)
+{
+    if (!node)
+        return digest;
+    digest = secret_digest(digest + node->count, node->text);
+    for (size_t i = 0; i < (node->kind == NODE_MAP ? 2 * (size_t)node->count : node->count); i++)
+        digest = digest_of(digest, node->items[i]);
+    return digest;
+}
+
 static bool compile(struct owned_policy *owned, struct policy_source *source)
 {
     struct reader *reader = &owned->reader;
@@ -194,9 +206,13 @@ static bool compile(struct owned_policy *owned, struct policy_source *source)
     }
     const struct node *root = read_document(reader, source);
     root = root ? flags_apply(reader, source, root) : NULL;
+    root = root ? agent_apply(reader, source, root, &owned->agent) : NULL;
     if (!root || !read_sections(owned, source, root) || !list_private_files(owned))
         return false;
     warn_of_rules_meant_for_host(reader, &owned->policy);
+    owned->policy.telemetry = owned->agent.telemetry;
+    owned->policy.telemetry_count = owned->agent.telemetry_count;
+    owned->policy.sandbox_digest = digest_of(0, node_get(root, "sandbox"));
     owned->policy.learn = source->learn;
     owned->policy.forwards = source->forwards;
     owned->policy.warnings = buf_slice(&reader->warnings);

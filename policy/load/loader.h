@@ -3,6 +3,7 @@
 
 #include "policy/match/matcher.h"
 #include "policy/node.h"
+#include "policy/spec/agent.h"
 
 enum {
     POLICY_MAX_RULES = 500 * 1000, /* With presets written out. */
@@ -42,6 +43,10 @@ MUST_USE bool routes_read(struct reader *, const struct node *, struct matcher *
 
 /* Fails if a tunnel would bypass a deny, a restriction or an injection. */
 MUST_USE bool tunnels_check(struct reader *, const struct matcher *);
+
+/* The document with the rules and logins of the source's agent, if it has one; NULL on failure. */
+const struct node *agent_apply(struct reader *, struct policy_source *, const struct node *,
+                               struct agent_spec *agent);
 
 /* The document with the source's flags added to `allow`, `deny` and `secrets`; NULL on failure. */
 const struct node *flags_apply(struct reader *, const struct policy_source *, const struct node *);

@@ -23,11 +23,27 @@ static bool read_env(struct source_reader *r, const struct node *settings, struc
     return true;
 }
 
+/* The token's URL is the endpoint, and the other settings are the parameters. */
+static bool read_renewal(struct reader *reader, const struct node *settings,
+                         struct secret_source *s)
+{
+    const struct node *renew = node_get(settings, "renew"), *url, *needed;
+    return !renew ||
+           (read_map(reader, renew,
+                     NAMES("token_url", "client_id", "refresh_token", "expires_at", "id_token",
+                           "renewed_at", "lock")) &&
+            read_required(reader, settings, "key", &needed) &&
+            read_required(reader, renew, "client_id", &needed) &&
+            read_required(reader, renew, "refresh_token", &needed) &&
+            read_required(reader, renew, "token_url", &url) &&
+            read_endpoint(reader, url, &s->endpoint) && read_pairs(reader, renew, &s->parameters));
+}
+
 static bool read_file(struct source_reader *r, const struct node *settings, struct secret_source *s)
 {
     const struct node *path;
     return read_required(r->reader, settings, "path", &path) &&
-           read_private_path(r->reader, path, &s->subject);
+           read_private_path(r->reader, path, &s->subject) && read_renewal(r->reader, settings, s);
 }
 
 static bool read_command(struct source_reader *r, const struct node *settings,
@@ -358,7 +374,7 @@ static bool read_github_app(struct source_reader *r, const struct node *settings
 
 const struct source_syntax source_syntaxes[] = {
     {"env", SECRET_ENV, "name", NAMES("name", SOURCE_KEYS), NULL, read_env},
-    {"file", SECRET_FILE, "path", NAMES("path", SOURCE_KEYS), NULL, read_file},
+    {"file", SECRET_FILE, "path", NAMES("path", "renew", SOURCE_KEYS), NULL, read_file},
     {"command", SECRET_COMMAND, "args", NAMES("args", SOURCE_KEYS), NULL, read_command},
     VAULT_SYNTAX("vault"),
     VAULT_SYNTAX("openbao"),

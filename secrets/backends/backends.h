@@ -8,6 +8,9 @@ enum { REMOTE_REFRESH_MS = 5 * 60 * 1000 }; /* For a stored secret that has no `
 void literal_fetch(struct job *job);
 void env_fetch(struct job *job);
 void file_fetch(struct job *job);
+void file_succeed(struct job *job, struct slice text);
+/* For a file with `renew`, whose text has been read. */
+void login_file_serve(struct job *job, struct slice text);
 void command_fetch(struct job *job);
 /* Reads a secret's file into the job's arena, without one final newline. Ends the job if it fails.
  */

@@ -75,11 +75,19 @@ bool job_read_file(struct job *job, const char *path, struct slice *text)
     return text->len > 0;
 }
 
+void file_succeed(struct job *job, struct slice text)
+{
+    value_set_text(job->value, text);
+    job_succeed_static(job, FILE_REFRESH_MS);
+}
+
 void file_fetch(struct job *job)
 {
     struct slice text;
     if (!job_read_file(job, job->source->subject, &text))
         return;
-    value_set_text(job->value, text);
-    job_succeed_static(job, FILE_REFRESH_MS);
+    if (job->source->endpoint)
+        login_file_serve(job, text);
+    else
+        file_succeed(job, text);
 }

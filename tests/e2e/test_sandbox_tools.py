@@ -118,6 +118,12 @@ def test_the_summary_names_the_flag_that_permits_a_refused_call(run, flag, comma
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_chromium_keeps_its_own_sandbox_under_nested(run):
+    done = run([need("chromium"), "--headless", "--dump-dom", "data:text/html,<p>drawn"],
+               "--nested")
+    assert done.returncode == 0 and "<p>drawn" in done.stdout
+
+
 def test_a_program_built_with_asan_runs_under_ptrace(run):
     need("gcc")
     done = run("echo 'int main(void){return 0;}' | gcc -fsanitize=address -xc - && ./a.out",
