@@ -70,7 +70,8 @@ static const char *entry_name(const json_t *entry)
 static bool has_several_names(const json_t *entries)
 {
     for (size_t i = 1; i < json_array_size(entries); i++)
-        if (strcmp(entry_name(json_array_get(entries, i)), entry_name(json_array_get(entries, 0))))
+        if (strcmp(entry_name(json_array_get(entries, i)),
+                   entry_name(json_array_get(entries, 0))) != 0)
             return true;
     return false;
 }
@@ -86,7 +87,8 @@ static bool read_index(const json_t *entries, const char *tag, struct manifest *
         const json_t *entry = json_array_get(entries, i);
         const json_t *platform = json_object_get(entry, "platform");
         const char *name = entry_name(entry), *colon = strrchr(name, ':');
-        int rank = by_name && strcmp(colon ? colon + 1 : name, tag) ? 0 : platform_rank(platform);
+        bool wanted = !by_name || strcmp(colon ? colon + 1 : name, tag) == 0;
+        int rank = wanted ? platform_rank(platform) : 0;
         if (rank > best_rank) {
             best = entry;
             best_rank = rank;

@@ -11,4 +11,4 @@ struct challenge {
 };
 
 /* Adds one field's value to a challenge that was zeroed at first. Bearer wins over Basic. */
-void challenge_read(struct slice value, struct challenge *);
+void challenge_read(struct slice rest, struct challenge *);

@@ -11,9 +11,10 @@ bool registry_network_open(struct registry_network *network, const struct policy
     AUTO_POLICY const struct policy *empty = NULL;
     if (!policy) {
         AUTO_POLICY_SOURCE struct policy_source source = {0};
-        policy = empty = policy_compile(&source, problem);
-        if (!policy)
+        empty = policy_compile(&source, problem);
+        if (!empty)
             return false;
+        policy = empty;
     }
     const struct parent_proxy_spec *parent = policy->gateway.upstream.proxy;
     AUTO_BUF struct buf password = {.sensitive = true};

@@ -37,10 +37,10 @@ struct unpacker {
 static bool split_path(const char *text, struct entry_path *out, struct problem *problem)
 {
     struct slice rest = slice_of(text);
-    if (!rest.len || rest.len >= PATH_MAX)
-        return problem_set(problem, "its path is empty, or longer than %d bytes", PATH_MAX - 1);
     char *end = out->directory;
     *end = out->name[0] = '\0';
+    if (!rest.len || rest.len >= PATH_MAX)
+        return problem_set(problem, "its path is empty, or longer than %d bytes", PATH_MAX - 1);
     for (int depth = 0; rest.len;) {
         struct slice name = slice_take_item(&rest, '/');
         if (!name.len || slice_equal(name, SLICE(".")))
