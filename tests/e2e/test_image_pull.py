@@ -311,3 +311,17 @@ def test_a_terminal_shows_progress(registry, binary, site):
                                                site.write_policy({})]),
                        env=site.environment(), stderr=stderr, check=True, timeout=PATIENCE)
         assert b"downloading [" in terminal.read(4096)
+
+
+def test_a_run_pulls_its_image_once(registry, run):
+    registry.add("system", [images.system()], {"Env": ["FROM=image"]})
+
+    def launch(tag):
+        return run(["sh", "-c", "echo $FROM"], "--image", f"registry.test/app:{tag}", policy={})
+
+    first = launch("system")
+    assert (first.returncode, first.stdout) == (0, "image\n") and "pulling" in first.stderr
+    registry.origin.requests.clear()
+    assert launch("system").stdout == "image\n" and not registry.origin.requests
+    absent = launch("absent")
+    assert absent.returncode == 125 and "404" in absent.stderr
