@@ -184,6 +184,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
         runsc.path,
         "--root=" GVISOR_DIRECTORY "/state",
         "--network=host",
+        runsc.has_directfs ? RUNSC_NO_DIRECTFS : "--file-access=exclusive", /* The default. */
         "--overlay2=none",
         "--ignore-cgroups",
         "run",

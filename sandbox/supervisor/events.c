@@ -53,7 +53,8 @@ void events_write_start(const struct supervisor *s)
     record_limit(log, "memory_limit", plan->limits.memory_bytes, enforced & 1U << CONTROL_MEMORY);
     record_limit(log, "disk_limit", plan->limits.disk_bytes, true);
     record_limit(log, "pids_limit", plan->limits.pids,
-                 !plan->user.owns_system || (enforced & 1U << CONTROL_PIDS));
+                 !(plan->user.owns_system || user_has_range(&plan->user)) ||
+                     (enforced & 1U << CONTROL_PIDS));
     record_limit(log, "millicpus_limit", plan->limits.millicpus, true);
     record_limit(log, "timeout_ms", (uint64_t)plan->limits.timeout_ms, true);
     audit_end(log);

@@ -71,7 +71,10 @@ void root_files_collect(struct supervisor *s)
     if (!plan->upper.path &&
         !(user_has_range(&plan->user) && (plan->share_count || plan->spec->out)))
         return;
-    jail_reap(&s->jail);
+    /* Otherwise the guest has ended every process, and only the record and the upper directory are
+     * at stake: end_processes has waited if there is a share. */
+    if (s->cause != CAUSE_EXIT || !plan_on_host_kernel(plan))
+        jail_reap(&s->jail);
     int ends[2] = {-1, -1};
     pid_t process = pipe2(ends, O_CLOEXEC) == 0 ? user_fork_for_files(s->jail.user_namespace) : -1;
     if (process == 0)

@@ -11,6 +11,7 @@ from harness.image_runs import PROGRAMS, SMALL, ids_fixture, lines, runtime_fixt
 
 subordinate_ids = ids_fixture()
 runtime = runtime_fixture()
+gvisor = runtime_fixture("gvisor")
 
 MODULES = f"/usr/lib/{subprocess.getoutput('uname -m')}-linux-gnu/security"
 # At their own paths, and among the programs too, so that their libraries are found.
@@ -84,6 +85,12 @@ def test_so_does_one_with_no_subordinate_ids(run, yett, tmp_path, mirror):
     with images.subordinate_ids(tmp_path, count=0):
         images.store(yett, tmp_path, SMALL, debian())
         assert lines(run(INSTALL, "--image", SMALL, policy=mirror)) == ["hello", "4755 0", "644 0"]
+
+
+def test_under_gvisor_only_root_changes_user(run, yett, tmp_path, gvisor):
+    images.store(yett, tmp_path, SMALL, debian())
+    assert lines(run("su user -c 'id -un; sudo true || echo refused'", "--image", SMALL,
+                     *gvisor)) == ["user", "refused"]
 
 
 def test_su_and_sudo_work_and_an_images_mirror_needs_a_rule(run, yett, tmp_path, mirror):

@@ -21,7 +21,7 @@ def test_the_root_is_the_images_and_is_thrown_away(caller, store, tmp_path):
     script = ("id -un; pwd; echo $HOME; cat /etc/issue; echo changed >/etc/issue; rm -r /var; "
               "mkdir -m 700 /made; touch /made/file; chown -R 1000 /made; test ! -e /usr/bin/git")
     for _ in range(2):
-        assert lines(caller(script, *image)) == ["root", "/", "/root", SMALL]
+        assert lines(caller(script, *image)) == ["root", "/", "/root", "small"]
     wait_until(lambda: not left_behind(tmp_path))
 
 
@@ -130,6 +130,18 @@ def test_what_any_user_writes_to_a_copy_can_be_applied(caller, store, yett):
     lines(yett("apply", "copy", unprivileged=not caller.root))
     assert (project / "d/e/f").read_text() == "new\n"
     assert owners(project) == before
+
+
+def test_doctor_gives_the_fix_for_one_id(yett, tmp_path):
+    assert "65536 users inside" in yett("doctor", unprivileged=True).stdout
+    with images.subordinate_ids(tmp_path, count=0):
+        assert "usermod --add-subuids" in yett("doctor", unprivileged=True).stdout
+
+
+def test_a_tree_too_deep_to_measure_ends_the_sandbox(run, yett, tmp_path):
+    images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS)])
+    done = run(f"mkdir -p {'/d' * 256}; sleep 20", "--image", SMALL)
+    assert (done.returncode, "255 deep at most" in done.stderr) == (137, True)
 
 
 def test_the_way_to_a_share_cannot_be_moved(caller, store):

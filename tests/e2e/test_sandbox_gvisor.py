@@ -5,9 +5,11 @@ import subprocess
 import pytest
 
 from harness import need, wait_until
+from harness.image_runs import lines, runtime_fixture
 from harness.sandboxes import Caller, caller_fixture, own_v1_cgroups
 
 caller = caller_fixture()
+version = runtime_fixture("old-gvisor", "gvisor")
 GVISOR = "--runtime=gvisor"
 
 
@@ -16,7 +18,13 @@ def runsc():
     need("runsc")
 
 
-def test_the_same_policy_user_and_mounts(caller, origin):
+def test_only_the_old_version_gets_a_preloaded_library(run, version, request):
+    done = run('stat -c %F /usr; echo "$LD_PRELOAD"', *version)
+    old = request.node.callspec.params["version"] == "old-gvisor"
+    assert lines(done) == ["directory", "/run/yett/no-automount.so" if old else ""]
+
+
+def test_the_same_policy_user_and_mounts(caller, origin, version):
     api = origin("api.test")
     work = caller.directory("work", {"file": "old\n"})
     through = caller.directory("through")
@@ -33,7 +41,7 @@ def test_the_same_policy_user_and_mounts(caller, origin):
     assert not (through / "made").stat().st_mode & 0o4000
 
 
-def test_signals_and_missing_commands(run):
+def test_signals_and_missing_commands(run, version):
     sandbox = run.start("trap 'exit 9' TERM; echo ready; sleep 60 & wait", GVISOR)
     wait_until(lambda: sandbox.stdout)
     assert sandbox.stop(signal.SIGTERM) == 9
@@ -41,7 +49,7 @@ def test_signals_and_missing_commands(run):
     assert run(["true"], GVISOR, "--trace").returncode == 125
 
 
-def test_a_private_file_that_the_host_replaces_is_hidden_again(caller):
+def test_a_private_file_that_the_host_replaces_is_hidden_again(caller, version):
     work = caller.directory("work", {"policy.yaml": "version: 1\n"})
     sandbox = caller.start("cat policy.yaml; echo ready; read go; cat policy.yaml; echo done",
                            GVISOR, "--workspace", f"{work}:rw", "--policy", work / "policy.yaml",
@@ -54,7 +62,7 @@ def test_a_private_file_that_the_host_replaces_is_hidden_again(caller):
     assert (sandbox.wait(), sandbox.stdout) == (0, "ready\ndone\n")
 
 
-def test_everyday_commands_work_and_git_is_protected(run, tmp_path):
+def test_everyday_commands_work_and_git_is_protected(run, tmp_path, version):
     work = Caller(run, tmp_path, False).directory("work", {"a/.git/config": "", "file": "1"})
     done = run("stat -c %s file; ln file a; mv a b; mv a/.git a/old; echo >a/.git/config; ls . a; "
                "cat a/.git/config", GVISOR, "--workspace", f"{work}:rw")
@@ -69,7 +77,7 @@ def test_streams_that_are_files_keep_their_place(run, tmp_path):
     assert (tmp_path / "log").read_text() == "before\nleft\nerror\nafter\n"
 
 
-def test_the_same_limits(run):
+def test_the_same_limits(run, version):
     own_v1_cgroups()
     assert run("sleep 60", GVISOR, "--timeout", "500ms").returncode == 124
     assert run(["dd", "if=/dev/zero", "of=/dev/null", "bs=256M", "count=1"], GVISOR,

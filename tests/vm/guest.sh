@@ -142,7 +142,7 @@ check_image() {
         check "$launcher, image: root changes its files" 0 '^4755 7.*"deleted","path":"/old"' \
             $launcher "${image[@]}" -- \
             sh -ec 'rm -r /old; touch /f; chown 7 /f; chmod 4755 /f; stat -c "%a %u" /f'
-        check "$launcher, image: but not the network, the mounts or the guest" 1 '^\{' \
+        check "$launcher, image: but not the network, the mounts or the guest" 1 '"name":"umount2"' \
             $launcher "${image[@]}" -- sh -c 'exec 2>/dev/null >&2; ip link set lo down ||
                 umount /usr || cat /proc/1/environ || echo 1 >/proc/sys/net/ipv4/ip_forward || exit 1'
     done
