@@ -4,12 +4,13 @@ import os
 import pytest
 
 from harness import images, isolation, need_root, wait_until
-from harness.image_runs import PROGRAMS, SMALL, ids_fixture, lines, store_fixture
+from harness.image_runs import PROGRAMS, SMALL, ids_fixture, lines, runtime_fixture, store_fixture
 from harness.sandboxes import caller_fixture
 
 caller = caller_fixture()
 subordinate_ids = ids_fixture()
 store = store_fixture()
+runtime = runtime_fixture("native", "gvisor")
 
 
 def left_behind(tmp_path):
@@ -144,10 +145,10 @@ def test_a_tree_too_deep_to_measure_ends_the_sandbox(run, yett, tmp_path):
     assert (done.returncode, "255 deep at most" in done.stderr) == (137, True)
 
 
-def test_the_way_to_a_share_cannot_be_moved(caller, store):
+def test_the_way_to_a_share_cannot_be_moved(caller, store, runtime):
     project = caller.directory("project")
     done = caller(f"mv {project.parent} /moved || echo held; mv /run /moved || echo held", *store(),
-                  "--workspace", f"{project}:rw")
+                  *runtime, "--workspace", f"{project}:rw")
     assert lines(done) == ["held", "held"]
 
 
