@@ -1,5 +1,6 @@
 #include "api/process/service.h"
 #include "base/problem.h"
+#include "cli/image_pull.h"
 #include "cli/run.h"
 #include "policy/spec/api.h"
 
@@ -12,6 +13,17 @@ static const struct flag flags[] = {
      .repeats = true},
     {0},
 };
+
+static bool pull_images(const struct policy *policy, struct problem *problem)
+{
+    for (size_t i = 0; i < policy->api->template_count; i++) {
+        const struct template_spec *template = &policy->api->templates[i];
+        const char *image = template->sandbox.image;
+        if (image && !image_ensure_pulled(image, policy, false, problem))
+            return problem_prefix(problem, "the template %s", template->name);
+    }
+    return true;
+}
 
 static int run(const struct arguments *arguments)
 {
@@ -26,8 +38,9 @@ static int run(const struct arguments *arguments)
     struct problem problem;
     AUTO_POLICY_SOURCE struct policy_source source = {0};
     const struct policy *policy = run_compile_policy(arguments, &source, &problem);
-    if (!policy) {
+    if (!policy || !pull_images(policy, &problem)) {
         say("%s", problem.text);
+        policy_release(policy);
         return EXIT_BAD_INPUT;
     }
     fprintf(stderr, "%.*s", SLICE_ARG(policy->warnings));

@@ -166,9 +166,9 @@ bool environment_build(struct buf *list, const struct plan *plan, json_t *attach
         buf_add(list, plan->runtime->environment());
     add_inherited(list, plan, attached);
     /* Where these are missing, the guest takes them from the user's account. */
-    if (plan_has_own_home(plan))
+    if (plan_has_own_home(plan) && !plan->spec->user_account)
         add_named(list, "HOME", SANDBOX_HOME);
-    if (!plan->user_name) {
+    if (!plan->user_name && !plan->spec->user_account) {
         add_named(list, "USER", SANDBOX_USER);
         add_named(list, "LOGNAME", SANDBOX_USER);
     }

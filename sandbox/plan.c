@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "image/image.h"
+#include "sandbox/control/managed.h"
 #include "sandbox/environment.h"
 #include "sandbox/plan_image.h"
 #include "sandbox/runtime.h"
@@ -30,9 +31,14 @@ const char *const plan_system_paths[] = {
     NULL,
 };
 
-const char *const plan_scratch_paths[] = {
-    "/tmp", "/var/tmp", "/dev/shm", SANDBOX_HOME, SANDBOX_WORKSPACE, NULL,
-};
+const char *const *plan_scratch(const struct plan *plan)
+{
+    static const char *const paths[] = {
+        MANAGED_HOME, "/root",           "/tmp", "/var/tmp", "/dev/shm",
+        SANDBOX_HOME, SANDBOX_WORKSPACE, NULL,
+    };
+    return plan->spec->user_account ? paths : paths + 2;
+}
 
 enum { DEFAULT_PIDS = 4096 };
 

@@ -36,6 +36,7 @@ struct plan {
     const char *user_name; /* Whom commands run as. NULL unless the sandbox has root. */
     struct image *image;   /* NULL for the host's system. */
     struct upper upper;    /* Made by the supervisor, if there is an image. */
+    int shared_guest;      /* If not 0, the guest is run from this file, and not from a copy. */
     time_t made;
     char **command; /* May have no words, if detached. */
     const char *id;
@@ -58,7 +59,7 @@ struct plan {
 /* The host's directories that every sandbox sees, read-only, where they exist. Ends with NULL. */
 extern const char *const plan_system_paths[];
 /* The directories that are the sandbox's own to write. Ends with NULL. */
-extern const char *const plan_scratch_paths[];
+const char *const *plan_scratch(const struct plan *);
 
 /* Into a zeroed plan, which needs freeing even after a failure. Borrows the spec; copies the rest.
  */

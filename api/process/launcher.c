@@ -1,12 +1,63 @@
 #include "api/http/members.h"
 #include "api/process/state.h"
 #include "base/dispatch.h"
+#include "base/file.h"
 #include "gateway/keeper/keeper.h"
+#include "guest/host/program.h"
+#include "guest/protocol.h"
+#include "image/image.h"
+#include "sandbox/control/managed.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/supervisor/launch.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+/* A paused sandbox's image has the sandbox's id as its name. No key can have this one. */
+#define PAUSED_OWNER "_paused"
+#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3. */
+
+static int share_guest(void)
+{
+    int file = memfd_create(GUEST_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
+    if (file < 0 && errno == EINVAL)
+        file = memfd_create(GUEST_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file >= 0 &&
+        !(fd_write_all(file, guest_program()) &&
+          fcntl(file, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) == 0))
+        close_descriptor(&file);
+    return file;
+}
+
+void launcher_open(struct service *service)
+{
+    struct id_map map;
+    struct problem why;
+    service->guest = share_guest();
+    if (id_map_choose(&map, &why) && map.kind != ID_MAP_SINGLE) {
+        service->has_id_range = true;
+        return;
+    }
+    id_map_explain_single(&why);
+    say("sandboxes have one user, so there is no root on the host's system, and `user` is root in "
+        "an image; %s",
+        why.text);
+}
+
+void launcher_forget(const struct message *order)
+{
+    struct image_name name = {message_text(order, "id"), PAUSED_OWNER};
+    struct problem problem;
+    if (!image_exists(name) || fork() != 0)
+        return;
+    closefrom(STDERR_FILENO + 1);
+    if (image_remove(name, &problem) == IMAGE_FAILED)
+        say("cannot remove the files of the sandbox %s: %s", name.reference, problem.text);
+    _exit(EXIT_SUCCESS);
+}
 
 static int connect_gateway(void *service, struct problem *problem)
 {
@@ -34,13 +85,14 @@ static bool choose_spec(const struct service *service, const json_t *launch,
     if (!template)
         return problem_set(problem, "the policy no longer has the template %s; put it back", name);
     *spec = template->sandbox;
-    spec->remove = true;
+    spec->remove = spec->user_account = true;
+    if (!spec->user && (spec->image || service->has_id_range))
+        spec->user = MANAGED_USER;
     spec->limits.timeout_ms = 0; /* It is the longest that a caller may ask for. */
     return true;
 }
 
-static int supervise(struct service *service, struct message *order,
-                     const struct sandbox_spec *spec)
+static int supervise(struct service *service, struct message *order, struct sandbox_spec *spec)
 {
     const char *policy = json_string_value(json_object_get(order->json, "policy"));
     const char *saved = message_text(order, "saved");
@@ -48,12 +100,20 @@ static int supervise(struct service *service, struct message *order,
         .channel = message_take_fd(order, 0),
         .pooled = !policy,
         .saved_path = saved,
-        .restore_path = message_flag(order, "resuming") ? saved : NULL,
+        .guest = service->guest,
+        .paused_image = message_text(order, "id"),
+        .paused_owner = PAUSED_OWNER,
     };
+    if (message_flag(order, "resuming") && spec->image) {
+        spec->image = managed.paused_image;
+        spec->image_owner = PAUSED_OWNER;
+    } else if (message_flag(order, "resuming")) {
+        managed.restore_path = saved;
+    }
     setsid();
     prctl(PR_SET_NAME, "yett-supervisor");
     descriptors_drop_input_and_output();
-    descriptors_close_others(&managed.channel, 1);
+    descriptors_close_others((int[]){managed.channel, managed.guest}, 2);
     service->lock = service->signals = service->orders = -1;
     sigprocmask(SIG_SETMASK, &service->caller_mask, NULL);
     return launch_sandbox(&(struct launch){

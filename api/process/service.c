@@ -207,6 +207,8 @@ static int on_order(struct service *service)
     int status = IN_PARENT;
     if (message_is(&order, "ready"))
         print_variables(service);
+    else if (message_is(&order, "forget"))
+        launcher_forget(&order);
     else if (message_is(&order, "launch"))
         status = launcher_launch(service, &order);
     message_release(&order);
@@ -239,6 +241,7 @@ static int run(struct service *service)
     if (service->keeper == 0)
         return become_keeper(service);
     environment_reduce(service->policy->api);
+    launcher_open(service);
     int child_status = IN_PARENT;
     while (child_status == IN_PARENT && (service->keeper > 0 || service->api > 0)) {
         bool starting = !service->api && !service->stopping;
@@ -256,7 +259,8 @@ static int run(struct service *service)
 
 static void service_free(struct service *service)
 {
-    int *descriptors[] = {&service->lock, &service->listener, &service->signals, &service->orders};
+    int *descriptors[] = {&service->lock, &service->listener, &service->signals, &service->orders,
+                          &service->guest};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         close_descriptor(descriptors[i]);
     api_keys_free(&service->keys);
@@ -272,7 +276,8 @@ int api_service_run(struct policy_source *source, const struct policy *policy,
 {
     CLEANUP(service_free)
     struct service service = {source,     policy,         listen,        .own_key.sensitive = true,
-                              .lock = -1, .listener = -1, .signals = -1, .orders = -1};
+                              .lock = -1, .listener = -1, .signals = -1, .orders = -1,
+                              .guest = -1};
     struct problem problem;
     if (lock_directory(&service, &problem) && name_control_socket(&service, &problem) &&
         api_keys_load(&service.keys, policy->api, service.directory, &service.own_key, &problem) &&

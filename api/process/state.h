@@ -16,8 +16,9 @@ struct service {
     char *directory, *control_path, *audit_path;
     struct api_keys keys;
     struct buf own_key;
-    int lock, listener, signals;
-    int orders; /* Between the first process and the API process. */
+    int lock, listener, signals, guest;
+    bool has_id_range; /* Sandboxes can have both root and another user. */
+    int orders;        /* Between the first process and the API process. */
     sigset_t caller_mask;
     pid_t keeper, api; /* 0 for none. */
     bool stopping;
@@ -32,6 +33,9 @@ int api_process_run(struct service *);
  *   launch {id, launch: see api/sandboxes/template.h, saved: the path for its files, resuming: from
  *           those, policy: absent for a pool} and the supervisor's end of its channel. */
 int launcher_launch(struct service *, struct message *order);
+void launcher_open(struct service *); /* Before the first launch. */
+/* forget {id}: removes the image that a pause made, if there is one. */
+void launcher_forget(const struct message *order);
 
 /* environment.c. Wipes every variable that only the keeper needs. */
 void environment_reduce(const struct api_spec *);

@@ -14,8 +14,8 @@
  *   started_ms, end_ms, timeout_ms
  *   on_timeout   "kill", "pause", or "save" for a pause that keeps no memory; and `auto_resume`
  *   metadata, env, network, internet    as the caller gave them
- *   limits       {cpus, memory_bytes, disk_bytes}
- *   audit_offset where its events begin */
+ *   limits       {cpus, memory_bytes, disk_bytes, image: whether it has one}
+ *   audit_inode, audit_offset    where its events begin */
 #pragma once
 
 #include "api/sandboxes/sandbox.h"

@@ -165,6 +165,9 @@ void sandbox_lose_supervisor(struct api_sandbox *sandbox, const char *why)
     forget_name(sandbox);
     record_remove(api, sandbox->id);
     saved_files_remove(api, sandbox->id);
+    if (json_flag(json_object_get(sandbox->record, "limits"), "image", false))
+        channel_send(api->launcher,
+                     (struct message){json_pack("{ss ss}", "type", "forget", "id", sandbox->id)});
     call_waits(sandbox, true, failure.text);
     task_schedule(api->loop, &sandbox->release, free_sandbox, sandbox);
 }
@@ -185,11 +188,15 @@ static void on_state(void *owner, struct message *message)
     struct api_sandbox *sandbox = owner;
     const char *state = message_text(message, "state");
     bool was_paused = sandbox_is_paused(sandbox);
+    if (!sandbox->guest)
+        return; /* It is ending. */
     record_set(sandbox, "end_ms", json_integer(message_number(message, "end_ms")));
     sandbox_set_state(sandbox, strcmp(state, "running") == 0  ? SANDBOX_RUNNING
                                : strcmp(state, "frozen") == 0 ? SANDBOX_FROZEN
                                                               : SANDBOX_SAVING);
-    if (sandbox->state == SANDBOX_RUNNING || was_paused)
+    if (sandbox->state != SANDBOX_SAVING)
+        sandbox_settle(sandbox, NULL);
+    if (!sandbox_is_paused(sandbox) || was_paused)
         return;
     interrupt_requests(sandbox, "The sandbox was paused");
     struct problem problem;
@@ -238,7 +245,7 @@ static void on_ended(void *owner, struct message *message)
     sandbox_lose_supervisor(sandbox, "the sandbox has ended");
 }
 
-#define CLAIMED (IN_PHASE(SANDBOX_RUNNING) | IN_PHASE(SANDBOX_FROZEN))
+#define CLAIMED (IN_PHASE(SANDBOX_SAVING) | IN_PHASE(SANDBOX_RUNNING) | IN_PHASE(SANDBOX_FROZEN))
 static const struct message_row supervisor_messages[] = {
     {"ready", IN_PHASE(SANDBOX_STARTING), on_ready, {{"limits", MEMBER_OBJECT}}, 1, 1},
     {"state", CLAIMED, on_state, {{"state", MEMBER_TEXT}, {"end_ms", MEMBER_AMOUNT}}},

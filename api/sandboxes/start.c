@@ -203,9 +203,9 @@ struct api_sandbox *sandbox_create(struct api *api, struct api_key *key,
         stat(api->audit_path, &audit);
     json_object_update_new(
         sandbox->record,
-        must_have(json_pack("{ss ss so so sI}", "owner", key->owner, "template", template->name,
+        must_have(json_pack("{ss ss so so sI sI}", "owner", key->owner, "template", template->name,
                             "token", new_token(), "traffic_token", new_token(), "audit_offset",
-                            (json_int_t)audit.st_size)));
+                            (json_int_t)audit.st_size, "audit_inode", (json_int_t)audit.st_ino)));
     json_object_update_new(sandbox->record, must_have(terms));
     sandbox_give_to(sandbox, key);
     if (from_pool)

@@ -42,6 +42,7 @@ struct sandbox_spec {
     const char *image_owner; /* As in struct image_name. No key sets it. */
     const char *workspace, *home, *out;
     bool write_through; /* The workspace was given as DIR:rw. */
+    bool user_account;  /* No key: the API gives its sandboxes the user `user`. */
     bool writable_git;
     bool remove; /* Nothing is kept of it once it has ended, but its record. */
     bool trace;

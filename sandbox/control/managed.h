@@ -3,8 +3,8 @@
  * From then on it outlives the manager, keeps its own deadline, and gives a new channel to whoever
  * sends `manage` on the control socket.
  *
- *   <- ready    {limits: {cpus, memory_bytes, disk_bytes}, paused, end_ms} and a descriptor that
- *               speaks the guest's protocol. It is the first message on each channel.
+ *   <- ready    {limits: {cpus, memory_bytes, disk_bytes, image}, paused, end_ms} and a descriptor
+ * that speaks the guest's protocol. It is the first message on each channel.
  *   <- state    {state: "running" | "frozen" | "saving", end_ms}, after each change.
  *   <- ended    The last message, with the reason as its bytes.
  *

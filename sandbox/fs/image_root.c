@@ -76,7 +76,7 @@ bool image_root_show(const char *path, unsigned attributes)
 
 static bool show_scratch(const struct plan *plan, struct problem *problem)
 {
-    for (const char *const *path = plan_scratch_paths; *path; path++) {
+    for (const char *const *path = plan_scratch(plan); *path; path++) {
         bool is_collected = plan->spec->out && strcmp(*path, plan->workspace) == 0;
         if (((plan->strict && !path_beneath(*path, "/dev")) || is_collected) &&
             !image_root_show(*path, 0))

@@ -204,8 +204,9 @@ static bool attach_own(const struct plan *plan, struct problem *problem)
     if (!tree_attach(tree_new("devpts", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC),
                      "/dev/pts"))
         return problem_errno(problem, "cannot mount /dev/pts");
-    for (const char *const *path = plan_scratch_paths; *path; path++)
-        if (!tree_attach(tree_copy(AT_FDCWD, *path, root_writable_attributes(plan)), *path))
+    for (const char *const *path = plan_scratch(plan); *path; path++)
+        if ((mkdir(*path, 0755) != 0 && errno != EEXIST) ||
+            !tree_attach(tree_copy(AT_FDCWD, *path, root_writable_attributes(plan)), *path))
             return problem_errno(problem, "cannot mount %s", *path);
     return true;
 }

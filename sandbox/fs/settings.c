@@ -7,6 +7,8 @@
 #include "sandbox/fs/image_settings.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
+#include "sandbox/fs/user_account.h"
+#include "sandbox/runtime.h"
 #include "sandbox/scan.h"
 
 #include <errno.h>
@@ -25,13 +27,16 @@ _Static_assert(SANDBOX_UID == 1000 && SANDBOX_GID == 1000, "spelled out below");
 
 static const struct {
     const char *name, *text;
+    const char *account; /* Goes first, if the sandbox has the user `user`. */
 } name_files[] = {
     {"resolv.conf", SETTINGS_RESOLVER},
     {"hosts", SETTINGS_HOSTS},
-    {"passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER
-               ":x:1000:1000::" SANDBOX_HOME ":/bin/sh\n"
-               "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n"},
-    {"group", "root:x:0:\n" SANDBOX_USER ":x:1000:\nnogroup:x:65534:\n"},
+    {"passwd",
+     "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME
+     ":/bin/sh\n"
+     "nobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n",
+     USER_ACCOUNT_PASSWD},
+    {"group", "root:x:0:\n" SANDBOX_USER ":x:1000:\nnogroup:x:65534:\n", USER_ACCOUNT_GROUP},
 };
 
 static bool write_new(const char *path, struct slice bytes, mode_t mode)
@@ -61,7 +66,10 @@ static bool write_names(const struct plan *plan, struct problem *problem)
         char source[PATH_MAX], path[PATH_MAX];
         snprintf(source, sizeof source, SANDBOX_OWN_DIRECTORY "/%s", name_files[i].name);
         snprintf(path, sizeof path, "/etc/%s", name_files[i].name);
-        if (!write_new(source, slice_of(name_files[i].text), 0644))
+        AUTO_BUF struct buf text = {0};
+        buf_add_text(&text, plan->spec->user_account ? name_files[i].account : NULL);
+        buf_add_text(&text, name_files[i].text);
+        if (text.failed || !write_new(source, buf_slice(&text), 0644))
             return problem_errno(problem, "cannot write %s", source);
         if (!mask_if_present(path, source, problem))
             return false;
@@ -71,7 +79,9 @@ static bool write_names(const struct plan *plan, struct problem *problem)
 
 static bool write_nss(const struct plan *plan, struct slice own, struct problem *problem)
 {
-    const char *directory = plan->spec->home ? NSS_APART : NSS_IN_HOME;
+    const char *directory = plan->spec->home           ? NSS_APART
+                            : plan->spec->user_account ? MANAGED_HOME "/" TRUST_NSS_DIRECTORY
+                                                       : NSS_IN_HOME;
     AUTO_CLOSE int made = tree_make_point(directory, true);
     if (made < 0)
         return problem_errno(problem, "cannot make %s", directory);
@@ -128,6 +138,27 @@ static void find_account(const struct plan *plan, struct account *account)
     account_find(plan, read ? buf_slice(&passwd) : SLICE(""), account);
 }
 
+/* Programs tell a fresh start by it. A mount in /proc would keep another from being mounted. */
+static bool write_boot_id(const struct plan *plan, struct problem *problem)
+{
+    const char *source = SANDBOX_OWN_DIRECTORY "/boot_id";
+    AUTO_BUF struct buf id = {0};
+    if (!plan_on_host_kernel(plan) || plan->spec->nested)
+        return true;
+    return file_read("/proc/sys/kernel/random/uuid", KIB, &id, problem) &&
+           (write_new(source, buf_slice(&id), 0444) ||
+            problem_errno(problem, "cannot write %s", source)) &&
+           mask_if_present("/proc/sys/kernel/random/boot_id", source, problem);
+}
+
+static bool add_user_account(const struct plan *plan, struct problem *problem)
+{
+    if (!plan->image)
+        user_account_furnish_home();
+    return (!plan->image || user_account_add_to_image(plan, problem)) &&
+           write_boot_id(plan, problem);
+}
+
 bool settings_write(const struct plan *plan, struct slice system_roots, struct slice own,
                     struct account *account, struct problem *problem)
 {
@@ -137,6 +168,8 @@ bool settings_write(const struct plan *plan, struct slice system_roots, struct s
         return problem_errno(problem, "cannot make %s", SANDBOX_TRUST_DIRECTORY);
     if (!plan->image && !(write_names(plan, problem) && write_trust(system_roots, own, problem)))
         return false;
+    if (plan->spec->user_account && !add_user_account(plan, problem))
+        return false;
     *account = (struct account){0};
     if (plan->user.has_root)
         find_account(plan, account);
@@ -145,6 +178,7 @@ bool settings_write(const struct plan *plan, struct slice system_roots, struct s
         return false;
     if (account->uid) {
         give_scratch(SANDBOX_HOME, account);
+        give_scratch(MANAGED_HOME, account);
         give_scratch(SANDBOX_WORKSPACE, account);
         give_scratch(NSS_APART, account);
         if (plan->spec->workspace || plan->spec->home)

@@ -22,6 +22,7 @@
 #include "sandbox/sysfile.h"
 
 #include <fcntl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -62,11 +63,13 @@ static bool forget_caller(struct problem *problem)
 
 static void close_inherited(const struct plan *plan, int link, int channel)
 {
-    int kept[SANDBOX_MAX_PATHS + 6] = {link, channel, plan->kept.tree,
+    int kept[SANDBOX_MAX_PATHS + 7] = {link, channel, plan->kept.tree,
                                        plan->image ? plan->upper.changes : -1};
     size_t count = 4;
     for (size_t i = 0; i < plan->share_count; i++)
         kept[count++] = plan->shares[i].tree;
+    if (plan->shared_guest)
+        kept[count++] = plan->shared_guest;
     descriptors_close_others(kept, count);
     if (!plan->inherits)
         descriptors_drop_input_and_output();
@@ -108,6 +111,12 @@ static bool build_root(struct init *init)
     user_act_as(&init->plan->user, SANDBOX_UID, SANDBOX_GID);
     if (!root_enter(init->plan, &root, &init->problem))
         return false;
+    if (init->plan->spec->user_account && !init->plan->image) {
+        AUTO_CLOSE int store = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+        if (store < 0)
+            return problem_errno(&init->problem, "cannot open the sandbox's root");
+        link_send(init->link, json_pack("{ss}", "type", "store"), &store, 1);
+    }
     link_send(init->link, json_pack("{ss}", "type", "built"), (int[]){root.proc, root.changes},
               root.changes < 0 ? 1 : 2);
     close_descriptor(&root.proc);
@@ -119,8 +128,8 @@ static bool build_root(struct init *init)
 static bool add_programs(struct init *init)
 {
     const struct runtime *runtime = init->plan->runtime;
-    return file_write(RUNTIME_GUEST_PATH, guest_program(), 0555, FILE_KEEP_EXISTING,
-                      &init->problem) &&
+    return (init->plan->shared_guest || file_write(RUNTIME_GUEST_PATH, guest_program(), 0555,
+                                                   FILE_KEEP_EXISTING, &init->problem)) &&
            (!runtime->add_files || runtime->add_files(init->plan, &init->problem));
 }
 

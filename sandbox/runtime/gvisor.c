@@ -108,7 +108,7 @@ static bool add_mount(json_t *mounts, const struct plan *plan, const char *sourc
 static bool describe_mounts(json_t *mounts, const struct plan *plan)
 {
     /* Named one by one, or gVisor would put memory of its own at /tmp and /dev/shm. */
-    for (const char *const *path = plan_scratch_paths; *path; path++)
+    for (const char *const *path = plan_scratch(plan); *path; path++)
         if ((!plan->image || plan->strict || strcmp(*path, "/tmp") == 0 ||
              strcmp(*path, "/dev/shm") == 0) &&
             !add_mount(mounts, plan, *path, *path, true))

@@ -53,7 +53,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
      */
     static const char *const everything[] = {"/", NULL};
     AUTO_FREE const char **writable = list_paths(
-        plan, plan->image && !plan->strict ? everything : plan_scratch_paths, NULL, false);
+        plan, plan->image && !plan->strict ? everything : plan_scratch(plan), NULL, false);
     AUTO_FREE const char **executable =
         plan->strict ? list_paths(plan, plan->image ? everything : plan_system_paths,
                                   RUNTIME_GUEST_PATH, true)
@@ -86,8 +86,12 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     if (!confine(plan, &listener, problem))
         return;
     link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
-    if (fcntl(channel, F_SETFD, 0) == 0)
-        execve(RUNTIME_GUEST_PATH, (char *[]){GUEST_NAME, number, number, NULL}, (char *[]){NULL});
+    char *arguments[] = {GUEST_NAME, number, number, NULL}, *variables[] = {NULL};
+    bool passed = fcntl(channel, F_SETFD, 0) == 0;
+    if (passed && plan->shared_guest)
+        fexecve(plan->shared_guest, arguments, variables);
+    else if (passed)
+        execve(RUNTIME_GUEST_PATH, arguments, variables);
     problem_errno(problem, "cannot start the sandbox's guest");
 }
 

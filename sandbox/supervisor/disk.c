@@ -48,6 +48,7 @@ static void on_measured(void *owner, UNUSED short ready)
     bool measured = read(disk->result, &bytes, sizeof bytes) == sizeof bytes;
     end_check(disk);
     if (measured && bytes <= s->plan.limits.disk_bytes) {
+        disk->bytes = bytes;
         int64_t rest_ms = (clock_ms() - disk->began_ms) * DISK_REST_FACTOR;
         rest_ms = LESSER(rest_ms, (int64_t)DISK_LONGEST_REST_MS);
         timer_start(&disk->timer, GREATER(rest_ms, (int64_t)DISK_CHECK_MS));

@@ -147,6 +147,7 @@ static void on_confined(void *owner, struct message *message)
 
 static const struct message_row rows[] = {
     {"network", IN_PHASE(EXPECT_NETWORK), on_network, {{"queue", MEMBER_FLAG}}, 2, MESSAGE_MAX_FDS},
+    {"store", IN_PHASE(EXPECT_BUILT), managed_on_store, .least_fds = 1, .most_fds = 1},
     {"built", IN_PHASE(EXPECT_BUILT), on_built, .least_fds = 1, .most_fds = 2},
     {"image", IN_PHASE(EXPECT_MASKED), on_image, {{"device", MEMBER_AMOUNT}}},
     {"masked", IN_PHASE(EXPECT_MASKED), on_masked, .least_fds = 2, .most_fds = 3},
@@ -242,8 +243,9 @@ bool jail_create(struct supervisor *s, struct problem *problem)
         return false;
     link_send(jail->link, json_pack("{ss si}", "type", "cgroup", "version", version), entries.fds,
               entries.count);
-    cgroup_sweep(&jail->cgroup);
-    if (s->plan.image)
+    if (managed_sweeps(s))
+        cgroup_sweep(&jail->cgroup);
+    if (s->plan.image && managed_sweeps(s))
         upper_sweep(&s->plan.upper, &s->plan.user);
     supervisor_watch(s, &jail->link_watch, jail->link, on_link);
     return true;

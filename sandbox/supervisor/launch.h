@@ -9,9 +9,12 @@
 
 /* For `yett api`: see sandbox/control/managed.h. */
 struct launch_managed {
-    int channel;              /* To the manager. The supervisor takes it. */
-    bool pooled;              /* It attaches only when claimed, and the claim names its policy. */
-    const char *saved_path;   /* Where a pause puts its files. */
+    int channel; /* To the manager. The supervisor takes it. */
+    bool pooled; /* It attaches only when claimed, and the claim names its policy. */
+    int guest;   /* A sealed file with the guest, which sandboxes share; or -1. */
+    /* Where a pause puts its files. With an image they become `paused_image`, and this is empty. */
+    const char *paused_image, *paused_owner;
+    const char *saved_path;
     const char *restore_path; /* Saved files to start from, or NULL. */
 };
 

@@ -5,7 +5,8 @@
 
 enum {
     LIMIT_CHECK_MS = 100,
-    SAMPLE_MS = 1000, /* For the first SAMPLE_OFTEN_MS; then ten times as long. */
+    SAMPLE_MS = 1000,         /* For the first SAMPLE_OFTEN_MS; then ten times as long. */
+    MANAGED_SAMPLE_MS = 5000, /* The API may have thousands of sandboxes. */
     SAMPLE_OFTEN_MS = 5 * 60 * 1000,
 };
 
@@ -40,7 +41,8 @@ static void on_limit_check(void *owner)
 {
     struct supervisor *s = owner;
     limits_check(s, false);
-    timer_start(&s->limit_check, LIMIT_CHECK_MS);
+    bool hurried = !s->managed || s->plan.limits.cpu_time_ms;
+    timer_start(&s->limit_check, hurried ? LIMIT_CHECK_MS : MANAGED_SAMPLE_MS);
 }
 
 static void on_sample(void *owner)
@@ -51,6 +53,12 @@ static void on_sample(void *owner)
     s->usage = (struct resource_usage){0};
     usage_read_processes(s->jail.proc, &s->usage);
     cgroup_read_usage(&s->jail.cgroup, &s->usage);
+    if (s->managed) {
+        if (managed_on_sample(s))
+            usage_record(&s->usage, s->jail.netfilter, s->log, s->plan.id);
+        timer_start(&s->sample, MANAGED_SAMPLE_MS);
+        return;
+    }
     usage_record(&s->usage, s->jail.netfilter, s->log, s->plan.id);
     timer_start(&s->sample,
                 clock_ms() - s->started_ms < SAMPLE_OFTEN_MS ? SAMPLE_MS : 10 * SAMPLE_MS);

@@ -1,17 +1,26 @@
 #include "sandbox/supervisor/managed.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "sandbox/control/managed.h"
 #include "sandbox/environment.h"
+#include "sandbox/fs/saved.h"
 #include "sandbox/net/network.h"
 #include "sandbox/supervisor/state.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/statvfs.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-enum { MANAGED_SAMPLES = 720, FAILED_PAUSE_RETRY_MS = 60 * 1000, LEAST_RESUMED_MS = 5 * 60 * 1000 };
+enum {
+    MANAGED_SAMPLES = 720,
+    SAMPLES_A_RECORD = 12,
+    SWEEP_ONE_IN = 64,
+    FAILED_PAUSE_RETRY_MS = 5000,
+    LEAST_RESUMED_MS = 5 * 60 * 1000
+};
 
 enum managed_phase { UNCLAIMED, CLAIMING, CLAIMED };
 enum on_timeout { TIMEOUT_KILLS, TIMEOUT_PAUSES, TIMEOUT_SAVES };
@@ -32,7 +41,9 @@ struct managed {
     struct timer deadline;
     int64_t end_ms;
     enum on_timeout on_timeout;
-    bool saving; /* It is pausing without its memory. */
+    int store;     /* -1 with an image. */
+    json_t *pause; /* The question that waits for the files to be saved. */
+    bool saving;   /* It is pausing without its memory. */
 
     struct sample *samples; /* A ring. */
     size_t sample_count;
@@ -79,14 +90,72 @@ static void end_now(struct supervisor *s, enum end_cause cause, int status, cons
     loop_stop(s->loop);
 }
 
-static bool pause_and_save(struct supervisor *s, bool keep_memory, struct problem *problem)
+static void on_saved(void *owner, const char *failure)
 {
+    struct supervisor *s = owner;
     struct managed *m = s->managed;
-    if (!keep_memory)
-        return problem_set(problem, "a pause without memory is not supported");
-    if (!supervisor_pause(s, problem))
+    struct problem problem;
+    if (!failure && s->plan.image &&
+        !file_write(s->launch->managed->saved_path, SLICE(""), 0600, FILE_REPLACE, &problem))
+        failure = problem.text;
+    json_t *question = m->pause;
+    bool ends = m->saving && !failure;
+    m->pause = NULL;
+    m->saving = ends;
+    if (failure) {
+        say("%s", failure);
+        /* At a timeout it stays frozen, so that nothing is lost. */
+        if (question && s->phase == PHASE_RUNNING)
+            supervisor_resume(s);
+        send_state(s);
+    }
+    if (question)
+        answer(m, question, failure, NULL);
+    json_decref(question);
+    if (ends)
+        end_now(s, CAUSE_STOPPED, 0, "");
+}
+
+static bool can_save(const struct supervisor *s, struct problem *problem)
+{
+    if (s->had_lease)
+        return problem_set(problem, "the sandbox was handed a lease, which must not reach a disk; "
+                                    "pause it with its memory");
+    return !plan_copies_on_write(&s->plan) ||
+           problem_set(problem, "the changes to a template's `workspace` cannot be saved; pause it "
+                                "with its memory");
+}
+
+/* `question` is NULL at a timeout. It is answered unless this fails. */
+static bool pause_and_save(struct supervisor *s, bool keep_memory, json_t *question,
+                           struct problem *problem)
+{
+    const struct launch_managed *terms = s->launch->managed;
+    struct managed *m = s->managed;
+    bool saves = can_save(s, problem);
+    if (s->paused || s->snapshot.process)
+        return problem_set(problem, "the sandbox is paused already, or a snapshot is being made");
+    if (!saves && !keep_memory && question)
         return false;
-    (void)m;
+    m->saving = saves && !keep_memory;
+    if (!supervisor_pause(s, problem)) {
+        m->saving = false;
+        return false;
+    }
+    if (!saves) {
+        if (question)
+            answer(m, question, NULL, NULL);
+        return true;
+    }
+    m->pause = json_incref(question);
+    struct image_name name = {terms->paused_image, terms->paused_owner};
+    if (!s->plan.image) {
+        bool saved =
+            saved_write(&s->plan, s->jail.user_namespace, m->store, terms->saved_path, problem);
+        on_saved(s, saved ? NULL : problem->text);
+    } else if (!snapshot_start(s, name, on_saved, s, problem)) {
+        on_saved(s, problem->text);
+    }
     return true;
 }
 
@@ -97,7 +166,7 @@ static void on_deadline(void *owner)
     struct problem problem;
     if (m->on_timeout == TIMEOUT_KILLS) {
         end_now(s, CAUSE_TIMEOUT, STATUS_TIMEOUT, "the sandbox reached its timeout");
-    } else if (!pause_and_save(s, m->on_timeout == TIMEOUT_PAUSES, &problem)) {
+    } else if (!pause_and_save(s, m->on_timeout == TIMEOUT_PAUSES, NULL, &problem)) {
         say("cannot pause at the timeout: %s", problem.text);
         timer_start(&m->deadline, FAILED_PAUSE_RETRY_MS);
     }
@@ -118,6 +187,8 @@ void managed_on_pause_changed(struct supervisor *s)
     struct managed *m = s->managed;
     if (!m || m->phase != CLAIMED)
         return;
+    if (!s->paused)
+        unlink(s->launch->managed->saved_path);
     if (s->paused) {
         timer_stop(&m->deadline);
     } else if (!timer_running(&m->deadline)) {
@@ -157,6 +228,8 @@ static void finish_claim(void *owner, const char *refusal)
         kinds[i] = network_socket_kind(i);
     attachment_add_sockets(s->attachment, kinds, m->sockets.fds, m->sockets.fd_count);
     m->phase = CLAIMED;
+    s->had_lease = m->leases.len > 0;
+    unlink(s->launch->managed->saved_path);
     set_deadline(m, m->claim);
     answer(m, m->claim, NULL, NULL);
 
@@ -242,8 +315,8 @@ static void on_pause(void *owner, struct message *message)
 {
     struct supervisor *s = owner;
     struct problem problem;
-    bool paused = pause_and_save(s, message_flag(message, "memory"), &problem);
-    answer(s->managed, message->json, paused ? NULL : problem.text, NULL);
+    if (!pause_and_save(s, message_flag(message, "memory"), message->json, &problem))
+        answer(s->managed, message->json, problem.text, NULL);
 }
 
 static void on_rules_changed(void *owner, const char *refusal)
@@ -269,11 +342,19 @@ static uint64_t cpu_count(const struct plan *plan)
     return plan->limits.millicpus ? (plan->limits.millicpus + 999) / 1000 : (uint64_t)get_nprocs();
 }
 
-void managed_on_sample(struct supervisor *s)
+static uint64_t disk_bytes(const struct supervisor *s)
+{
+    struct statvfs store;
+    if (s->managed->store < 0 || fstatvfs(s->managed->store, &store) != 0)
+        return s->disk.bytes;
+    return (uint64_t)(store.f_blocks - store.f_bfree) * store.f_frsize;
+}
+
+bool managed_on_sample(struct supervisor *s)
 {
     struct managed *m = s->managed;
-    if (!m || s->paused)
-        return;
+    if (m->phase != CLAIMED || s->paused)
+        return false;
     if (!m->samples)
         m->samples = must_have(reallocarray(NULL, MANAGED_SAMPLES, sizeof *m->samples));
     int64_t now = clock_ms();
@@ -281,9 +362,10 @@ void managed_on_sample(struct supervisor *s)
     uint64_t cpu_ms = s->usage.cpu_ms - LESSER(m->sampled_cpu_ms, s->usage.cpu_ms);
     m->samples[m->sample_count++ % MANAGED_SAMPLES] = (struct sample){
         clock_wall_ms(), LESSER(cpu_ms * 1000 / elapsed_ms / cpu_count(&s->plan), 1000),
-        s->usage.memory_bytes, 0};
+        s->usage.memory_bytes, disk_bytes(s)};
     m->sampled_ms = now;
     m->sampled_cpu_ms = s->usage.cpu_ms;
+    return m->sample_count % SAMPLES_A_RECORD == 1;
 }
 
 static void on_metrics(void *owner, struct message *message)
@@ -361,6 +443,12 @@ void managed_on_started(struct supervisor *s)
     int ends[2];
     if (!m)
         return;
+    const char *restore = m->phase == UNCLAIMED ? s->launch->managed->restore_path : NULL;
+    struct problem problem;
+    if (restore && !saved_restore(&s->plan, s->jail.user_namespace, m->store, restore, &problem)) {
+        end_now(s, CAUSE_FAILURE, STATUS_OWN_FAILURE, problem.text);
+        return;
+    }
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         ends[0] = ends[1] = -1;
     AUTO_CLOSE int far_end = ends[1];
@@ -370,10 +458,10 @@ void managed_on_started(struct supervisor *s)
     }
     const struct sandbox_limits *limits = &s->plan.limits;
     json_t *ready =
-        json_pack("{ss s{sI sI sI} sb sI}", "type", "ready", "limits", "cpus",
+        json_pack("{ss s{sI sI sI sb} sb sI}", "type", "ready", "limits", "cpus",
                   (json_int_t)cpu_count(&s->plan), "memory_bytes", (json_int_t)limits->memory_bytes,
-                  "disk_bytes", (json_int_t)limits->disk_bytes, "paused", s->paused, "end_ms",
-                  (json_int_t)m->end_ms);
+                  "disk_bytes", (json_int_t)limits->disk_bytes, "image", s->plan.image != NULL,
+                  "paused", s->paused, "end_ms", (json_int_t)m->end_ms);
     send_message(m, (struct message){ready, .fds = {far_end}, .fd_count = 1});
 }
 
@@ -401,6 +489,18 @@ bool managed_hold_sockets(struct supervisor *s, const int *fds, size_t count)
     return m != NULL;
 }
 
+void managed_on_store(void *supervisor, struct message *message)
+{
+    struct managed *m = ((struct supervisor *)supervisor)->managed;
+    if (m && m->store < 0)
+        m->store = message_take_fd(message, 0);
+}
+
+bool managed_sweeps(const struct supervisor *s)
+{
+    return !s->managed || getpid() % SWEEP_ONE_IN == 0;
+}
+
 bool managed_is_pooled(const struct supervisor *s)
 {
     return s->managed && s->launch->managed->pooled && s->managed->phase != CLAIMED;
@@ -412,6 +512,11 @@ bool managed_begin(struct supervisor *s, struct problem *problem)
         return true;
     s->managed = must_calloc(1, sizeof *s->managed);
     s->managed->leases.sensitive = true;
+    s->managed->store = -1;
+    /* Landlock and tracing know the guest by its path. */
+    struct plan *plan = &s->plan;
+    if (plan_on_host_kernel(plan) && !plan->strict && !plan->programs && !plan->spec->trace)
+        plan->shared_guest = GREATER(s->launch->managed->guest, 0);
     timer_init(&s->managed->deadline, s->loop, on_deadline, s);
     open_channel(s, s->launch->managed->channel);
     if (!listing_create(s, problem))
@@ -439,6 +544,8 @@ void managed_end(struct supervisor *s, const char *reason)
     message_release(&m->sockets);
     json_decref(m->attached);
     json_decref(m->claim);
+    json_decref(m->pause);
+    close_descriptor(&m->store);
     buf_free(&m->leases);
     free(m->samples);
     free(m);

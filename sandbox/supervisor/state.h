@@ -81,6 +81,7 @@ struct disk_watch {
     int result;
     struct watch watch;
     int64_t began_ms;
+    uint64_t bytes; /* As last measured. */
 };
 
 struct snapshot {

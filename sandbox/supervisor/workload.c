@@ -1,5 +1,6 @@
 /* The supervisor's side of the guest: its defaults, the first command, and the shutdown. */
 #include "base/clock.h"
+#include "sandbox/control/managed.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/environment.h"
 #include "sandbox/supervisor/state.h"
@@ -63,6 +64,10 @@ bool workload_set_up(struct supervisor *s, const struct message *attached, struc
         .timeout_ms = (uint64_t)limits->timeout_ms,
         .cpu_seconds = limits->cpu_time_ms ? (uint64_t)limits->cpu_time_ms / 1000 + 2 : 0,
     };
+    if (s->managed && !setup.user)
+        setup.user = MANAGED_USER;
+    if (s->managed && !s->plan.spec->workspace && (!s->plan.image || !s->plan.workspace[1]))
+        setup.directory = "~";
     return guest_start(s->workload.guest, &setup, &events, s, problem) != NULL;
 }
 

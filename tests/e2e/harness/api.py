@@ -147,6 +147,13 @@ class Api(Server):
             "E2b-Sandbox-Id": box["sandboxID"], "E2b-Sandbox-Port": str(port),
             "X-Access-Token": box["envdAccessToken"], **(headers or {})})
 
+    def shell(self, box, script, user=None):
+        """The output of a script that must succeed, run by `yett exec`."""
+        flags = ["--user", user] if user else []
+        done = self.yett("exec", *flags, box["sandboxID"], "--", "sh", "-ec", script)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
     def sdk_environment(self, extra=None):
         resolver = self.site.path / "loopback-dns.cjs"
         resolver.write_text(LOOPBACK_DNS)
