@@ -121,6 +121,14 @@ def test_a_policys_own_key_for_the_provider_comes_before_the_hosts(agents, origi
     assert done.stdout == "ok 200\n" and "sk-of-the-team" in str(model.requests[0].headers)
 
 
+def test_the_example_policy_adds_to_the_definition(agents, origin):
+    origin(["api.anthropic.com", "docs.python.org", "npm.test"])
+    done = agents.run("claude", f"{CALL}; curl -s https://docs.python.org/3/ https://npm.test/a",
+                      env={"ANTHROPIC_API_KEY": KEY},
+                      policy=(REPOSITORY / "examples/coding-agent.yaml").read_text())
+    assert (done.stdout, done.stderr) == ("ok 200\nokok", "")
+
+
 def test_the_definition_in_the_manual_works(project, site, origin):
     page = (REPOSITORY / "docs/agents.md").read_text()
     write(site.home / ".config/yett/agents/helper.yaml",

@@ -109,6 +109,7 @@ def test_on_a_terminal_from_an_empty_home(project, name, words, to_trust, prompt
         screen.expect(prompt, pressing="\r")
         screen.expect("please-edit", pressing="please-edit")
         screen.expect(ANSWER, pressing="\r")
-        assert screen.wait(pressing="\x03") == 0
+        screen.type("/exit")
+        assert screen.wait(pressing="\r") == 0
         assert not screen.shows("yett:")
     assert_work_done(project, KEY)
