@@ -55,7 +55,8 @@ typedef void attachment_changed(void *owner, const char *refusal);
 
 /* `change` is taken, and is one of these. `by` says who asked, for the record.
  *     {op: "allow" | "deny", rule: as --allow takes it, for_ms: 0 for the whole run, by}
- *     {op: "narrow", allow: [...], deny: [...], internet: true | false, by}
+ *     {op: "narrow", allow: [...], deny: [...], internet: true | false, by, and
+ *      optionally headers: see tenant/own_headers.h}
  * Changes are answered once each and in order, at the latest by attachment_end. */
 void attachment_change_rules(struct attachment *attachment, json_t *change,
                              attachment_changed *done, void *owner);

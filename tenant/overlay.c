@@ -111,6 +111,8 @@ static bool compile_narrowing(struct compiler *compiler, json_t *narrow, struct 
         return problem_prefix(compiler->problem, "the allowed destinations");
     if (!compile_entries(compiler, deny, &overlay->narrow_denied, &filter->denied))
         return problem_prefix(compiler->problem, "the denied destinations");
+    if (!own_headers_read(&overlay->headers, json_object_get(narrow, "headers"), compiler->problem))
+        return false;
     overlay->internet = internet && !has_every_ipv4_address(&filter->denied);
     filter->denies = overlay->denies;
     overlay->for_allowed_host = (struct address_filter){overlay->denies};
@@ -160,5 +162,6 @@ void overlay_release(const struct overlay *overlay)
         policy_release(rulesets[i] ? rulesets[i]->policy : NULL);
     free((void *)overlay->for_other_host.allowed.ranges);
     free((void *)overlay->for_other_host.denied.ranges);
+    arena_free(&owned->headers.arena);
     free(owned);
 }

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "policy/layers.h"
+#include "tenant/own_headers.h"
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -24,6 +25,7 @@ struct overlay {
     /* For a host that the narrowing allows by name; one that it refuses unless its address is
      * allowed; and any other. */
     struct address_filter for_allowed_host, for_refused_host, for_other_host;
+    struct own_headers headers; /* From `headers` in the narrowing, which may be absent. */
     atomic_uint references;
 };
 

@@ -2,14 +2,31 @@
 #include "api/routes/routes.h"
 #include "base/field.h"
 
+static bool check_rules(struct api_request *r, json_t *list)
+{
+    static const struct api_member rule[] = {{"transform", API_OBJECT}, {0}};
+    static const struct api_member transform[] = {{"headers", API_TEXT_MAP}, {0}};
+    bool shaped = json_is_array(list);
+    for (size_t i = 0; shaped && i < json_array_size(list); i++) {
+        json_t *item = json_array_get(list, i);
+        shaped = json_is_object(item);
+        if (shaped && !(api_check_members(r, item, rule) &&
+                        api_check_members(r, json_object_get(item, "transform"), transform)))
+            return false;
+    }
+    return shaped || api_fail(r, 400, "\"rules\" must give each host a list of objects");
+}
+
 static bool check_egress(struct api_request *r, json_t *network)
 {
     if (json_object_get(network, "egressProxy"))
         return api_fail(r, 501,
                         "yett takes no proxy from a caller; set `gateway.upstream.proxy` in the "
                         "policy");
-    if (json_object_size(json_object_get(network, "rules")))
-        return api_fail(r, 501, "yett takes no rules from a caller; inject in the policy");
+    json_t *rules = json_object_get(network, "rules");
+    for (void *at = json_object_iter(rules); at; at = json_object_iter_next(rules, at))
+        if (!check_rules(r, json_object_iter_value(at)))
+            return false;
     return true;
 }
 

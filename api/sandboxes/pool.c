@@ -51,6 +51,7 @@ void pool_on_ready(struct api_sandbox *sandbox)
     list_append(&template->pooled, &sandbox->pool_link);
     template->pooled_count++;
     timer_start(&sandbox->deadline, POOL_STALE_MS);
+    sandbox_call(sandbox, json_pack("{ss}", "type", "pooled"), NULL);
 }
 
 void pool_on_lost(struct api_sandbox *sandbox, const char *why)

@@ -116,11 +116,30 @@ static json_t *list_or_empty(const json_t *network, const char *name)
     return list ? json_incref(list) : json_array();
 }
 
+static json_t *list_headers(json_t *rules)
+{
+    json_t *list = json_array();
+    for (void *host = json_object_iter(rules); host; host = json_object_iter_next(rules, host)) {
+        json_t *items = json_object_iter_value(host);
+        for (size_t i = 0; i < json_array_size(items); i++) {
+            json_t *all =
+                json_object_get(json_object_get(json_array_get(items, i), "transform"), "headers");
+            for (void *at = json_object_iter(all); at; at = json_object_iter_next(all, at))
+                json_array_append_new(
+                    list, must_have(json_pack("{ss ss sO}", "host", json_object_iter_key(host),
+                                              "name", json_object_iter_key(at), "value",
+                                              json_object_iter_value(at))));
+        }
+    }
+    return list;
+}
+
 json_t *record_rules(const json_t *record)
 {
     const json_t *network = json_object_get(record, "network");
     json_t *allow = list_or_empty(network, "allowOut"), *deny = list_or_empty(network, "denyOut");
-    return must_have(json_pack("{ss so so sb so}", "op", "narrow", "allow", allow, "deny", deny,
-                               "internet", json_flag(record, "internet", true), "by",
+    return must_have(json_pack("{ss so so so sb so}", "op", "narrow", "headers",
+                               list_headers(json_object_get(network, "rules")), "allow", allow,
+                               "deny", deny, "internet", json_flag(record, "internet", true), "by",
                                json_sprintf("API key %s", json_text(record, "owner"))));
 }

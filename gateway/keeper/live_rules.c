@@ -186,9 +186,10 @@ static void add_deny(void *owner, struct message *change)
 static void replace_narrowing(void *owner, struct message *change)
 {
     struct edit *edit = owner;
-    json_t *narrow = json_pack("{sO sO sb}", "allow", json_object_get(change->json, "allow"),
-                               "deny", json_object_get(change->json, "deny"), "internet",
-                               message_flag(change, "internet"));
+    json_t *narrow = json_pack(
+        "{sO* sO sO sb}", "headers", json_object_get(change->json, "headers"), "allow",
+        json_object_get(change->json, "allow"), "deny", json_object_get(change->json, "deny"),
+        "internet", message_flag(change, "internet"));
     if (json_object_set_new(edit->list, "narrow", narrow) != 0)
         must_have(NULL);
     edit->done = true;

@@ -115,18 +115,23 @@ static bool add_template(struct inject_reader *r, const struct node *node)
     return true;
 }
 
-static bool check_header_name(struct inject_reader *r, const struct node *key)
+bool inject_header_is_reserved(struct slice name)
 {
     const char *const *ours =
         NAMES("host", "content-length", "transfer-encoding", "connection", "upgrade", "te",
               "trailer", "keep-alive", "expect", "proxy-connection", "proxy-authorization");
+    while (*ours && !slice_equal_nocase(name, slice_of(*ours)))
+        ours++;
+    return *ours != NULL;
+}
+
+static bool check_header_name(struct inject_reader *r, const struct node *key)
+{
     if (!field_name_valid(key->text))
         return node_error(r->reader, key, "'%s' is not a legal header name", key->text.at);
-    for (; *ours; ours++)
-        if (slice_equal_nocase(key->text, slice_of(*ours)))
-            return node_error(r->reader, key,
-                              "'%s' belongs to the connection, and cannot be injected",
-                              key->text.at);
+    if (inject_header_is_reserved(key->text))
+        return node_error(r->reader, key, "'%s' belongs to the connection, and cannot be injected",
+                          key->text.at);
     for (size_t i = 0; i < r->inject->text_count; i++)
         if (r->texts[i].place == INJECT_HEADER && slice_equal_nocase(r->texts[i].name, key->text))
             return node_error(r->reader, key, "'%s' is given twice; keep one", key->text.at);

@@ -66,6 +66,8 @@ struct inject_spec {
 MUST_USE bool inject_spec_read(struct reader *, const struct node *, struct secret_specs *specs,
                                const struct inject_spec **inject);
 
+bool inject_header_is_reserved(struct slice name); /* It belongs to the connection. */
+
 bool ruleset_uses_secret(const struct ruleset *, const struct secret_source *);
 
 /* Calls back with each variable that the ruleset's sandboxes get in place of a secret. */

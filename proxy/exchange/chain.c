@@ -9,8 +9,9 @@
 /* Whatever judges a request sees it before a secret is in it, and whatever reads a response sees it
  * decoded and scrubbed. Blocking is first, so that no other refusal records what it would match. */
 static const struct filter *const filters[] = {
-    &block_filter,   &limits_filter, &llm_filter,     &git_filter,    &mcp_filter,
-    &graphql_filter, &json_filter,   &min_age_filter, &inject_filter, &decode_filter,
+    &block_filter,       &limits_filter,  &llm_filter,    &git_filter,
+    &mcp_filter,         &graphql_filter, &json_filter,   &min_age_filter,
+    &own_headers_filter, &inject_filter,  &decode_filter,
 };
 
 _Static_assert(COUNT_OF(filters) <= EXCHANGE_MAX_FILTERS,

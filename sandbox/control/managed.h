@@ -17,6 +17,7 @@
  *   -> pause    {memory}: saves its files, and then keeps it frozen or ends it.
  *   -> rules    {rules: a change, as in gateway/attachment.h, echo: returned if that succeeds}
  *   -> metrics  The result is a list of [wall_ms, cpu_permille, memory_bytes, disk_bytes].
+ *   -> pooled   Has no answer. The template's commands have run, which `yett ps` then shows.
  *   -> kill     Has no answer but `ended`.
  *
  * `end_ms` is by the wall clock. `on_timeout` is "kill", "pause", or "save" for a pause that keeps

@@ -48,7 +48,7 @@ void listing_update(struct supervisor *s)
 {
     json_t *members = json_pack("{ss so}", "state",
                                 s->paused              ? "paused"
-                                : managed_is_pooled(s) ? "pooled"
+                                : managed_is_pooled(s) ? "starting"
                                                        : "running",
                                 "ports", describe_ports(&s->publisher));
     if (s->cause != CAUSE_NONE)

@@ -382,6 +382,12 @@ static void on_metrics(void *owner, struct message *message)
     answer(m, message->json, NULL, list);
 }
 
+static void on_pooled(void *supervisor, UNUSED struct message *message)
+{
+    registry_update(&((struct supervisor *)supervisor)->entry,
+                    json_pack("{ss}", "state", "pooled"));
+}
+
 static void on_kill(void *supervisor, UNUSED struct message *message)
 {
     end_now(supervisor, CAUSE_STOPPED, 0, "");
@@ -409,6 +415,7 @@ static const struct message_row rows[] = {
     {"pause", IN_PHASE(CLAIMED), on_pause, {SERIAL, {"memory", MEMBER_FLAG}}},
     {"rules", IN_PHASE(CLAIMED), on_rules, {SERIAL, {"rules", MEMBER_OBJECT}}},
     {"metrics", IN_PHASE(CLAIMED), on_metrics, {SERIAL}},
+    {"pooled", IN_PHASE(UNCLAIMED), on_pooled},
     {"kill", ANY_PHASE, on_kill},
     {0},
 };

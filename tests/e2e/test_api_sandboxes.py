@@ -4,7 +4,9 @@ import signal
 
 import pytest
 
-from harness import need, wait_until
+from harness import need, need_root, wait_until
+from harness.process import descriptors
+from harness.sandboxes import children_of
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -53,3 +55,84 @@ def test_paused_files_outlive_every_process(api, runtime, root):
     assert service.call("POST", f"{path}/pause", {"memory": False}).status == 204
     assert service.call("DELETE", path).status == 204
     assert not [*service.directory.glob("sandboxes/*"), *service.directory.glob("saved/*")]
+
+
+def state_of(service, box):
+    return service.call("GET", f"/sandboxes/{box['sandboxID']}").json.get("state")
+
+
+def test_sandboxes_and_their_timeouts_outlive_the_service(api):
+    service = api()
+    lasting, doomed, sleepy = service.create(), service.create(), service.create(
+        autoPause=True, autoResume={"enabled": True})
+    service.shell(lasting, "sleep 600 >/dev/null 2>&1 & echo $! >pid")
+    for box in doomed, sleepy:
+        path = f"/sandboxes/{box['sandboxID']}/timeout"
+        assert service.call("POST", path, {"timeout": 2}).status == 204
+    expected = {lasting["sandboxID"]: "running", sleepy["sandboxID"]: "paused"}
+    service.restart(meanwhile=lambda: wait_until(lambda: expected == {
+        name: entry["state"] for name, entry in service.supervisors().items()}))
+    assert [state_of(service, box) for box in (lasting, doomed, sleepy)] == [
+        "running", None, "paused"]
+    service.shell(lasting, "kill -0 $(cat pid)")
+    assert service.inside(doomed, "GET", "/health").status == 502
+    assert service.inside(sleepy, "GET", "/health").status == 204
+    assert state_of(service, sleepy) == "running"
+    path = f"/sandboxes/{lasting['sandboxID']}/metrics"
+    sample = wait_until(lambda: service.call("GET", path).json)[-1]
+    assert 0 < sample["memUsed"] < sample["memTotal"] and 0 < sample["diskUsed"]
+
+
+def test_a_pooled_sandbox_has_no_identity_and_is_used_once(api, origin):
+    server = origin("a.test")
+    start = f"env >env; {need('curl')} -s -m 0.3 https://a.test; touch done"
+    service = api({"templates": {"base": {"pool": 1, "start": ["sh", "-c", start],
+                                          "ready": ["test", "-e", "done"]}}},
+                  "--secret", "TOKEN@a.test", env={"TOKEN": "a-real-secret"})
+    used = set()
+    for _ in range(2):
+        pooled, = service.await_pool(1)
+        assert service.call("GET", f"/sandboxes/{pooled}").status == 404
+        box = service.create()
+        assert service.shell(box, "grep -c TOKEN= env || env | grep -c TOKEN=") == "0\n1\n"
+        assert box["sandboxID"] == pooled and pooled not in used
+        used.add(pooled)
+    assert not server.requests
+    stale, = service.await_pool(1)
+    service.send_signal(signal.SIGHUP)
+    wait_until(lambda: stale not in service.await_pool(1))
+
+
+def test_lists_have_filters_and_pages(api):
+    service = api()
+    ids = [service.create(metadata={"odd": str(i % 2)})["sandboxID"] for i in range(4)]
+    assert service.call("POST", f"/sandboxes/{ids[0]}/pause").status == 204
+    assert service.call("POST", f"/sandboxes/{ids[0]}/pause").status == 409
+
+    def listed(target):
+        answer = service.call("GET", target)
+        more = answer.headers["X-Next-Token"]
+        rest = listed(f"{target.split('&next')[0]}&nextToken={more}") if more else []
+        return [box["sandboxID"] for box in answer.json] + rest
+    assert listed("/v2/sandboxes?limit=3") == ids[::-1]
+    assert listed("/v2/sandboxes?limit=1&order=asc") == ids
+    assert listed("/v2/sandboxes?state=paused") == ids[:1]
+    assert listed("/v2/sandboxes?metadata=odd%3D0&state=running,paused") == [ids[2], ids[0]]
+    assert listed("/v2/sandboxes?template=other") == []
+    assert listed("/sandboxes") == ids[:0:-1]
+
+
+def test_cycles_leave_nothing(api):
+    need_root()
+    service = api(root=True)
+
+    def held_after(cycles):
+        for _ in range(cycles):
+            box = service.create()
+            assert service.call("DELETE", f"/sandboxes/{box['sandboxID']}").status == 204
+        wait_until(lambda: "yett-supervisor" not in children_of(service.pid))
+        return ([descriptors(pid) for pid in (service.pid, *children_of(service.pid).values())],
+                {*service.home.rglob("*")})
+    first = held_after(1)
+    held_after(10)
+    wait_until(lambda: held_after(0) == first, lambda: f"{first}, not {held_after(0)}")

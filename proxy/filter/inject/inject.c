@@ -40,15 +40,21 @@ static bool sends_only_aws_keys(const struct inject_spec *spec)
     return true;
 }
 
-static enum fault check_request(struct injector *s, struct exchange *x)
+enum fault inject_check_method(struct exchange *x)
 {
-    const struct inject_spec *spec = s->rule->inject;
     struct slice method = x->request->method;
     if (slice_equal_nocase(method, SLICE("TRACE")) || slice_equal_nocase(method, SLICE("TRACK"))) {
         exchange_refuse(x, FAULT_METHOD_REFUSED, "%.*s would echo the injected credentials",
                         SLICE_ARG(method));
         return exchange_hint(x, "use another method; no rule with 'inject' permits this one");
     }
+    return FAULT_NONE;
+}
+
+static enum fault check_request(struct injector *s, struct exchange *x)
+{
+    const struct inject_spec *spec = s->rule->inject;
+    TRY(inject_check_method(x));
     if (spec->refuses_foreign_keys)
         TRY(credentials_check_own(x, spec));
     if (s->signing) {
