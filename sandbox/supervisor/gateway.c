@@ -79,6 +79,13 @@ bool gateway_attach_as(struct supervisor *s, const char *policy_name, struct pro
     return true;
 }
 
+void gateway_add_sockets(struct supervisor *s, const char *const *kinds, const int *fds,
+                         size_t count)
+{
+    if (!managed_hold_sockets(s, kinds, fds, count))
+        attachment_add_sockets(s->attachment, kinds, fds, count);
+}
+
 void gateway_detach(struct supervisor *s)
 {
     bool was_served = s->log && s->cause != CAUSE_GATEWAY;

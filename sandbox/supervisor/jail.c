@@ -31,8 +31,7 @@ static void on_network(void *owner, struct message *message)
     size_t count = LESSER(message->fd_count - next, NETWORK_MAX_SOCKETS);
     for (size_t i = 0; i < count; i++)
         kinds[i] = network_socket_kind(i);
-    if (!managed_hold_sockets(s, message->fds + next, count))
-        attachment_add_sockets(s->attachment, kinds, message->fds + next, count);
+    gateway_add_sockets(s, kinds, message->fds + next, count);
     s->jail.next_message = EXPECT_BUILT;
 }
 
@@ -108,7 +107,7 @@ static void open_handshakes(struct supervisor *s)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return;
-    attachment_add_sockets(s->attachment, NAMES("handshakes"), &ends[1], 1);
+    gateway_add_sockets(s, NAMES("handshakes"), &ends[1], 1);
     close(ends[1]);
     s->jail.handshakes = ends[0];
     supervisor_watch(s, &s->jail.handshake_watch, ends[0], on_handshake_answers);

@@ -5,7 +5,6 @@
 #include "sandbox/control/managed.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/saved.h"
-#include "sandbox/net/network.h"
 #include "sandbox/supervisor/state.h"
 
 #include <fcntl.h>
@@ -35,6 +34,7 @@ struct managed {
     struct channel *channel; /* NULL while there is no manager. */
     uint64_t channel_serial;
     struct message sockets; /* Only descriptors. */
+    const char *socket_kinds[MESSAGE_MAX_FDS];
     json_t *attached, *claim;
     struct buf leases;
 
@@ -223,10 +223,7 @@ static void finish_claim(void *owner, const char *refusal)
         refuse_claim(s, problem.text, NULL);
         return;
     }
-    const char *kinds[NETWORK_MAX_SOCKETS];
-    for (size_t i = 0; i < m->sockets.fd_count; i++)
-        kinds[i] = network_socket_kind(i);
-    attachment_add_sockets(s->attachment, kinds, m->sockets.fds, m->sockets.fd_count);
+    attachment_add_sockets(s->attachment, m->socket_kinds, m->sockets.fds, m->sockets.fd_count);
     m->phase = CLAIMED;
     s->had_lease = m->leases.len > 0;
     unlink(s->launch->managed->saved_path);
@@ -488,11 +485,15 @@ int managed_reopen(struct supervisor *s, struct problem *problem)
     return ends[1];
 }
 
-bool managed_hold_sockets(struct supervisor *s, const int *fds, size_t count)
+bool managed_hold_sockets(struct supervisor *s, const char *const *kinds, const int *fds,
+                          size_t count)
 {
     struct managed *m = s->managed;
-    for (size_t i = 0; m && i < count; i++)
+    for (size_t i = 0; m && i < count; i++) {
+        INVARIANT(m->sockets.fd_count < MESSAGE_MAX_FDS);
+        m->socket_kinds[m->sockets.fd_count] = kinds[i];
         m->sockets.fds[m->sockets.fd_count++] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
+    }
     return m != NULL;
 }
 

@@ -9,7 +9,8 @@ struct supervisor;
 MUST_USE bool managed_begin(struct supervisor *, struct problem *); /* Once there is a loop. */
 bool managed_is_pooled(const struct supervisor *);
 /* Keeps the sandbox's listeners from the gateway until the claim. False if it is not managed. */
-bool managed_hold_sockets(struct supervisor *, const int *fds, size_t count);
+bool managed_hold_sockets(struct supervisor *, const char *const *kinds, const int *fds,
+                          size_t count);
 /* `message` is the gateway's `attached`, or its description while the sandbox is in a pool. */
 void managed_on_attached(struct supervisor *, const struct message *message);
 /* Sweeping visits every sandbox on the host, so few of the API's do it. True for all others. */

@@ -181,6 +181,9 @@ MUST_USE bool gateway_attach(struct supervisor *, struct problem *);
 MUST_USE bool gateway_attach_as(struct supervisor *, const char *policy_name, struct problem *);
 /* For one in a pool, once it has a jail: builds the rest without attaching. */
 MUST_USE bool gateway_describe(struct supervisor *, struct problem *);
+/* As attachment_add_sockets. The kinds must be static texts. */
+void gateway_add_sockets(struct supervisor *, const char *const *kinds, const int *fds,
+                         size_t count);
 void gateway_detach(struct supervisor *);
 
 /* workload.c */

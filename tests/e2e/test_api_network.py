@@ -1,7 +1,7 @@
 """`yett api`: what a sandbox reaches, and what a caller can and cannot change of that."""
 import pytest
 
-from harness import Reply, need
+from harness import Reply, free_port, need
 
 
 def status_of(service, box, url, *flags):
@@ -61,8 +61,9 @@ def test_rules_inject_and_are_scrubbed_but_the_policy_wins(api, origin):
         assert refused.status == 400 and b"header" in refused.body
 
 
-def test_no_sandbox_reaches_the_api(api, origin):
-    service = api({"allow": ["http://host.internal:*", "http://127.0.0.1:*"]})
+def test_no_sandbox_reaches_the_api(api):
+    port = free_port()
+    service = api({"allow": [f"http://host.internal:{port}"]}, port=port)
     box = service.create()
     assert status_of(service, box, f"http://host.internal:{service.port}/health") == "403"
     assert "itself listens" in service.audit.wait(type="http", verdict="deny")["reason"]

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import need, need_root, wait_until
+from harness import images, need, need_root, wait_until
 from harness.process import descriptors
 from harness.sandboxes import children_of
 
@@ -136,3 +136,31 @@ def test_cycles_leave_nothing(api):
     first = held_after(1)
     held_after(10)
     wait_until(lambda: held_after(0) == first, lambda: f"{first}, not {held_after(0)}")
+
+
+def test_an_image_gets_the_user_and_keeps_its_files_over_a_pause(api, yett, tmp_path):
+    need_root()
+    data = {"XDG_DATA_HOME": tmp_path / "data"}
+    accounts = images.tar(images.file("etc/passwd", "root:x:0:0::/root:/bin/sh\nnode:x:1000:1000::"
+                                      "/home/node:/bin/sh"), images.file("home/.wh.user"),
+                          images.file("etc/group", "root:x:0:\nnode:x:1000:\n"))
+    images.store(yett, tmp_path, "127.0.0.1:1/small", [images.system("id", "cat"), accounts],
+                 unprivileged=False, env=data)
+    service = api({"templates": {"base": {"image": "127.0.0.1:1/small", "pool": 1}}}, root=True,
+                  env=data)
+    service.await_pool(1)
+    box = service.create()
+    path = f"/sandboxes/{box['sandboxID']}"
+    assert service.shell(box, "id -u; id -un; pwd; echo 0 >f") == "1001\nuser\n/home/user\n"
+    for number in "1", "2":
+        service.shell(box, f"echo {number} >>/etc/log", user="root")
+        assert service.call("POST", f"{path}/pause", {"memory": False}).status == 204
+        assert service.call("POST", f"{path}/connect", {"timeout": 60}).status == 201
+    assert service.shell(box, "id -u; echo >>f; cat f /etc/log") == "1001\n0\n\n1\n2\n"
+
+    def is_stored():
+        return any(box["sandboxID"].encode() in path.read_bytes()
+                   for path in data["XDG_DATA_HOME"].glob("yett/images/*/*") if path.is_file())
+    assert is_stored()
+    assert service.call("DELETE", path).status == 204
+    wait_until(lambda: not is_stored(), "the paused image to be removed")

@@ -53,11 +53,11 @@ class Api(Server):
     """
 
     def __init__(self, binary, site, policy=None, *flags, tls=False, root=False, key=None,
-                 env=None):
+                 env=None, port=None):
         if root:
             need_root()
         self.binary, self.site, self.tls, self.root, self.key = binary, site, tls, root, key
-        self.port = free_port()
+        self.port = port or free_port()
         self.home = site.unique("api")
         self.home.mkdir()
         policy = dict(policy or {})
