@@ -152,6 +152,11 @@ def test_the_way_to_a_share_cannot_be_moved(caller, store, runtime):
     assert lines(done) == ["held", "held"]
 
 
+def test_the_runtimes_view_of_the_host_is_hidden(run, yett, tmp_path, runtime):
+    images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS)])
+    assert lines(run("ls -A /run/yett/outer", "--image", SMALL, *runtime)) == []
+
+
 def test_links_in_an_image_lead_yett_to_no_file_of_the_hosts(caller, store):
     project = caller.directory("project", {"a": "mine"})
     image = store(images.tar(
