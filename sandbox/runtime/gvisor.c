@@ -182,13 +182,13 @@ static void start(const struct plan *plan, int link, int channel, struct problem
 {
     const char *const argv[] = {
         runsc.path,
-        "--root=" GVISOR_DIRECTORY "/state",
+        ("--root=" GVISOR_DIRECTORY "/state"),
         "--network=host",
         runsc.has_directfs ? RUNSC_NO_DIRECTFS : "--file-access=exclusive", /* The default. */
         "--overlay2=none",
         "--ignore-cgroups",
         "run",
-        "--bundle=" GVISOR_DIRECTORY,
+        ("--bundle=" GVISOR_DIRECTORY),
         SANDBOX_USER,
         NULL,
     };

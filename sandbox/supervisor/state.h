@@ -133,8 +133,7 @@ struct supervisor {
     struct resource_usage usage;
     struct disk_watch disk;
     struct snapshot snapshot;
-    bool had_lease;
-    bool paused;
+    bool paused, had_lease;
 
     enum end_cause cause;
     int status;
