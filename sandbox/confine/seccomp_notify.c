@@ -159,6 +159,8 @@ static int change_mode(const struct seccomp_notify *notify, const struct seccomp
     bool has_descriptor = call->name[0] == 'f', has_path = strcmp(call->name, "fchmod") != 0;
     uint32_t flags = call->number == CALL_FCHMODAT2 ? (uint32_t)arguments[3] : 0;
     char path[TEXT_BYTES] = {0}, name[sizeof "/proc/4294967295"];
+    if (has_path && !peek(request, arguments[has_descriptor], path, 1))
+        return SETID_REFUSED;
     if (has_path && peek_text(request, arguments[has_descriptor], path).len == TEXT_BYTES)
         return ENAMETOOLONG;
     snprintf(name, sizeof name, "/proc/%u", request->pid);

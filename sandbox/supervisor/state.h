@@ -124,8 +124,8 @@ struct supervisor {
     struct git_guard git;
     struct workspace workspace;
 
-    int signals;
     struct watch signal_watch;
+    int signals;
     bool suspend_asked; /* The caller has sent a signal that stops, so it expects to see a stop. */
 
     int64_t started_ms;
