@@ -1,5 +1,6 @@
 #include "cli/kept_changes.h"
 #include "sandbox/changes/notable.h"
+#include "sandbox/git/kept.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -14,6 +15,17 @@ static void drop_applied(struct kept *kept)
         say("the kept changes stay in %s: %s", kept->path, strerror(errno));
 }
 
+static bool apply_git(const struct chosen_changes *chosen)
+{
+    const char *id = registry_text(&chosen->entry, "id");
+    bool carried = git_kept_apply(chosen->git_changes) == GIT_CARRIED;
+    if (carried)
+        say("carried the git data of %s to the repository", id);
+    else
+        say("some git data could not be carried; all stays kept until `yett rm %s`", id);
+    return carried;
+}
+
 static int apply(struct chosen_changes *chosen)
 {
     const char *id = registry_text(&chosen->entry, "id");
@@ -22,14 +34,17 @@ static int apply(struct chosen_changes *chosen)
         id, chosen->kept.workspace);
     if (result.applied)
         notable_report(&chosen->kept.list);
+    /* Commits go with all of the files, and not with a selection. */
+    bool git_waits = chosen->git_changes && (chosen->selection.count || result.failures);
+    bool git_failed = chosen->git_changes && !git_waits && !apply_git(chosen);
     if (result.conflicts || result.failures) {
         say("%" PRIu64 " could not be applied; all stay kept until `yett rm %s`",
             result.conflicts + result.failures, id);
         return EXIT_INCOMPLETE;
     }
-    if (!result.left)
+    if (!result.left && !git_waits && !git_failed)
         drop_applied(&chosen->kept);
-    return EXIT_SUCCESS;
+    return git_failed ? EXIT_INCOMPLETE : EXIT_SUCCESS;
 }
 
 static int run(const struct arguments *arguments)
@@ -40,8 +55,10 @@ static int run(const struct arguments *arguments)
         say("%s", problem.text);
         return EXIT_BAD_INPUT;
     }
-    if (!chosen.kept.opened)
+    if (!chosen.kept.opened && !chosen.git_changes)
         return EXIT_SUCCESS;
+    if (!chosen.entry.alive && !chosen.kept.opened)
+        return apply_git(&chosen) ? EXIT_SUCCESS : EXIT_INCOMPLETE;
     if (!chosen.entry.alive)
         return apply(&chosen);
     const char *id = registry_text(&chosen.entry, "id");

@@ -1,6 +1,7 @@
 #include "cli/kept_changes.h"
 
 #include "base/file.h"
+#include "sandbox/git/kept.h"
 #include "sandbox/plan.h"
 
 #include <unistd.h>
@@ -105,6 +106,12 @@ bool chosen_changes_open(struct chosen_changes *chosen, const struct arguments *
             problem, "the changes of %s are in memory until it ends; `yett stop %s` saves them",
             registry_text(entry, "id"), registry_text(entry, "id"));
     AUTO_FREE char *folder = path_join(entry->path, REGISTRY_CHANGES);
+    if (git_kept_exists(folder))
+        chosen->git_changes = must_have(strdup(folder));
+    if (chosen->git_changes && !kept_has_files(folder))
+        return arguments->word_count == named ||
+               problem_set(problem, "%s changed no file, only git's data; give no path",
+                           registry_text(entry, "id"));
     return kept_open(&chosen->kept, folder, problem) &&
            select_paths(chosen, arguments->words + named, arguments->word_count - named, directory,
                         problem);
@@ -114,5 +121,6 @@ void chosen_changes_free(struct chosen_changes *chosen)
 {
     kept_free(&chosen->kept);
     registry_entry_free(&chosen->entry);
+    free(chosen->git_changes);
     arena_free(&chosen->arena);
 }

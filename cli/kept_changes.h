@@ -7,7 +7,8 @@
 
 struct chosen_changes {
     struct registry_entry entry;
-    struct kept kept; /* Not opened if the sandbox has none. */
+    struct kept kept;  /* Not opened if the sandbox changed no file. */
+    char *git_changes; /* The folder of the kept changes, if it has git data; else NULL. */
     struct path_selection selection;
     struct arena arena;
 };

@@ -141,6 +141,25 @@ static bool add_share(struct plan *plan, const char *flag, const char *path, con
     return true;
 }
 
+void plan_add_share(struct plan *plan, const char *source, const char *target, enum share_kind kind)
+{
+    const struct share *old = plan->shares;
+    struct share added = {keep(plan, source), keep(plan, target), .kind = kind, .tree = -1};
+    size_t before = 0;
+    while (before < plan->share_count && strcmp(old[before].target, target) < 0)
+        before++;
+    size_t after = plan->share_count - before;
+    if (after && strcmp(old[before].target, target) == 0) {
+        added.alias = old[before].alias;
+        after--;
+    }
+    plan->shares = must_have(ARENA_NEW(&plan->arena, struct share, before + 1 + after));
+    memcpy(plan->shares, old, before * sizeof *old);
+    plan->shares[before] = added;
+    memcpy(plan->shares + before + 1, old + plan->share_count - after, after * sizeof *old);
+    plan->share_count = before + 1 + after;
+}
+
 static bool resolve_shares(struct plan *plan, struct problem *problem)
 {
     const struct sandbox_spec *spec = plan->spec;

@@ -48,6 +48,7 @@ struct plan {
     /* The folder that has the upper directory of a copy-on-write workspace. With no source, that is
      * in memory. It has no target. */
     struct share kept;
+    struct slice git_settings, git_ignores; /* See git/settings.h. Either may be empty. */
     bool strict;
     bool pinned; /* No cgroup enforces --cpus, so affinity does. */
     bool detached;
@@ -66,6 +67,10 @@ const char *const *plan_scratch(const struct plan *);
 MUST_USE bool plan_make(struct plan *, const struct sandbox_spec *, const char *id, char **command,
                         bool detached, struct problem *);
 void plan_free(struct plan *);
+
+/* One of yett's own, which replaces any that has the same target. Copies the paths. An earlier copy
+ * of the plan keeps the shares as they were. */
+void plan_add_share(struct plan *, const char *source, const char *target, enum share_kind);
 
 bool plan_is_system(const char *host_path);
 /* Whether the home is SANDBOX_HOME, and not the one that the image gives its user. */

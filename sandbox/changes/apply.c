@@ -100,7 +100,7 @@ static void apply_one(struct application *application, const struct change *chan
     enum host_state state = kept_compare(kept, change);
     if (state == HOST_AS_AFTER)
         return;
-    const char *why = protected_why(kept->masks, kept->workspace, change->path);
+    const char *why = protected_why(kept->masks, kept->workspace, change);
     if (!path_is_selected(application->selection, change->path)) {
         application->result.left++;
     } else if (why) {

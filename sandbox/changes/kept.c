@@ -171,6 +171,12 @@ static bool read_list(struct kept *kept, struct problem *problem)
     return true;
 }
 
+bool kept_has_files(const char *folder)
+{
+    AUTO_FREE char *path = path_join(folder, KEPT_UPPER);
+    return access(path, F_OK) == 0;
+}
+
 bool kept_open(struct kept *kept, const char *folder, struct problem *problem)
 {
     *kept = (struct kept){0};

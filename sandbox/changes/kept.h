@@ -46,6 +46,7 @@ struct kept {
     bool opened;
 };
 
+bool kept_has_files(const char *folder); /* False if it holds only something else. */
 /* Takes a lock against another reader that applies them. */
 MUST_USE bool kept_open(struct kept *, const char *folder, struct problem *);
 void kept_free(struct kept *);

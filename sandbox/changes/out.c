@@ -48,7 +48,7 @@ bool out_collect(const struct plan *plan, const struct change_list *list, int up
         if (!change_can_be_copied(change) ||
             (last_protected && path_beneath(change->path, last_protected)))
             continue;
-        const char *why = protected_why(masks, plan->workspace, change->path);
+        const char *why = protected_why(masks, plan->workspace, change);
         if (why) {
             say("--out leaves %s/%s as it was, since %s", plan->spec->out, change->path, why);
             last_protected = change->path;

@@ -61,7 +61,7 @@ static bool stage_all(struct kept *kept, struct path_selection selection, const 
         if (!path_is_selected(selection, change->path) ||
             kept_compare(kept, change) == HOST_AS_AFTER)
             continue;
-        const char *why = protected_why(kept->masks, kept->workspace, change->path);
+        const char *why = protected_why(kept->masks, kept->workspace, change);
         if (why)
             say("the patch leaves out %s, since %s", change->path, why);
         else if (is_in_git_directory(change->path))

@@ -33,6 +33,10 @@ const struct call calls[] = {
     {"chown32", KIND_CHOWN},
     {"lchown32", KIND_CHOWN},
     {"fchown32", KIND_CHOWN},
+    /* `argument` is the source's path. */
+    {"rename", KIND_RENAME, CALL_ALWAYS, 0},
+    {"renameat", KIND_RENAME, CALL_ALWAYS, 1},
+    {"renameat2", KIND_RENAME, CALL_ALWAYS, 1},
     /* What a process may do to any other of the same user, even to one that is not dumpable. */
     {"kill", KIND_GROUP_SIGNAL, CALL_KILL},
     {"prlimit64", KIND_GUEST, CALL_PRLIMIT},

@@ -19,6 +19,7 @@ enum call_kind {
     KIND_CHROOT,
     KIND_PTRACE,
     KIND_CHOWN,
+    KIND_RENAME,
     KIND_AUDIT_SOCKET,
     KIND_EXECUTABLE_MEMFD,
     KIND_GROUP_SIGNAL, /* To the caller's process group. */

@@ -10,6 +10,7 @@ struct confine_options {
     const char *const *executable; /* All that may run. NULL permits everything. */
 
     bool trace;        /* Programs, opened files and connections go to the listener too. */
+    bool renames;      /* So do renames, if there is a listener. */
     bool pinned;       /* CPU affinity enforces --cpus, so it cannot be changed. */
     bool shares_group; /* The process group has members outside the sandbox. */
 

@@ -51,6 +51,8 @@ static uint32_t action_for(enum call_kind kind, const struct confine_options *op
         return options->ptrace ? ALLOW : refuse;
     case KIND_CHOWN:
         return options->fake_chown ? PRETEND : ALLOW;
+    case KIND_RENAME:
+        return options->renames && refuse == NOTIFY ? NOTIFY : ALLOW;
     case KIND_AUDIT_SOCKET:
         return options->root ? UNSUPPORTED : refuse;
     case KIND_EXECUTABLE_MEMFD: /* Landlock does not see such a file. */

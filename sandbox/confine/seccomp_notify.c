@@ -188,6 +188,14 @@ static struct seccomp_notif_resp decide(struct seccomp_notify *notify,
             record_traced(notify, request, call);
         return proceed;
     }
+    if (call && call->kind == KIND_RENAME) {
+        char room[TEXT_BYTES], path[TEXT_BYTES];
+        int directory = call->argument ? (int)request->data.args[0] : AT_FDCWD;
+        if (slice_to_text(peek_text(request, request->data.args[call->argument], room), path,
+                          sizeof path))
+            notify->before_rename(notify->plan, (pid_t)request->pid, directory, path);
+        return proceed;
+    }
     /* libseccomp applies the rule for `connect` to this older way of calling it too. */
     if (call && call->rule == CALL_SOCKETCALL && (uint32_t)request->data.args[0] == SYS_CONNECT)
         return proceed;

@@ -8,6 +8,8 @@
 /* Of programs, of files and of connections, each. Later ones are folded like any other flood. */
 enum { NOTIFY_TRACED_IN_FULL = 20000 };
 
+struct plan;
+
 struct seccomp_notify {
     int listener;
     struct audit_log *log;
@@ -15,6 +17,10 @@ struct seccomp_notify {
     /* Stands in for kill(0, ...), to reach only the members that are inside the sandbox. */
     void (*signal_group)(void *owner, int signal);
     void *owner;
+    /* Called before a rename goes ahead, with its source. The caller may have changed that by then.
+     */
+    void (*before_rename)(const struct plan *, pid_t process, int directory, const char *path);
+    const struct plan *plan;
     pid_t guest;        /* PID 1, as the supervisor numbers it. Its calls are not traced. */
     bool setid_modes;   /* As in struct confine_options. */
     dev_t image_device; /* Of the root, if that is an image; else 0. */

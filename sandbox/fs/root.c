@@ -108,6 +108,8 @@ static bool idmap_share(const struct plan *plan, struct share *share, struct pro
     /* What anyone may read is not idmapped, so that root's private files in it stay private. */
     if (share->kind == SHARE_READ_ONLY && (status.st_mode & S_IROTH))
         return true;
+    if (status.st_uid == plan->user.uid && status.st_gid == plan->user.gid)
+        return true;
     return user_idmap_tree(&plan->user, share->tree, status.st_uid, status.st_gid) ||
            (status.st_mode & S_IWOTH) ||
            problem_errno(problem,

@@ -13,6 +13,7 @@
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
 #include "sandbox/fs/ssh_config.h"
+#include "sandbox/git/settings.h"
 #include "sandbox/limits/affinity.h"
 #include "sandbox/limits/cgroup.h"
 #include "sandbox/link.h"
@@ -148,7 +149,9 @@ static bool finish_root(struct init *init, const struct message *start)
                         slice_of(message_text(start, "ca")), &account, problem))
         return false;
     if (!init->plan->image)
-        home_links_make(init->plan);
+        if (!git_settings_write(init->plan, problem))
+            return false;
+    home_links_make(init->plan);
     uint8_t kind;
     struct slice leases = slice_after(start->bytes, mask_bytes), path, content;
     while (environment_take_lease(&leases, &kind, &path, &content))

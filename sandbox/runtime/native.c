@@ -68,6 +68,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
         .ptrace = plan->spec->ptrace,
         .nested = plan->spec->nested,
         .trace = plan->spec->trace,
+        .renames = plan_copies_on_write(plan),
         .pinned = plan->pinned,
         .shares_group = plan->terminal,
         .root = plan->user.has_root,

@@ -1,5 +1,6 @@
 /* The supervisor's side of the jail: starts the init, takes what it hands out (sandbox/link.h), and
  * ends it. */
+#include "sandbox/git/renames.h"
 #include "sandbox/jail/init.h"
 #include "sandbox/link.h"
 #include "sandbox/net/network.h"
@@ -135,6 +136,8 @@ static void on_confined(void *owner, struct message *message)
                                            .sandbox = s->plan.id,
                                            .signal_group = signal_group,
                                            .owner = &s->workload,
+                                           .before_rename = renames_prepare,
+                                           .plan = &s->plan,
                                            .guest = jail->init,
                                            .image_device = jail->image_device,
                                            .setid_modes = plan_permits_any_mode(&s->plan)};

@@ -17,8 +17,8 @@ static bool prepare(struct supervisor *s, struct problem *problem)
     if (!cgroup_prepare(cgroup, &s->plan, problem))
         return false;
     s->plan.pinned = s->plan.limits.millicpus && !cgroup->place.parents[CONTROL_CPU];
-    return workspace_prepare(s, problem) && root_idmap_shares(&s->plan, problem) &&
-           listen_on_ports(s, problem) &&
+    return workspace_prepare(s, problem) && supervisor_git_prepare(s, problem) &&
+           root_idmap_shares(&s->plan, problem) && listen_on_ports(s, problem) &&
            (!s->plan.image || upper_create(&s->plan.upper, &s->plan.user, problem));
 }
 
@@ -31,7 +31,8 @@ static bool create(struct supervisor *s, struct problem *problem)
     if (!managed_begin(s, problem) || !gateway_attach(s, problem))
         return false;
     signals_block(&s->plan);
-    if (!jail_create(s, problem))
+    if (!jail_create(s, problem) ||
+        !git_carrier_start(&s->git_carrier, &s->git, s->jail.init, problem))
         return false;
     s->terminal = terminal_hand_over(&s->plan);
     if (!s->entry.path && !listing_create(s, problem))
@@ -66,16 +67,16 @@ static void destroy(struct supervisor *s)
         say("%s", s->reason.text);
     root_files_collect(s);
     workspace_finish(s);
+    supervisor_git_finish(s);
     if (s->log)
         events_write_end(s);
-    git_guard_end(&s->git);
     gateway_detach(s);
     jail_free(&s->jail);
     listing_update(s);
     managed_end(s, s->reason.text);
     struct problem problem;
-    if (!s->launch->managed && s->plan.spec->remove && s->entry.path && s->starter < 0 &&
-        !registry_remove(&s->entry, &problem))
+    if (!s->launch->managed && s->plan.spec->remove && s->git_outcome == GIT_CARRIED &&
+        s->entry.path && s->starter < 0 && !registry_remove(&s->entry, &problem))
         say("%s", problem.text);
 }
 
@@ -96,6 +97,7 @@ static void supervisor_free(struct supervisor *s)
         loop_free(s->loop);
     close_descriptor(&s->signals);
     workspace_free(&s->workspace);
+    git_guard_free(&s->git);
     plan_free(&s->plan);
     registry_entry_free(&s->entry);
     close_descriptor(&s->starter);

@@ -46,8 +46,8 @@ static bool list_kept(struct supervisor *s, json_t *attached, struct problem *pr
         &(struct share){.source = path, .target = s->plan.workspace, .kind = SHARE_WRITABLE};
     through.share_count = 1;
     struct buf *masks = &s->workspace.masks;
-    return (!out || git_guard_begin(&s->git, &through, masks, problem)) &&
-           list_private(s, &through, attached, masks, problem) && workspace_describe(s, problem);
+    git_list_masks(&through, masks);
+    return list_private(s, &through, attached, masks, problem) && workspace_describe(s, problem);
 }
 
 bool protected_list(struct supervisor *s, json_t *attached, struct problem *problem)
@@ -57,8 +57,8 @@ bool protected_list(struct supervisor *s, json_t *attached, struct problem *prob
         if (access(given->path, F_OK) != 0)
             say("there is no %s to hide", given->path);
     masks_pin_shares(masks, &s->plan);
-    if (!git_guard_begin(&s->git, &s->plan, masks, problem) ||
-        !list_private(s, &s->plan, attached, masks, problem) ||
+    buf_add(masks, buf_slice(&s->git.masks));
+    if (!list_private(s, &s->plan, attached, masks, problem) ||
         !secret_files_hide(masks, &s->plan, json_object_get(attached, "secret_files"), problem))
         return false;
     masks_hide_caller(masks, &s->plan);

@@ -9,8 +9,8 @@
 #include "image/image.h"
 #include "sandbox/confine/seccomp_notify.h"
 #include "sandbox/control/output.h"
-#include "sandbox/fs/git.h"
 #include "sandbox/fs/mask_renewal.h"
+#include "sandbox/git/carrier.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/net/publish.h"
 #include "sandbox/runtime.h"
@@ -122,6 +122,8 @@ struct supervisor {
     struct audit_log *log; /* Replaced when the gateway is. */
 
     struct git_guard git;
+    pid_t git_carrier;
+    enum git_outcome git_outcome;
     struct workspace workspace;
 
     struct watch signal_watch;
@@ -174,6 +176,10 @@ MUST_USE bool workspace_prepare(struct supervisor *, struct problem *);
 MUST_USE bool workspace_describe(struct supervisor *, struct problem *);
 void workspace_finish(struct supervisor *);
 void workspace_free(struct workspace *);
+
+/* git.c. The first adds shares to the plan; the second follows workspace_finish. */
+MUST_USE bool supervisor_git_prepare(struct supervisor *, struct problem *);
+void supervisor_git_finish(struct supervisor *);
 
 /* gateway.c */
 MUST_USE bool gateway_attach(struct supervisor *, struct problem *);

@@ -34,32 +34,40 @@ def test_hooks_and_config_cannot_be_changed_at_any_depth(caller):
     work = caller.directory("work")
     repository(work)
     repository(work / "a/b/c/d/e/inner")
+    config = (work / ".git/config").read_text()
     assert possible(caller, work, [
-        "touch .git/hooks/pre-commit", "echo >>.git/config", "mv .git/config .git/old",
-        "mv .git/hooks .git/old", "mv .git old", "touch a/b/c/d/e/inner/.git/hooks/x", "mv a old",
-        "ls /run/yett/pins", "touch a/b/file", "ln a/b/file ."]) == [
+        "mv .git old", "mv a old", "ls /run/yett/pins", "touch a/b/file", "ln a/b/file ."]) == [
             "touch a/b/file", "ln a/b/file ."]
-    assert possible(caller, work, ["touch .git/hooks/x"], "--writable-git")
+    private = ["touch .git/hooks/pre-commit", "echo [a] >>.git/config", "mv .git/config .git/old",
+               "touch a/b/c/d/e/inner/.git/hooks/x"]
+    assert possible(caller, work, private) == private
+    assert (work / ".git/config").read_text() == config and not (work / ".git/old").exists()
+    assert not list(work.glob("**/.git/hooks/*"))
+    assert possible(caller, work, ["mkdir .git/hooks"], "--writable-git")
+    assert (work / ".git/hooks").exists()
 
 
 @pytest.mark.parametrize("shut", ["inner", "inner/.git"])
 def test_one_run_cannot_shut_a_repository_away_for_the_next(caller, shut):
     work = caller.directory("work")
     repository(work / "inner")
+    (work / "inner/.git/hooks").mkdir()
     caller.own(work)
     assert caller(f"chmod 0 {shut}", f"--workspace={work}:rw").returncode == 0
     done = caller(f"chmod 700 {shut}; touch inner/.git/hooks/x", f"--workspace={work}:rw")
-    assert done.returncode == 1 and "Read-only" in done.stderr
+    assert "Read-only" in done.stderr or "hooks/x (--writable-git" in done.stderr
+    assert not (work / "inner/.git/hooks/x").exists()
 
 
-def test_commits_work_and_a_file_that_would_redirect_git_is_moved_aside(caller):
+def test_commits_work_and_nothing_that_would_redirect_git_appears(caller):
     work = caller.directory("work", {"file": "1"})
-    repository(work, "[core]\nhooksPath = tools/hooks\n")
+    repository(work, "[core]\nhooksPath = tools/hooks\n[include]\npath = ../absent\n")
     caller.own(work)
-    done = caller(f"git add file && git {' '.join(COMMIT)} first && mkdir -p tools/hooks && "
-                  "echo ../elsewhere >.git/commondir", "--workspace", f"{work}:rw")
-    assert done.returncode == 0 and done.stderr.count("tells git what to run") == 2
-    assert not (work / ".git/commondir").exists() and not (work / "tools").exists()
+    commit = f"git add file && git {' '.join(COMMIT)} first"
+    assert possible(caller, work, [commit, "touch tools/hooks/x", "mv tools old", "echo >absent",
+                                   "touch tools/other"]) == [commit, "touch tools/other"]
+    assert possible(caller, work, ["echo ../elsewhere >.git/commondir"])
+    assert not (work / ".git/commondir").exists()
     assert git("-C", work, "log", "--format=%s") == "first\n"
 
 
@@ -119,8 +127,8 @@ def test_the_search_has_a_bound_and_says_when_it_is_reached(run, tmp_path, priva
     for number in range(1, SEARCHED_DIRECTORIES - 2):
         (work / str(number)).mkdir()
     caller.own(work)
-    done = caller("touch 0/last/.git/hooks/x 2>&-", "--workspace", f"{work}:rw")
-    assert (done.returncode, done.stderr) == (1, "")
+    done = caller("touch 0/last/.git/planted", "--workspace", f"{work}:rw")
+    assert (done.returncode, done.stderr) == (0, "") and not (work / "0/last/.git/planted").exists()
     (work / "one-more").mkdir()
     done = caller("true", "--workspace", f"{work}:rw")
     assert done.returncode == 0 and "2 or more levels down may be writable" in done.stderr
