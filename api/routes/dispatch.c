@@ -53,14 +53,12 @@ static const struct route *find_route(struct api_request *r, bool *other_method)
     return NULL;
 }
 
-static void handle(struct api_request *r);
-
 static void on_settled(void *request, UNUSED json_t *result, UNUSED const char *failure)
 {
-    handle(request);
+    route_handle(request);
 }
 
-static void handle(struct api_request *r)
+void route_handle(struct api_request *r)
 {
     const struct route *route = r->route;
     if (route->flags & ROUTE_SANDBOX) {
@@ -89,7 +87,7 @@ static void on_body(struct api_request *r)
     else if (!json_is_object(r->json))
         api_fail(r, 400, "the request's body must be a JSON object");
     else
-        handle(r);
+        route_handle(r);
 }
 
 /* A page's script sends Origin, and one that has rebound its own name to loopback sends that name.
@@ -139,7 +137,7 @@ void routes_dispatch(struct api_request *r)
                  SLICE_ARG(r->head->method), api_decode(r, r->path, false));
     } else if ((r->route->flags & ROUTE_OPEN) || identify(r)) {
         if (r->route->flags & ROUTE_STREAMS)
-            handle(r);
+            route_handle(r);
         else
             api_read_body(r, API_JSON_BYTES, on_body);
     }

@@ -25,6 +25,7 @@ extern const struct route sandbox_routes[], listing_routes[], usage_routes[], te
     unbuilt_routes[];
 
 void routes_dispatch(struct api_request *);
+void route_handle(struct api_request *); /* Runs its route, or runs it again after a wait. */
 /* Sets the request's `wait`, and returns that. */
 struct api_wait *route_wait(struct api_request *,
                             void (*done)(void *request, json_t *result, const char *failure));

@@ -249,14 +249,24 @@ static void on_connected(void *request, UNUSED json_t *result, const char *failu
         api_reply_json(r, 200, sandbox_describe_access(r, r->sandbox));
 }
 
+static void on_memory_dropped(void *request, UNUSED json_t *result, const char *failure)
+{
+    if (failure)
+        fail_with(request, failure);
+    else
+        route_handle(request);
+}
+
 static void connect_sandbox(struct api_request *r)
 {
-    static const struct api_member members[] = {{"timeout", API_COUNT}, {0}};
+    static const struct api_member members[] = {{"timeout", API_COUNT}, {"memory", API_FLAG}, {0}};
     int64_t timeout_ms;
     if (!api_check_members(r, r->json, members) ||
         !sandbox_read_timeout(r, launch_of(r), &timeout_ms))
         return;
-    if (sandbox_is_paused(r->sandbox))
+    if (r->sandbox->state == SANDBOX_FROZEN && !json_flag(r->json, "memory", true))
+        sandbox_pause(r->sandbox, false, route_wait(r, on_memory_dropped));
+    else if (sandbox_is_paused(r->sandbox))
         resume_for(r, timeout_ms);
     else if (timeout_ms > time_left_ms(r->sandbox))
         sandbox_run_for(r->sandbox, timeout_ms, route_wait(r, on_connected));

@@ -14,7 +14,8 @@
  *               opens its network once `rules` are in force. The result of a refusal may have
  *               `needs_files`: one from a pool will never do for that policy.
  *   -> run      {end_ms, on_timeout}: resumes it if it is frozen, and sets its deadline.
- *   -> pause    {memory}: saves its files, and then keeps it frozen or ends it.
+ *   -> pause    {memory}: saves its files, and then keeps it frozen or ends it. One that is
+ *               frozen can still drop its memory.
  *   -> rules    {rules: a change, as in gateway/attachment.h, echo: returned if that succeeds}
  *   -> metrics  The result is a list of [wall_ms, cpu_permille, memory_bytes, disk_bytes].
  *   -> pooled   Has no answer. The template's commands have run, which `yett ps` then shows.

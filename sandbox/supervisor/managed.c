@@ -133,8 +133,15 @@ static bool pause_and_save(struct supervisor *s, bool keep_memory, json_t *quest
     const struct launch_managed *terms = s->launch->managed;
     struct managed *m = s->managed;
     bool saves = can_save(s, problem);
+    if (s->paused && !keep_memory && !s->snapshot.process && access(terms->saved_path, F_OK) == 0) {
+        m->saving = true;
+        m->pause = json_incref(question);
+        send_state(s);
+        on_saved(s, NULL);
+        return true;
+    }
     if (s->paused || s->snapshot.process)
-        return problem_set(problem, "the sandbox is paused already, or a snapshot is being made");
+        return problem_set(problem, "the sandbox is paused already, or its files are not saved yet");
     if (!saves && !keep_memory && question)
         return false;
     m->saving = saves && !keep_memory;

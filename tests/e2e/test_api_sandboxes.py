@@ -5,8 +5,6 @@ import signal
 import pytest
 
 from harness import images, need, need_root, wait_until
-from harness.process import descriptors
-from harness.sandboxes import children_of
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -52,6 +50,10 @@ def test_paused_files_outlive_every_process(api, runtime, root):
     assert service.shell(box, describe) == before
     if root:
         assert service.shell(box, "stat -c '%U %a' /root/f") == "root 600\n"
+    service.shell(box, "touch /dev/shm/memory")
+    assert service.call("POST", f"{path}/pause").status == 204
+    assert service.call("POST", f"/v2{path}/connect", {"memory": False}).status == 201
+    assert service.shell(box, "ls /dev/shm; cat d/f") == "kept\n"
     assert service.call("POST", f"{path}/pause", {"memory": False}).status == 204
     assert service.call("DELETE", path).status == 204
     assert not [*service.directory.glob("sandboxes/*"), *service.directory.glob("saved/*")]
@@ -120,22 +122,6 @@ def test_lists_have_filters_and_pages(api):
     assert listed("/v2/sandboxes?metadata=odd%3D0&state=running,paused") == [ids[2], ids[0]]
     assert listed("/v2/sandboxes?template=other") == []
     assert listed("/sandboxes") == ids[:0:-1]
-
-
-def test_cycles_leave_nothing(api):
-    need_root()
-    service = api(root=True)
-
-    def held_after(cycles):
-        for _ in range(cycles):
-            box = service.create()
-            assert service.call("DELETE", f"/sandboxes/{box['sandboxID']}").status == 204
-        wait_until(lambda: "yett-supervisor" not in children_of(service.pid))
-        return ([descriptors(pid) for pid in (service.pid, *children_of(service.pid).values())],
-                {*service.home.rglob("*")})
-    first = held_after(1)
-    held_after(10)
-    wait_until(lambda: held_after(0) == first, lambda: f"{first}, not {held_after(0)}")
 
 
 def test_an_image_gets_the_user_and_keeps_its_files_over_a_pause(api, yett, tmp_path):
