@@ -38,8 +38,11 @@ static bool check_egress(struct api_request *r, json_t *network)
 
 bool network_check_new(struct api_request *r, json_t *network)
 {
-    static const struct api_member members[] = {
-        EGRESS_MEMBERS, {"allowPublicTraffic", API_FLAG}, {"maskRequestHost", API_TEXT}, {"httpsPorts", API_LIST}, {0}};
+    static const struct api_member members[] = {EGRESS_MEMBERS,
+                                                {"allowPublicTraffic", API_FLAG},
+                                                {"maskRequestHost", API_TEXT},
+                                                {"httpsPorts", API_LIST},
+                                                {0}};
     if (!api_check_members(r, network, members) || !check_egress(r, network))
         return false;
     if (json_array_size(json_object_get(network, "httpsPorts")))

@@ -141,7 +141,8 @@ static bool pause_and_save(struct supervisor *s, bool keep_memory, json_t *quest
         return true;
     }
     if (s->paused || s->snapshot.process)
-        return problem_set(problem, "the sandbox is paused already, or its files are not saved yet");
+        return problem_set(problem,
+                           "the sandbox is paused already, or its files are not saved yet");
     if (!saves && !keep_memory && question)
         return false;
     m->saving = saves && !keep_memory;
