@@ -25,8 +25,8 @@ static const struct frame_rule {
 
 #define REQUEST(member) offsetof(struct guest_request, member)
 static const struct guest_field request_table[] = {
-    {REQUEST(operation), GUEST_FIELD_NUMBER, GUEST_UNPACK},
-    {REQUEST(flags), GUEST_FIELD_NUMBER, 2 * GUEST_LOCAL_ONLY - 1},
+    {REQUEST(operation), GUEST_FIELD_NUMBER, GUEST_ADOPT},
+    {REQUEST(flags), GUEST_FIELD_NUMBER, 2 * GUEST_ANY_FILE - 1},
     {REQUEST(version), GUEST_FIELD_NUMBER, UINT32_MAX},
     {REQUEST(user), GUEST_FIELD_TEXT},
     {REQUEST(directory), GUEST_FIELD_TEXT},
@@ -48,6 +48,7 @@ static const struct guest_field request_table[] = {
     {REQUEST(mode), GUEST_FIELD_NUMBER, 07777},
     {REQUEST(attribute_prefix), GUEST_FIELD_TEXT},
     {REQUEST(attributes), GUEST_FIELD_PAIRS},
+    {REQUEST(label), GUEST_FIELD_TEXT},
 };
 static const struct guest_fields request_fields = {request_table, COUNT_OF(request_table)};
 
@@ -181,7 +182,9 @@ bool guest_request_parse(struct slice payload, struct guest_request *request)
     bool needs_target = operation == GUEST_RENAME || operation == GUEST_UNPACK;
     return operation && (operation != GUEST_SPAWN || request->arguments.len) &&
            (operation != GUEST_CONNECT || request->port) &&
-           (operation < GUEST_READ || request->path) && (!needs_target || request->target) &&
+           (operation < GUEST_READ || operation == GUEST_ADOPT || request->path) &&
+           slice_of(request->label).len <= GUEST_MAX_LABEL_BYTES &&
+           (!needs_target || request->target) &&
            (!request->attributes.len || request->attribute_prefix);
 }
 

@@ -28,6 +28,7 @@ enum {
     GUEST_MAX_RESULT_BYTES = 2 * KIB,
     GUEST_MAX_REQUEST_BYTES = 8 * MIB, /* More than the kernel takes as arguments and variables. */
     GUEST_WINDOW_BYTES = 128 * KIB,
+    GUEST_MAX_LABEL_BYTES = GUEST_MAX_DATA_BYTES - 1,
     GUEST_MAX_STREAMS = 1024,
     GUEST_DRAIN_MS = 2000, /* How long SHUTDOWN waits for the host to take what is left. */
     GUEST_MAX_SIGNAL = 64,
@@ -73,9 +74,15 @@ enum guest_operation {
     GUEST_MKDIR, /* With its parents. One entry, or EEXIST. */
     GUEST_RENAME, /* To `target`, whose parents are made. One entry. */
     GUEST_REMOVE, /* With all that is beneath it. It is no error if nothing is there. */
-    GUEST_WATCH,  /* A record with GUEST_WATCHING, then one for each change, until CANCEL. */
+    /* A record with GUEST_WATCHING, then one for each change, until CANCEL. Each byte of DATA is
+     * answered by another GUEST_WATCHING, after the changes that were made before it. */
+    GUEST_WATCH,
     GUEST_PACK,   /* The tree at `path`: see guest/tree.h. */
     GUEST_UNPACK, /* Takes a tree: into `path`, as `target`, if that is a directory; else as it. */
+
+    /* Takes over one process that has a `label` and whose stream was cancelled, or else fails with
+     * ESRCH. It is then as a SPAWN, whose output begins with the label and its NUL. */
+    GUEST_ADOPT,
 };
 
 enum guest_stdio {
@@ -95,6 +102,9 @@ enum guest_flag {
     GUEST_RECURSIVE = 1 << 5,    /* Watch. */
     GUEST_WITH_ENTRY = 1 << 6,   /* Watch: describes the file too, if it is still there. */
     GUEST_LOCAL_ONLY = 1 << 7,   /* Watch: EREMOTE on a network file system or FUSE. */
+    GUEST_FULL_PATHS = 1 << 8,   /* Entries have `full_path`, and `link_target` is resolved. */
+    /* Files: `user` owns what is made, but keeps the guest's right to pass over permissions. */
+    GUEST_ANY_FILE = 1 << 9,
 };
 
 enum guest_reach {
@@ -130,6 +140,10 @@ struct guest_request {
      * with `attributes`, a list of NAME=VALUE. Neither has the prefix in its names. */
     const char *attribute_prefix;
     struct slice attributes;
+
+    /* SPAWN: after CANCEL the process runs on with its input open, and waits for ADOPT. What it
+     * writes meanwhile is dropped. */
+    const char *label;
 };
 
 enum {

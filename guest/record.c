@@ -18,6 +18,7 @@ static const struct guest_field table[] = {
     {RECORD(target_mode), GUEST_FIELD_NUMBER, UINT16_MAX},
     {RECORD(attributes), GUEST_FIELD_PAIRS},
     {RECORD(content), GUEST_FIELD_BYTES},
+    {RECORD(full_path), GUEST_FIELD_TEXT},
 };
 static const struct guest_fields fields = {table, COUNT_OF(table)};
 
@@ -41,7 +42,8 @@ enum guest_parse guest_record_take(struct slice *rest, struct guest_record *reco
         return GUEST_INVALID;
     if (!slice_take(&bytes, len, &body))
         return GUEST_INCOMPLETE;
-    *record = (struct guest_record){.path = "", .owner = "", .group = "", .link_target = ""};
+    *record = (struct guest_record){
+        .path = "", .owner = "", .group = "", .link_target = "", .full_path = ""};
     if (!guest_fields_parse(body, fields, record) || !record->kind)
         return GUEST_INVALID;
     *rest = bytes;

@@ -33,6 +33,7 @@ struct guest_record {
     uint64_t target_mode;    /* Of what a link leads to; 0 if that is not there. */
     struct slice attributes; /* A list of NAME=VALUE. Leaves out values that hold a NUL. */
     struct slice content;
+    const char *full_path; /* With GUEST_FULL_PATHS. */
 };
 
 /* False, having added nothing, past GUEST_MAX_RECORD_BYTES. */

@@ -16,7 +16,7 @@ struct guest_bridge {
     struct watch watch;
     struct buf pending;
     enum inside_state inside;
-    loop_callback *on_done;
+    loop_callback *on_connected, *on_done;
     void *owner;
 };
 
@@ -79,7 +79,10 @@ static void advance(void *owner, short ready)
 
 static void on_started(void *owner, UNUSED uint32_t pid)
 {
-    advance(owner, EV_READ);
+    struct guest_bridge *bridge = owner;
+    if (bridge->on_connected)
+        bridge->on_connected(bridge->owner);
+    advance(bridge, EV_READ);
 }
 
 static void on_data(void *owner, UNUSED enum guest_channel channel, struct slice bytes)
@@ -121,6 +124,11 @@ struct guest_bridge *guest_bridge_start(struct guest *guest, int socket, uint16_
         return bridge;
     guest_bridge_free(bridge);
     return NULL;
+}
+
+void guest_bridge_on_connected(struct guest_bridge *bridge, loop_callback *callback)
+{
+    bridge->on_connected = callback;
 }
 
 void guest_bridge_free(struct guest_bridge *bridge)

@@ -12,4 +12,7 @@ struct guest_bridge;
  * guest can take no more streams. */
 struct guest_bridge *guest_bridge_start(struct guest *, int socket, uint16_t port,
                                         loop_callback *on_done, void *owner);
+/* Calls back once the port has accepted, and the callback must not free the bridge. If the port
+ * refuses, only `on_done` comes. */
+void guest_bridge_on_connected(struct guest_bridge *, loop_callback *);
 void guest_bridge_free(struct guest_bridge *); /* Cuts one that is not done. */

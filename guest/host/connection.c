@@ -279,7 +279,8 @@ struct guest_stream *guest_start(struct guest *guest, const struct guest_request
     *stream = (struct guest_stream){
         .guest = guest,
         .id = guest->last_id,
-        .operation = (enum guest_operation)request->operation,
+        .operation = request->operation == GUEST_ADOPT ? GUEST_SPAWN
+                                                       : (enum guest_operation)request->operation,
         .events = events ? events : &no_events,
         .owner = owner,
         .stops_allowed = 1,

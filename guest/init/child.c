@@ -164,7 +164,8 @@ static bool take_identity(struct child *child, struct problem *problem)
     if (name) {
         /* If this fails the streams still work, and only cannot be opened again by name. */
         give_streams(child, &user);
-        if (!user_become(&user, problem))
+        bool any_file = (request->flags & GUEST_ANY_FILE) && request->operation != GUEST_SPAWN;
+        if (!user_become(&user, any_file, problem))
             return false;
     }
     if (!enter(base, &user, problem) || !enter(directory, &user, problem))
@@ -261,6 +262,8 @@ bool child_start(struct stream *stream, const struct guest_request *request,
                              errno == EAGAIN ? " (the sandbox may be at its --pids limit)" : "");
     stream->pid = pid;
     stream->outlives_host = request->flags & GUEST_OUTLIVE;
+    if (request->label && stream->kind == STREAM_COMMAND)
+        stream->label = must_have(strdup(request->label));
     if (stream->fds[FD_INPUT] < 0)
         stream->input = INPUT_BROKEN;
     return true;

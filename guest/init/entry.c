@@ -39,6 +39,22 @@ static void read_attributes(const char *path, const char *prefix, struct buf *li
     }
 }
 
+bool path_make_absolute(const char *path, struct buf *absolute, struct problem *problem)
+{
+    char here[PATH_MAX] = "";
+    if (path[0] != '/' && !getcwd(here, sizeof here))
+        return problem_errno(problem, "cannot name the working directory");
+    buf_add_text(absolute, strcmp(here, "/") == 0 ? "" : here);
+    for (struct slice rest = slice_of(path); rest.len;) {
+        struct slice name = slice_take_item(&rest, '/');
+        if (name.len && !slice_equal(name, SLICE(".")))
+            buf_printf(absolute, "/%.*s", SLICE_ARG(name));
+    }
+    if (!absolute->len)
+        buf_add_byte(absolute, '/');
+    return true;
+}
+
 bool entry_write(const struct guest_request *request, enum guest_record_kind kind, const char *path,
                  const char *shown, struct problem *problem)
 {
@@ -51,6 +67,11 @@ bool entry_write(const struct guest_request *request, enum guest_record_kind kin
     must_have(attributes.failed ? NULL : &attributes);
     char link[PATH_MAX + 1] = {0};
     bool is_link = S_ISLNK(status.st_mode) && readlink(path, link, PATH_MAX) > 0;
+    bool in_full = request->flags & GUEST_FULL_PATHS;
+    AUTO_FREE char *resolved = is_link && in_full ? realpath(path, NULL) : NULL;
+    AUTO_BUF struct buf absolute = {0};
+    if (in_full && !path_make_absolute(path, &absolute, problem))
+        return false;
     struct guest_record entry = {
         .kind = kind,
         .path = shown,
@@ -62,9 +83,12 @@ bool entry_write(const struct guest_request *request, enum guest_record_kind kin
         .modified_nanoseconds = (uint64_t)status.st_mtim.tv_nsec,
         .owner = user_name(status.st_uid),
         .group = group_name(status.st_gid),
-        .link_target = is_link ? link : NULL,
+        .link_target = resolved  ? resolved
+                       : is_link ? link
+                                 : NULL,
         .target_mode = is_link && stat(path, &target) == 0 ? target.st_mode : 0,
         .attributes = buf_slice(&attributes),
+        .full_path = in_full ? buf_text(&absolute) : NULL,
     };
     return record_write(&entry, problem);
 }

@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -38,19 +37,9 @@ static bool make_parents(const char *path, struct problem *problem)
 
 static bool describe(const struct guest_request *request, const char *path, struct problem *problem)
 {
-    char here[PATH_MAX] = "";
-    if (path[0] != '/' && !getcwd(here, sizeof here))
-        return problem_errno(problem, "cannot name the working directory");
     AUTO_BUF struct buf absolute = {0};
-    struct slice rest = slice_of(path);
-    buf_add_text(&absolute, strcmp(here, "/") == 0 ? "" : here);
-    while (rest.len) {
-        struct slice name = slice_take_item(&rest, '/');
-        if (name.len && !slice_equal(name, SLICE(".")))
-            buf_printf(&absolute, "/%.*s", SLICE_ARG(name));
-    }
-    return entry_write(request, GUEST_ENTRY, path, absolute.len ? buf_text(&absolute) : "/",
-                       problem);
+    return path_make_absolute(path, &absolute, problem) &&
+           entry_write(request, GUEST_ENTRY, path, buf_text(&absolute), problem);
 }
 
 static bool serve_read(const struct guest_request *request, struct problem *problem)

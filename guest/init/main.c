@@ -156,6 +156,14 @@ static void open_stream(struct init *init, uint32_t id, const struct guest_reque
     }
 }
 
+static void adopt(struct init *init, uint32_t id)
+{
+    LIST_EACH (link, &init->streams)
+        if (stream_adopt(stream_of(link), id))
+            return;
+    link_fail(&init->link, id, ESRCH, "no process waits to be adopted");
+}
+
 static void take_request(struct init *init, const struct guest_frame *frame)
 {
     struct host_link *link = &init->link;
@@ -179,6 +187,8 @@ static void take_request(struct init *init, const struct guest_frame *frame)
         set_up(init, frame);
     else if (count_open_streams(init) >= GUEST_MAX_STREAMS)
         link_fail(link, id, EMFILE, "the sandbox has too many requests open");
+    else if (request.operation == GUEST_ADOPT)
+        adopt(init, id);
     else
         open_stream(init, id, &request);
 }

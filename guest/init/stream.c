@@ -42,6 +42,7 @@ void stream_free(struct stream *stream)
     stream_close_fds(stream);
     buf_free(&stream->pending);
     free((char *)stream->result.message);
+    free(stream->label);
     free(stream);
 }
 
@@ -52,7 +53,7 @@ static bool has_outputs(const struct stream *stream)
 
 bool stream_is_spent(const struct stream *stream)
 {
-    return stream->phase == STREAM_DISCARDING && !has_outputs(stream);
+    return stream->phase == STREAM_DISCARDING && !has_outputs(stream) && !stream->pid;
 }
 
 static void set_error(struct stream *stream, int error, int status, const char *why)
@@ -89,14 +90,19 @@ void stream_drop_input(struct stream *stream)
         close_input(stream, INPUT_BROKEN);
 }
 
-static void end(struct stream *stream)
+static void forget_process(struct stream *stream)
 {
-    link_end(stream->link, stream->id, stream->result);
-    stream->phase = STREAM_DISCARDING;
     stream->pid = 0;
     close_input(stream, INPUT_BROKEN);
     for (size_t i = GUEST_CHANNELS; i < STREAM_FDS; i++)
         close_descriptor(&stream->fds[i]);
+}
+
+static void end(struct stream *stream)
+{
+    link_end(stream->link, stream->id, stream->result);
+    stream->phase = STREAM_DISCARDING;
+    forget_process(stream);
 }
 
 static void begin_running(struct stream *stream)
@@ -249,9 +255,36 @@ void stream_advance(struct stream *stream)
         end(stream);
 }
 
+/* Input that is still pending belongs to the window of the stream that ends here. */
+static void await_adoption(struct stream *stream)
+{
+    link_fail(stream->link, stream->id, ECANCELED, "the request was cancelled");
+    stream->phase = STREAM_DISCARDING;
+    buf_free(&stream->pending);
+    if (stream->input == INPUT_ENDING)
+        close_input(stream, INPUT_ENDED);
+}
+
+bool stream_adopt(struct stream *stream, uint32_t id)
+{
+    if (stream->phase != STREAM_DISCARDING || !stream->pid)
+        return false;
+    struct slice label = {stream->label, strlen(stream->label) + 1};
+    stream->id = id;
+    stream->credit = GUEST_WINDOW_BYTES - label.len;
+    stream->stop_reported = false;
+    begin_running(stream);
+    guest_frame_add(&stream->link->out, id, GUEST_DATA, label);
+    return true;
+}
+
 void stream_cancel(struct stream *stream)
 {
     read_report(stream);
+    if (stream->label && stream->phase == STREAM_RUNNING) {
+        await_adoption(stream);
+        return;
+    }
     if (stream->kind == STREAM_PORT) {
         port_reset(stream);
     } else if (!stream->outlives_host) {
@@ -336,6 +369,11 @@ static size_t backlog(const struct stream *stream, int fd)
 
 void stream_take_status(struct stream *stream, int wait_status, const struct rusage *used)
 {
+    if (stream->phase == STREAM_DISCARDING) {
+        if (!WIFSTOPPED(wait_status))
+            forget_process(stream);
+        return;
+    }
     read_report(stream);
     if (WIFSTOPPED(wait_status)) {
         /* One at a time, or they could fill the link of a host that has stopped too. */

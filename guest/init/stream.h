@@ -13,8 +13,10 @@ enum stream_kind { STREAM_COMMAND, STREAM_FILES, STREAM_PORT };
 enum stream_phase {
     STREAM_STARTING, /* A command before its exec, or a port that has not connected. */
     STREAM_RUNNING,
-    STREAM_EXITED,     /* The process is reaped. `unsent` bounds what is left of its output. */
-    STREAM_DISCARDING, /* END has been sent. Background processes may still hold the outputs. */
+    STREAM_EXITED, /* The process is reaped. `unsent` bounds what is left of its output. */
+    /* END has been sent. Background processes may still hold the outputs. With a `pid`, it has a
+     * label and waits to be adopted. */
+    STREAM_DISCARDING,
 };
 
 /* The outputs are first, in the order of enum guest_channel. */
@@ -49,6 +51,7 @@ struct stream {
 
     pid_t pid; /* 0 once reaped. */
     bool on_terminal, outlives_host, stop_reported;
+    char *label;
     uint16_t port;
     int family;
     struct guest_result result; /* Owns its message. */
@@ -65,6 +68,8 @@ void stream_advance(struct stream *);
 void stream_take_frame(struct stream *, const struct guest_frame *);
 void stream_take_status(struct stream *, int wait_status, const struct rusage *);
 void stream_cancel(struct stream *);
+/* False unless its process waits to be adopted. */
+bool stream_adopt(struct stream *, uint32_t id);
 /* At shutdown: nothing inside is left to read it. */
 void stream_drop_input(struct stream *);
 

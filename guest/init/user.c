@@ -88,7 +88,8 @@ bool user_find(const char *spec, struct user *user, struct problem *problem)
     return true;
 }
 
-static bool keep_capabilities(uint64_t mask)
+/* `raised` are made effective again, which a change of user ends. */
+static bool keep_capabilities(uint64_t mask, uint32_t raised)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2] = {0};
@@ -101,18 +102,23 @@ static bool keep_capabilities(uint64_t mask)
         sets[i].permitted &= (uint32_t)mask;
         sets[i].inheritable &= (uint32_t)mask;
     }
-    return !dropped || syscall(SYS_capset, &header, sets) == 0;
+    raised &= sets[0].permitted;
+    sets[0].effective |= raised;
+    return (!dropped && !raised) || syscall(SYS_capset, &header, sets) == 0;
 }
 
 bool capabilities_drop_ptrace(void)
 {
     /* This fails without CAP_SETPCAP, when the jail has already emptied the set. */
     prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE, 0, 0, 0);
-    return keep_capabilities(~(1ULL << CAP_SYS_PTRACE));
+    return keep_capabilities(~(1ULL << CAP_SYS_PTRACE), 0);
 }
 
-bool user_become(const struct user *user, struct problem *problem)
+bool user_become(const struct user *user, bool any_file, struct problem *problem)
 {
+    uint32_t kept = any_file ? 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER : 0;
+    if (kept)
+        prctl(PR_SET_KEEPCAPS, 1);
     bool changes = user->uid != geteuid() || user->gid != getegid();
     /* A sandbox with one id cannot set its groups, and has no others to gain or lose. */
     bool changed = (setgroups(user->group_count, user->groups) == 0 || !changes) &&
@@ -127,7 +133,7 @@ bool user_become(const struct user *user, struct problem *problem)
                            user->uid, user->gid, geteuid(), getegid());
     }
     prctl(PR_SET_DUMPABLE, 0);
-    return user->uid == 0 || keep_capabilities(0) ||
+    return user->uid == 0 || keep_capabilities(kept, kept) ||
            problem_errno(problem, "cannot drop privileges");
 }
 

@@ -19,8 +19,9 @@ struct user {
 
 /* `spec` is a request's `user`, or NULL for the calling process's. Both set errno. */
 MUST_USE bool user_find(const char *spec, struct user *, struct problem *);
-/* Leaves no capability to any user but root. */
-MUST_USE bool user_become(const struct user *, struct problem *);
+/* Leaves no capability to any user but root. With `any_file`, those stay that pass over a file's
+ * permissions. */
+MUST_USE bool user_become(const struct user *, bool any_file, struct problem *);
 
 /* The name, or else the number. Valid until the next call of the same function. */
 const char *user_name(uid_t);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <sys/inotify.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -136,6 +137,20 @@ static bool take_event(struct watcher *watcher, const struct inotify_event *even
     return kind != GUEST_CREATED || add(watcher, path, event->mask & IN_CREATE);
 }
 
+static bool take_events(struct watcher *watcher)
+{
+    AUTO_FREE char *events = must_have(malloc(EVENTS_BYTES));
+    for (ssize_t got; (got = read(watcher->inotify, events, EVENTS_BYTES)) > 0;)
+        for (size_t at = 0; at < (size_t)got;) {
+            const struct inotify_event *event = (const void *)(events + at);
+            if (!take_event(watcher, event))
+                return false;
+            at += sizeof *event + event->len;
+        }
+    return errno == EAGAIN ||
+           problem_errno(watcher->problem, "cannot watch %s", watcher->request->path);
+}
+
 static bool is_remote(const char *path)
 {
     static const uint32_t kinds[] = {NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, CIFS_SUPER_MAGIC,
@@ -152,8 +167,7 @@ bool watch_serve(const struct guest_request *request, struct problem *problem)
 {
     AUTO_FREE struct directory *directories =
         must_have(malloc(WATCH_MAX_DIRECTORIES * sizeof *directories));
-    AUTO_FREE char *events = must_have(malloc(EVENTS_BYTES));
-    struct watcher watcher = {request, problem, inotify_init1(0), directories};
+    struct watcher watcher = {request, problem, inotify_init1(IN_NONBLOCK), directories};
     if (watcher.inotify < 0)
         return problem_errno(problem, "cannot watch %s", request->path);
     if ((request->flags & GUEST_LOCAL_ONLY) && is_remote(request->path)) {
@@ -163,12 +177,14 @@ bool watch_serve(const struct guest_request *request, struct problem *problem)
     if (!add(&watcher, request->path, false) ||
         !record_write(&(struct guest_record){GUEST_WATCHING}, problem))
         return false;
-    for (ssize_t got; (got = read(watcher.inotify, events, EVENTS_BYTES)) > 0;)
-        for (size_t at = 0; at < (size_t)got;) {
-            const struct inotify_event *event = (const void *)(events + at);
-            if (!take_event(&watcher, event))
-                return false;
-            at += sizeof *event + event->len;
-        }
+    struct pollfd polls[] = {{STDIN_FILENO, POLLIN}, {watcher.inotify, POLLIN}};
+    while (poll(polls, COUNT_OF(polls), -1) > 0) {
+        bool is_asked = polls[0].revents && read(STDIN_FILENO, &(char){0}, 1) == 1;
+        if (polls[0].revents && !is_asked)
+            polls[0].fd = -1;
+        if (!take_events(&watcher) ||
+            (is_asked && !record_write(&(struct guest_record){GUEST_WATCHING}, problem)))
+            return false;
+    }
     return problem_errno(problem, "cannot watch %s", request->path);
 }
