@@ -6,7 +6,7 @@
 
 enum { DEFAULT_ROWS = 24, DEFAULT_COLUMNS = 80, TAG_BYTES = KIB };
 
-static bool read_size(struct call *call, json_t *terminal, struct guest_request *request)
+static bool read_terminal(struct call *call, json_t *terminal, struct guest_request *request)
 {
     json_int_t columns = 0, rows = 0;
     if (!rpc_unpack(call, terminal, "{s?{s?I s?I}}", "size", "cols", &columns, "rows", &rows))
@@ -37,8 +37,7 @@ static bool read_variables(struct call *call, json_t *variables, struct buf *lis
     json_t *value;
     if (variables && !json_is_object(variables))
         return rpc_fail(call, RPC_INVALID_ARGUMENT, "`envs` must be an object");
-    json_object_foreach(variables, name, value)
-    {
+    json_object_foreach (variables, name, value) {
         if (!name[0] || strchr(name, '=') || !json_is_string(value))
             return rpc_fail(call, RPC_INVALID_ARGUMENT,
                             "the variable '%.100s' needs a name without '=', and a string", name);
@@ -82,7 +81,7 @@ static void start(struct call *call)
     guest_list_add(&arguments, program);
     if (!read_arguments(call, words, &arguments) ||
         !read_variables(call, variables, &environment) ||
-        (terminal && !read_size(call, terminal, &request)))
+        (terminal && !read_terminal(call, terminal, &request)))
         return;
     buf_printf(&from_home, "%s%s", directory[0] == '/' || directory[0] == '~' ? "" : "~/",
                directory);
@@ -159,7 +158,7 @@ static void update(struct call *call)
     json_t *terminal = NULL;
     struct guest_request size = {0};
     struct process *process = selected(call, call->message, "pty", &terminal);
-    if (!process || (terminal && !read_size(call, terminal, &size)))
+    if (!process || (terminal && !read_terminal(call, terminal, &size)))
         return;
     if (terminal && !json_flag(process->label, "terminal", false)) {
         rpc_fail(call, RPC_FAILED_PRECONDITION, "process %u has no terminal", process->pid);

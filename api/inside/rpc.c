@@ -216,8 +216,9 @@ static bool parse_message(struct call *call, struct slice text)
     call->message = call->request->json = must_have(json_object());
     const char *name;
     json_t *value;
-    json_object_foreach(given, name, value) if (!json_is_null(value))
-        copy_in_camel_case(call->message, name, value);
+    json_object_foreach (given, name, value)
+        if (!json_is_null(value))
+            copy_in_camel_case(call->message, name, value);
     return true;
 }
 
