@@ -2,7 +2,6 @@
 
 #include "ca/truststore/trust.h"
 #include "image/image.h"
-#include "sandbox/git/settings.h"
 #include "sandbox/runtime.h"
 #include "sandbox/toolchains.h"
 
@@ -174,7 +173,7 @@ bool environment_build(struct buf *list, const struct plan *plan, json_t *attach
         add_named(list, "LOGNAME", SANDBOX_USER);
     }
     if (plan->git_settings.len)
-        add_named(list, "GIT_CONFIG_SYSTEM", GIT_SETTINGS_PATH);
+        add_named(list, "GIT_CONFIG_SYSTEM", SANDBOX_GIT_SETTINGS);
     trust_each_variable(SANDBOX_TRUST_DIRECTORY, add_named, list);
     if (!add_asked(list, plan, attached, problem))
         return false;

@@ -281,15 +281,22 @@ static bool apply(struct masks *masks, enum mask_kind kind, const char *path, bo
     return true;
 }
 
-static bool apply_all(struct masks *masks, bool late, struct problem *problem)
+static bool apply_some(struct masks *masks, bool pins, bool late, struct problem *problem)
 {
     struct slice list = buf_slice(&masks->list);
     for (struct slice record; slice_take_until(&list, '\0', &record);) {
         const char *path = slice_after(record, 1).at;
-        if (!apply(masks, record.at[0], path, late))
+        if ((record.at[0] == MASK_PIN) == pins && !apply(masks, record.at[0], path, late))
             return problem_errno(problem, "cannot protect %s", path);
     }
     return true;
+}
+
+/* Copying a mount takes longer with each mount that is on it. A pin adds none there, so at the
+ * start they come first. Later, hiding a file again is the more urgent. */
+static bool apply_all(struct masks *masks, bool late, struct problem *problem)
+{
+    return apply_some(masks, !late, late, problem) && apply_some(masks, late, late, problem);
 }
 
 bool masks_apply(struct masks *masks, struct problem *problem)

@@ -138,7 +138,7 @@ static bool write_if_any(const char *path, struct slice text, struct problem *pr
 
 bool git_settings_write(const struct plan *plan, struct problem *problem)
 {
-    return write_if_any(GIT_SETTINGS_PATH, plan->git_settings, problem) &&
+    return write_if_any(SANDBOX_GIT_SETTINGS, plan->git_settings, problem) &&
            write_if_any(IGNORES_PATH, plan->git_ignores, problem);
 }
 

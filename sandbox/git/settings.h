@@ -5,8 +5,6 @@
 #include "base/buf.h"
 #include "sandbox/plan.h"
 
-#define GIT_SETTINGS_PATH SANDBOX_OWN_DIRECTORY "/gitconfig"
-
 /* Fills in the plan's git_settings and git_ignores, if it has a workspace. */
 void git_settings_gather(struct plan *);
 /* In the init. */

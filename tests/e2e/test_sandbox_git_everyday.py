@@ -244,3 +244,10 @@ def test_a_directory_of_a_copy_can_be_renamed_unless_it_holds_a_mount(person, in
                   "cat docs/*; ls -A", "", "--rm", f"--hide={person.work}/docs/hidden", root=root)
     assert done.stdout.split() == ["750", "b", "d", ".git", "docs", "file", "lib"]
     assert "docs cannot be renamed in a copy-on-write workspace" in done.stderr
+
+
+def test_commits_are_carried_under_gvisor(person, inside):
+    need("runsc")
+    person.sh(PROJECT)
+    assert inside("echo 2 >file; git commit -qam x", ":rw", "--runtime=gvisor").returncode == 0
+    assert person.sh("git status -s; git log -1 --format='%an %s'") == "Ada Lovelace x\n"
