@@ -18,6 +18,7 @@
     X(BODY_UNREADABLE, 400, "body_unreadable", "http_request_error")                               \
     X(NOT_ALLOWED, 403, "not_allowed", "http_request_denied")                                      \
     X(DENIED, 403, "denied", "http_request_denied")                                                \
+    X(NOT_APPROVED, 403, "not_approved", "http_request_denied")                                    \
     X(AMBIGUOUS_PATH, 403, "ambiguous_path", "http_request_denied")                                \
     X(NAME_MISMATCH, 403, "name_mismatch", "http_request_denied")                                  \
     X(ADDRESS_REFUSED, 403, "address_refused", "destination_ip_prohibited")                        \

@@ -5,11 +5,12 @@
 #include "http/message.h"
 #include "policy/spec/inject.h"
 #include "policy/verdict.h"
+#include "tenant/decision.h"
 #include "upstream/guard.h"
 
 #include <ctype.h>
 
-enum { EXIT_DENIED = 1 };
+enum { EXIT_DENIED = 1, EXIT_ASKS = 3 };
 
 struct explanation {
     struct arena arena;
@@ -54,7 +55,8 @@ static int refuse(const struct rule *rule, enum fault fault, struct slice reason
 
 static int permit(const struct decision *decision)
 {
-    print_line("verdict", SLICE("allow"));
+    print_line("verdict", decision->ask ? SLICE("ask") : SLICE("allow"));
+    print_rule("ask", decision->ask);
     print_rule("rule", decision->rule);
     print_rule("inject", decision->inject);
     for (size_t i = 0; decision->inject && i < decision->inject->inject->secret_count; i++)
@@ -130,13 +132,15 @@ static int answer(struct explanation *ex)
     AUTO_BUF struct buf reason = {0};
     AUTO_BUF struct buf hint = {0};
     if (url->path.len && slice_equal(host_slice(&url->host), SLICE(SELF_HOST))) {
-        print_line("verdict", SLICE("allow"));
+        print_line("verdict", decision->ask ? SLICE("ask") : SLICE("allow"));
+        print_rule("ask", decision->ask);
         print_line("reason", SLICE("this is the gateway's own page"));
         return EXIT_SUCCESS;
     }
     if (route_rewrite(ex->ruleset, url, &ex->arena))
         url_write(url, &routed);
-    judge(ex->ruleset, &ex->query, decision);
+    tenant_decide(&(struct tenant){0}, ex->ruleset,
+                  &(struct access){ACCESS_REQUEST, .request = &ex->query}, decision);
     /* For these two, where the host leads is known without asking. */
     if (slice_equal(host_slice(&url->host), SLICE(LOOPBACK_HOST)) && !ex->has_address)
         ex->has_address = address_parse(SLICE("127.0.0.1"), &ex->address);
@@ -163,6 +167,7 @@ static int answer(struct explanation *ex)
             refuse(decision->rule, FAULT_ADDRESS_REFUSED, buf_slice(&reason), buf_slice(&hint));
     } else {
         status = permit(decision);
+        status = decision->ask ? EXIT_ASKS : status;
         if (!ex->has_address)
             note_static_host(ex);
     }
@@ -257,8 +262,9 @@ const struct command command_explain = {
     .summary = "Show a policy's verdict on a request, and the rule behind it",
     .usage = "--policy FILE [--address IP] [METHOD] URL",
     .details =
-        "Uses no network. Exits 0 if the request is allowed, 1 if it is denied, and 2 on bad\n"
-        "input. Rates, budgets and rules on bodies are listed, but only a request can trip\n"
+        "Uses no network. Exits 0 if the request is allowed, 1 if it is denied, 2 on bad input,\n"
+        "and 3 if it needs approval.\n"
+        "Rates, budgets and rules on bodies are listed, but only a request can trip\n"
         "them.\n"
         "\n"
         "Examples:\n"

@@ -19,6 +19,7 @@ const struct flag run_flags[] = {
     {"image", "REF", "Use this image as the system, with root inside, in place of the host's"},
     {"user", "NAME[:GROUP]", "Run as this user, such as root (default: the image's)"},
     {"out", "DIR", "Collect here what changed in the workspace"},
+    {"ask", NULL, "Hold what no rule matches until it is approved in `yett watch`"},
     {"rm", NULL, "Keep neither the changes to a copy, nor a line in `yett ps --all`"},
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
     {"ro", "PATH", "Show a path of the host, read-only", .repeats = true},

@@ -86,7 +86,7 @@ static bool check_gateway_flags(const struct arguments *arguments, struct proble
                       "does not go with --gateway, whose own policy applies", problem))
         return false;
     if (remote_gateway_named(gateway))
-        return refuse_flags(arguments, NAMES("as"),
+        return refuse_flags(arguments, NAMES("as", "ask"),
                             "does not go with a URL, where the token names the policy", problem);
     return refuse_flags(arguments, NAMES("audit", "verbose", "gateway-ca"),
                         "does not go with a control socket, whose gateway keeps the record",
@@ -178,6 +178,7 @@ static int launch(const struct arguments *arguments, const struct policy *policy
         .command = arguments->words,
         .detached = argument(arguments, "detach") != NULL,
         .policy_name = as ? as : "",
+        .policy_path = argument(arguments, "gateway") ? NULL : gateway->own.source->path,
         .private_files = policy->private_files,
         .private_file_count = policy->private_file_count,
         .connect = connect_gateway,

@@ -164,6 +164,13 @@ static void on_detached(void *attachment, UNUSED struct message *message)
     ((struct attachment *)attachment)->phase = PHASE_ENDED;
 }
 
+static void on_questions(void *owner, struct message *message)
+{
+    struct attachment *attachment = owner;
+    if (attachment->phase == PHASE_ATTACHED && attachment->hooks->questions)
+        attachment->hooks->questions(attachment->owner, json_object_get(message->json, "list"));
+}
+
 #define UNANSWERED (IN_PHASE(PHASE_ATTACHING) | IN_PHASE(PHASE_RESUMING))
 
 static const struct message_row keeper_messages[] = {
@@ -180,6 +187,7 @@ static const struct message_row keeper_messages[] = {
      .most_fds = MESSAGE_MAX_FDS},
     {"refused", UNANSWERED, on_failure, {{"why", MEMBER_TEXT}}},
     {"failed", IN_PHASE(PHASE_ATTACHED), on_failure, {{"why", MEMBER_TEXT}}},
+    {"questions", ANY_PHASE, on_questions},
     {"rules_changed", ANY_PHASE, on_rules_answer},
     {"rules_refused", ANY_PHASE, on_rules_answer, {{"why", MEMBER_TEXT}}},
     {"detached", IN_PHASE(PHASE_ENDING), on_detached},
@@ -236,9 +244,9 @@ struct attachment *attachment_open(struct loop *loop, int control,
         .loop = loop,
         .hooks = hooks,
         .owner = owner,
-        .request = json_pack("{ss ss ss sI sb}", "type", "attach", "id", terms->id, "policy",
-                             terms->policy, "bandwidth", (json_int_t)terms->bandwidth, "resumable",
-                             hooks->reconnect != NULL),
+        .request = json_pack("{ss sb ss ss sI sb}", "type", "attach", "asks", terms->asks, "id",
+                             terms->id, "policy", terms->policy, "bandwidth",
+                             (json_int_t)terms->bandwidth, "resumable", hooks->reconnect != NULL),
         .sockets.json = new_sockets_message(),
         .pause_ms = ATTACHMENT_FIRST_PAUSE_MS,
     };
@@ -284,6 +292,15 @@ void attachment_change_rules(struct attachment *attachment, json_t *change,
     change = change ? change : json_object();
     json_object_set_new(change, "type", json_string("rules"));
     channel_send(attachment->channel, (struct message){change});
+}
+
+void attachment_answer(struct attachment *attachment, json_t *answer)
+{
+    json_object_set_new(answer, "type", json_string("answer"));
+    if (attachment->phase == PHASE_ATTACHED)
+        channel_send(attachment->channel, (struct message){answer});
+    else
+        json_decref(answer);
 }
 
 static bool wait_until_detached(struct attachment *attachment, struct problem *problem)

@@ -17,6 +17,7 @@ struct attachment_terms {
     const char *id;
     const char *policy; /* A name under `policies:`, or "". */
     uint64_t bandwidth; /* Bytes a second, or 0. */
+    bool asks;          /* What no rule matches waits for approval. */
 };
 
 struct attachment_hooks {
@@ -34,6 +35,8 @@ struct attachment_hooks {
      * (keeper_fork or keeper_connect), or -1 to be asked again after a pause. `audit_path` is the
      * file that the run's own keeper wrote, for keeper_run.audit; NULL under `yett serve`. */
     int (*reconnect)(void *owner, const char *audit_path);
+    /* May be NULL. All that now wait for approval (gateway/keeper/questions.h). It is borrowed. */
+    void (*questions)(void *owner, json_t *list);
 };
 
 struct attachment;
@@ -60,6 +63,10 @@ typedef void attachment_changed(void *owner, const char *refusal);
  * Changes are answered once each and in order, at the latest by attachment_end. */
 void attachment_change_rules(struct attachment *attachment, json_t *change,
                              attachment_changed *done, void *owner);
+
+/* Takes {question, answer: "once" | "no", by}. With no gateway there is no question, so it is
+ * dropped. */
+void attachment_answer(struct attachment *attachment, json_t *answer);
 
 /* Call it outside the loop's callbacks, after the sandbox's last events have been sent: it runs the
  * loop until the gateway has revoked the leases and written the record. It frees the attachment,

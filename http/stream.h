@@ -52,6 +52,9 @@ void http_stream_send_end(struct http_stream *s, const struct http_fields *trail
 bool http_stream_congested(struct http_stream *s);
 /* Whether it shares its connection, which then outlives a message that is not read to its end. */
 bool http_stream_multiplexed(const struct http_stream *s);
+/* Whether an HTTP/1 client has closed its side, which on_failure does not report once its request
+ * is whole, since it may still be reading. */
+bool http_stream_client_closed(struct http_stream *s);
 void http_stream_resume(struct http_stream *s);
 
 /* The owner hears no more. What it has sent and ended is still delivered. A message that it began

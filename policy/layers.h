@@ -27,6 +27,10 @@ const struct rule *ruleset_bypassed_by_rule(const struct ruleset *, const struct
 /* The addresses for which the rule would lift the guard. */
 const struct address_list *rule_addresses(const struct rule *allow);
 
+/* Stands in for the rule of what is asked about because no rule matched it. */
+const struct rule *unlisted_rule(void);
+bool host_is_reserved(const struct host *); /* No resolver is asked for such a name. */
+
 /* Fills in the decision on a name, a connection or a tunnel as if `ruleset` had that allow, but
  * with the guard left as it is. */
 void decision_grant(struct decision *, const struct ruleset *, const struct rule *allow);

@@ -36,6 +36,12 @@ struct rule {
     bool websocket, plaintext;
 };
 
+/* `ask:`, with what it inherits. A request needs approval if `matching` denies it, so an ask is as
+ * hard to evade as a deny. Approval lets out what `permitting` or the ruleset itself allows. */
+struct asks {
+    const struct ruleset *matching, *permitting;
+};
+
 /* The top-level rules, or one of `policies:`. */
 struct ruleset {
     const char *name; /* "" for the top level. */
@@ -44,6 +50,7 @@ struct ruleset {
     size_t allow_count, deny_count;
     const struct budget_spec *budget; /* May be NULL. */
     const struct matcher *matcher;
+    const struct asks *asks; /* May be NULL. */
 };
 
 struct policy {

@@ -47,6 +47,7 @@ struct decision {
     /* Those rules (tenant/overlay.h), or NULL. The decision may point into them. They are borrowed
      * for this turn of the loop, so whoever keeps the decision longer calls overlay_hold. */
     const struct overlay *overlay;
+    const struct rule *ask; /* The rule by which it needs approval, or NULL. */
     /* The rest is for an allowed request. Each rule is the one whose spec of that name applies. */
     bool websocket; /* An upgrade may be relayed. */
     const struct rule *inject, *meter, *models, *git, *mcp, *json, *min_age;

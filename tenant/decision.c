@@ -1,5 +1,6 @@
 /* The policy answers first. An overlay's grants can then allow what no rule of the policy matched,
- * and its denies and its narrowing can refuse what either of them allowed. */
+ * and so can an ask, once it is approved. The overlay's denies and its narrowing can refuse what
+ * any of them allowed. */
 #include "tenant/decision.h"
 
 #include "tenant/overlay.h"
@@ -38,6 +39,7 @@ struct inquiry {
     bool is_http, is_tunnel;
     struct decision *decision;
     enum conn_mode mode;
+    const struct rule *ask; /* By which it needs approval. */
 };
 
 static bool is_allowed(const struct decision *decision)
@@ -63,17 +65,11 @@ static void grant_request(struct inquiry *inquiry, const struct decision *grant)
     }
 }
 
-static void apply_grants(struct inquiry *inquiry)
+static void apply_grant(struct inquiry *inquiry, const struct decision *grant, enum conn_mode mode)
 {
-    struct decision *decision = inquiry->decision, grant;
-    bool may_become_tunnel = inquiry->access->kind == ACCESS_CONNECTION;
-    if (is_allowed(decision) && !may_become_tunnel)
-        return;
-    enum conn_mode mode = judge_by(inquiry->overlay->grants, inquiry->access, &grant);
-    if (!is_allowed(&grant) || !grant.rule)
-        return;
+    struct decision *decision = inquiry->decision;
     if (inquiry->is_http) {
-        grant_request(inquiry, &grant);
+        grant_request(inquiry, grant);
         return;
     }
     if (ruleset_total_deny(inquiry->ruleset, inquiry->host, inquiry->port))
@@ -87,8 +83,62 @@ static void apply_grants(struct inquiry *inquiry)
     }
     if (is_allowed(decision) && mode <= inquiry->mode)
         return;
-    decision_grant(decision, inquiry->ruleset, grant.rule);
+    decision_grant(decision, inquiry->ruleset, grant->rule);
     inquiry->mode = mode;
+}
+
+/* Returns the rule among `grants` that matches, or NULL. */
+static const struct rule *apply_grants(struct inquiry *inquiry, const struct ruleset *grants)
+{
+    struct decision grant = {0};
+    enum conn_mode mode = judge_by(grants, inquiry->access, &grant);
+    if (!is_allowed(&grant) || !grant.rule || grant.learned)
+        return NULL;
+    bool may_become_tunnel = inquiry->access->kind == ACCESS_CONNECTION;
+    if (!is_allowed(inquiry->decision) || may_become_tunnel)
+        apply_grant(inquiry, &grant, mode);
+    return grant.rule;
+}
+
+/* As a request that is allowed, so that a path which could evade a deny is refused too. Returns the
+ * deny that matches, or NULL. */
+static const struct rule *match_denies(struct inquiry *inquiry, const struct ruleset *denies)
+{
+    struct policy_query query = *inquiry->access->request;
+    query.granted = is_allowed(inquiry->decision) ? inquiry->decision->rule : NULL;
+    struct decision found;
+    judge(denies, &query, &found);
+    if (found.fault == FAULT_DENIED)
+        return found.rule;
+    if (query.granted && !is_allowed(&found))
+        *inquiry->decision = found;
+    return NULL;
+}
+
+/* The requests inside a tunnel cannot be asked about, so the whole tunnel is. */
+static const struct rule *match_asks(struct inquiry *inquiry, const struct ruleset *matching)
+{
+    if (inquiry->is_http)
+        return match_denies(inquiry, matching);
+    const struct rule *total = ruleset_total_deny(matching, inquiry->host, inquiry->port);
+    return total || !(inquiry->is_tunnel || inquiry->mode > CONN_MODE_HTTP)
+               ? total
+               : ruleset_bypassed_by_tunnel(matching, inquiry->host, inquiry->port);
+}
+
+static void apply_asks(struct inquiry *inquiry, bool asks_unlisted)
+{
+    const struct asks *asks = inquiry->ruleset->asks;
+    bool was_allowed = is_allowed(inquiry->decision);
+    const struct rule *permit = asks ? apply_grants(inquiry, asks->permitting) : NULL;
+    if (!permit && !was_allowed && asks_unlisted && !host_is_reserved(inquiry->host)) {
+        permit = unlisted_rule();
+        apply_grant(inquiry, &(struct decision){VERDICT_ALLOW, .rule = permit}, CONN_MODE_HTTP);
+    }
+    if (asks && is_allowed(inquiry->decision))
+        inquiry->ask = match_asks(inquiry, asks->matching);
+    if (!inquiry->ask && !was_allowed)
+        inquiry->ask = permit;
 }
 
 static void refuse(struct inquiry *inquiry, const struct rule *deny)
@@ -100,24 +150,11 @@ static void refuse(struct inquiry *inquiry, const struct rule *deny)
     inquiry->mode = CONN_MODE_NONE;
 }
 
-static void deny_request(struct inquiry *inquiry)
-{
-    /* As a request that is allowed, so that a path which could evade a deny is refused too. */
-    struct policy_query query = *inquiry->access->request;
-    query.granted = is_allowed(inquiry->decision) ? inquiry->decision->rule : NULL;
-    struct decision found;
-    judge(inquiry->overlay->denies, &query, &found);
-    if (found.fault == FAULT_DENIED)
-        refuse(inquiry, found.rule);
-    else if (query.granted && !is_allowed(&found))
-        *inquiry->decision = found;
-}
-
 static void apply_denies(struct inquiry *inquiry)
 {
     const struct ruleset *denies = inquiry->overlay->denies;
     if (inquiry->is_http) {
-        deny_request(inquiry);
+        refuse(inquiry, match_denies(inquiry, denies));
         return;
     }
     refuse(inquiry, ruleset_total_deny(denies, inquiry->host, inquiry->port));
@@ -169,29 +206,34 @@ static bool is_open_to_change(const struct decision *decision)
     return is_allowed(decision) || decision->fault == FAULT_NOT_ALLOWED;
 }
 
-static enum conn_mode apply_overlay(struct inquiry inquiry)
+static void apply_layers(struct inquiry *inquiry, bool asks_unlisted)
 {
-    const struct access *access = inquiry.access;
+    const struct access *access = inquiry->access;
     if (access->kind == ACCESS_REQUEST) {
         const struct url *url = access->request->url;
-        inquiry.host = &url->host;
-        inquiry.port = url->port;
-        inquiry.is_tunnel = url->scheme == SCHEME_TCP || url->scheme == SCHEME_TLS;
-        inquiry.is_http = !inquiry.is_tunnel;
+        inquiry->host = &url->host;
+        inquiry->port = url->port;
+        inquiry->is_tunnel = url->scheme == SCHEME_TCP || url->scheme == SCHEME_TLS;
+        inquiry->is_http = !inquiry->is_tunnel;
     } else {
-        inquiry.host = access->host;
-        inquiry.port = access->kind == ACCESS_CONNECTION ? access->port : 0;
+        inquiry->host = access->host;
+        inquiry->port = access->kind == ACCESS_CONNECTION ? access->port : 0;
     }
     /* The gateway's own page or a route. A routed request is decided by where it then goes. */
-    if (is_allowed(inquiry.decision) && !inquiry.decision->rule)
-        return inquiry.mode;
-    if (inquiry.overlay->grants)
-        apply_grants(&inquiry);
-    if (inquiry.overlay->denies && is_open_to_change(inquiry.decision))
-        apply_denies(&inquiry);
-    if (is_open_to_change(inquiry.decision))
-        apply_narrowing(&inquiry);
-    return inquiry.mode;
+    if (is_allowed(inquiry->decision) && !inquiry->decision->rule)
+        return;
+    const struct overlay *overlay = inquiry->overlay;
+    const struct rule *grant =
+        overlay && overlay->grants ? apply_grants(inquiry, overlay->grants) : NULL;
+    /* A grant of some requests leaves the others on that connection to be asked about. */
+    bool is_granted =
+        grant && (access->kind != ACCESS_CONNECTION || inquiry->mode > CONN_MODE_HTTP);
+    if (!is_granted && is_open_to_change(inquiry->decision))
+        apply_asks(inquiry, asks_unlisted);
+    if (overlay && overlay->denies && is_open_to_change(inquiry->decision))
+        apply_denies(inquiry);
+    if (overlay && is_open_to_change(inquiry->decision))
+        apply_narrowing(inquiry);
 }
 
 struct ruling tenant_decide(struct tenant *tenant, const struct ruleset *ruleset,
@@ -199,9 +241,17 @@ struct ruling tenant_decide(struct tenant *tenant, const struct ruleset *ruleset
 {
     enum conn_mode mode = judge_by(ruleset, access, decision);
     const struct overlay *overlay = atomic_load_explicit(&tenant->overlay, memory_order_acquire);
-    if (overlay)
-        mode = apply_overlay(
-            (struct inquiry){ruleset, overlay, access, .decision = decision, .mode = mode});
+    const struct rule *ask = NULL;
+    if (overlay || ruleset->asks || tenant->asks_unlisted) {
+        struct inquiry inquiry = {ruleset, overlay, access, .decision = decision, .mode = mode};
+        apply_layers(&inquiry, tenant->asks_unlisted);
+        mode = inquiry.mode;
+        ask = access->approved ? NULL : inquiry.ask;
+    }
     decision->overlay = overlay;
-    return (struct ruling){is_allowed(decision) ? ANSWER_ALLOW : ANSWER_DENY, mode};
+    decision->ask = ask;
+    return (struct ruling){!is_allowed(decision) ? ANSWER_DENY
+                           : ask                 ? ANSWER_ASK
+                                                 : ANSWER_ALLOW,
+                           mode};
 }

@@ -18,6 +18,7 @@ struct access {
     const struct host *host;
     uint16_t port;
     const struct policy_query *request;
+    bool approved; /* Someone has approved this very request. */
 };
 
 struct ruling {

@@ -119,6 +119,7 @@ static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_te
     tenant->serial = terms->serial ? terms->serial : tenants->next_serial++;
     tenant->began_ms = clock_ms();
     tenant->names = &block->names;
+    tenant->asks_unlisted = terms->asks_unlisted;
     block->throttle.bytes_per_second = terms->bandwidth;
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
     tenant->references = 1;

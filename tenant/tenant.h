@@ -34,11 +34,13 @@ struct tenant {
     const char *ruleset;       /* Its name under `policies:`; "" for the top level. */
     uint64_t serial;           /* Never reused: the key for pools, caches and leases. */
     int64_t began_ms;          /* On the steady clock. */
+    bool asks_unlisted;        /* What no rule matches waits for approval. */
     struct name_map *names;    /* What its synthetic addresses stand for. */
     struct throttle *throttle; /* NULL if its bandwidth has no limit. */
     struct quota *quota;       /* Its share of the descriptors; may be NULL. */
 
     atomic_uint connections, streams; /* Open now, on all threads. Counted by the pipeline. */
+    atomic_uint waiting;              /* For approval. Likewise. */
     atomic_size_t held_bytes;         /* Of bodies held for inspection. Likewise. */
     /* Once set it stays set, the tenant is served no more, and pipeline_rejudge is called on every
      * thread. */
@@ -87,6 +89,7 @@ struct tenant_terms {
     int64_t expires_wall_ms; /* It ends then; 0 for never. The latest that was asked for counts. */
     int64_t issued_wall_ms;  /* These two are a token's. */
     uint64_t key_mark;
+    bool asks_unlisted;
 };
 
 struct tenants;

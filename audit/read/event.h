@@ -22,6 +22,8 @@
     X(RESOURCE, "resource")                                                                        \
     X(LIFECYCLE, "lifecycle")                                                                      \
     X(SECRET, "secret")                                                                            \
+    X(QUESTION, "question")                                                                        \
+    X(ANSWER, "answer")                                                                            \
     X(RELOAD, "reload")
 
 enum event_type {

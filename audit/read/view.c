@@ -26,6 +26,7 @@ static const char *const *headline_fields(enum event_type type)
     static const char *const act[] = {"host", "tool", "path", "refs", NULL};
     static const char *const syscall[] = {"name", "path", "destination", NULL};
     static const char *const file[] = {"change", "path", NULL};
+    static const char *const question[] = {"answer", "method", "url", NULL};
     static const char *const happening[] = {"event", "action", "name", NULL};
     switch (type) {
     case EVENT_HTTP:
@@ -46,6 +47,9 @@ static const char *const *headline_fields(enum event_type type)
         return syscall;
     case EVENT_FILE:
         return file;
+    case EVENT_QUESTION:
+    case EVENT_ANSWER:
+        return question;
     case EVENT_RESOURCE:
     case EVENT_LIFECYCLE:
     case EVENT_SECRET:

@@ -10,6 +10,7 @@
  *   -> sockets   {kinds: ["capture" | "dns_udp" | "dns_tcp", ...]} with one descriptor each. It has
  *                no answer: connections wait in the kernel's backlog meanwhile.
  *   -> rules     {op, ...}, answered in order by `rules_changed` or `rules_refused` {why}.
+ *   <- questions, -> answer   See questions.h. `attach` with `asks` makes what no rule matches one.
  *   <- failed    {why}, at any time: the sandbox is served no more.
  *   -> detach    The supervisor has sent its last events. End of file in its place means that the
  *                supervisor died, and the keeper records the sandbox's end.
@@ -51,6 +52,7 @@ struct client {
 void client_reply(struct client *client, struct message message); /* Dropped if the peer is gone. */
 /* Stops serving its sandbox, and tells it why. */
 void client_reject(struct client *client, const char *why);
+struct client *control_find_client(struct keeper *keeper, uint64_t serial); /* Or NULL. */
 bool client_is_served(const struct client *client);
 
 /* client_rules.c */

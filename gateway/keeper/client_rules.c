@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "gateway/keeper/client.h"
 #include "gateway/keeper/live_rules.h"
+#include "gateway/keeper/questions.h"
 
 enum { UNANSWERED_CHANGES = 1024 };
 
@@ -160,8 +161,10 @@ void client_rules_change(void *owner, struct message *change)
     struct problem problem;
     json_t *list = live_rules_change(rules->list, change, &editor, &problem);
     record_change(client, change, list ? NULL : problem.text);
-    if (list)
+    if (list) {
+        questions_on_granted(client, change);
         use_list(client, list);
+    }
     struct pending_answer *answer = must_calloc(1, sizeof *answer);
     answer->edit = rules->edited;
     answer->refusal = list ? NULL : must_have(strdup(problem.text));

@@ -1,6 +1,6 @@
 /* The life of a control connection. client.h has its messages. */
 #include "gateway/keeper/attach_reply.h"
-#include "gateway/keeper/client.h"
+#include "gateway/keeper/questions.h"
 #include "tenant/tenant.h"
 
 #include <fcntl.h>
@@ -178,9 +178,10 @@ static void order_attach(struct client *client, const struct message *attach)
     bool resumable = client->resume_state.fd_count > 0;
     worker_process_order(
         client->keeper,
-        json_pack("{ss sI ss ss sI sb}", "type", "attach", "serial", (json_int_t)client->serial,
-                  "id", client->id, "policy", client->ruleset, "bandwidth",
-                  (json_int_t)message_number(attach, "bandwidth"), "resumable", resumable),
+        json_pack("{ss sb sI ss ss sI sb}", "type", "attach", "asks", message_flag(attach, "asks"),
+                  "serial", (json_int_t)client->serial, "id", client->id, "policy", client->ruleset,
+                  "bandwidth", (json_int_t)message_number(attach, "bandwidth"), "resumable",
+                  resumable),
         resumable ? fcntl(client->resume_state.fds[0], F_DUPFD_CLOEXEC, 0) : -1);
 }
 
@@ -321,11 +322,16 @@ static const struct message_row client_messages[] = {
      {{"id", MEMBER_TEXT},
       {"policy", MEMBER_TEXT},
       {"bandwidth", MEMBER_AMOUNT},
+      {"asks", MEMBER_FLAG, .optional = true},
       {"resumable", MEMBER_FLAG, .optional = true},
       {"resuming", MEMBER_FLAG, .optional = true}},
      .most_fds = 2},
     {"sockets", SERVED, on_sockets, {{"kinds", MEMBER_TEXTS}}, .most_fds = CLIENT_SOCKETS},
     {"rules", SERVED, client_rules_change},
+    {"answer",
+     SERVED,
+     questions_on_answer,
+     {{"question", MEMBER_TEXT}, {"answer", MEMBER_TEXT}, {"by", MEMBER_TEXT}}},
     {"detach", ANY_PHASE, on_detach},
     {"describe", IN_PHASE(CLIENT_NEW), on_describe},
     {"reload", IN_PHASE(CLIENT_NEW), on_reload},
@@ -363,7 +369,7 @@ void control_add_client(struct keeper *keeper, int fd, bool is_owner)
     list_append(&keeper->clients, &client->link);
 }
 
-static struct client *find_client(struct keeper *keeper, uint64_t serial)
+struct client *control_find_client(struct keeper *keeper, uint64_t serial)
 {
     if (serial && serial < TENANT_FIRST_OWN_SERIAL)
         LIST_EACH (link, &keeper->clients)
@@ -374,14 +380,14 @@ static struct client *find_client(struct keeper *keeper, uint64_t serial)
 
 void control_on_overlay_applied(struct keeper *keeper, uint64_t serial)
 {
-    struct client *client = find_client(keeper, serial);
+    struct client *client = control_find_client(keeper, serial);
     if (client)
         client_rules_on_applied(client);
 }
 
 void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause)
 {
-    struct client *client = find_client(keeper, serial);
+    struct client *client = control_find_client(keeper, serial);
     if (client && client->state == CLIENT_REVOKING)
         return;
     if (client && client->state == CLIENT_LEAVING && !is_own_supervisor(client)) {

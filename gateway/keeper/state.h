@@ -88,6 +88,7 @@ struct keeper {
     struct worker_process worker;
     struct reload reload;
     struct revoked_watch *revocations;
+    struct questions *questions; /* NULL until one is asked. */
 };
 
 /* lifecycle.c */

@@ -2,7 +2,7 @@
  * The worker parses hostile bytes, so nothing that it says is trusted to be well formed. */
 #include "ca/leaf_cache.h"
 #include "gateway/config_blob.h"
-#include "gateway/keeper/state.h"
+#include "gateway/keeper/questions.h"
 #include "policy/spec/secret.h"
 
 #include <errno.h>
@@ -138,6 +138,7 @@ static int reap(struct keeper *keeper)
         while (waitpid(worker->pid, &status, 0) < 0 && errno == EINTR)
             continue;
     }
+    questions_close(keeper);
     for (struct link *link; (link = list_pop(&worker->threads));) {
         struct thread_channel *thread = CONTAINER_OF(link, struct thread_channel, link);
         secret_store_forget(keeper->store, thread->channel);
@@ -230,7 +231,8 @@ bool worker_process_receive_from_thread(struct keeper *keeper, struct channel *t
                                         struct message *message)
 {
     return leaf_serve(keeper->authority, thread, message) ||
-           secret_store_receive(keeper->store, thread, message);
+           secret_store_receive(keeper->store, thread, message) ||
+           questions_receive(keeper, thread, message);
 }
 
 /* A worker that breaks the protocol may be under an attacker's control. */

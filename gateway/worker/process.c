@@ -234,6 +234,7 @@ static const struct message_row keeper_messages[] = {
       {"id", MEMBER_TEXT},
       {"policy", MEMBER_TEXT},
       {"bandwidth", MEMBER_AMOUNT},
+      {"asks", MEMBER_FLAG},
       {"resumable", MEMBER_FLAG}},
      .most_fds = 1},
     {"overlay", SERVING, set_overlay, {{"serial", MEMBER_AMOUNT}, {"list", MEMBER_OBJECT}}},

@@ -46,7 +46,9 @@ static void on_keeper_message(void *owner, struct message *message)
     if (!message)
         worker_fail_orphaned();
     if (!leaf_cache_receive(worker->leaves, message) &&
-        !secret_cache_receive(worker->secrets, message))
+        !secret_cache_receive(worker->secrets, message) &&
+        /* The pipeline goes first when a thread closes. */
+        worker->pipeline && !pipeline_receive(worker->pipeline, message))
         worker_fail("the keeper sent a thread a message that is unknown or malformed");
 }
 
@@ -100,6 +102,7 @@ static void thread_close(struct traffic_thread *thread)
     loop_run_once(worker->loop, 0); /* For DNS queries that have not been read. */
     worker_listeners_close_all(thread);
     pipeline_free(worker->pipeline);
+    worker->pipeline = NULL;
     loop_run_once(worker->loop, 0);
     store_counters_close(worker->counters);
     upstream_free(worker->upstream);

@@ -295,6 +295,13 @@ static void release(struct http_stream *stream)
         task_schedule(s->loop, &s->free_task, free_stream, s);
 }
 
+bool http_stream_client_closed(struct http_stream *stream)
+{
+    const struct h1_stream *s = stream->codec == &h1_codec ? h1_stream_of(stream) : NULL;
+    return s && (!s->connection || !s->connection->transport ||
+                 stream_input_state(s->connection->transport) != INPUT_OPEN);
+}
+
 struct stream *http_stream_take_transport(struct http_stream *stream)
 {
     if (stream->codec != &h1_codec)

@@ -2,6 +2,7 @@
 #include "policy/policy.h"
 
 #include "policy/host_names.h"
+#include "policy/load/asks.h"
 #include "policy/load/edit.h"
 #include "policy/load/loader.h"
 #include "policy/spec/api.h"
@@ -13,11 +14,12 @@
 
 enum { POLICY_NAME_BYTES = 64 };
 
-#define RULESET_KEYS "allow", "deny", "routes", "budget"
+#define RULESET_KEYS "allow", "deny", "ask", "routes", "budget"
 
 struct owned_ruleset {
     struct ruleset ruleset;
     struct matcher matcher;
+    struct owned_asks asks;
     struct table_entry entry;
 };
 
@@ -117,7 +119,8 @@ static bool name_rulesets(struct owned_policy *owned, const struct node *policie
     return true;
 }
 
-static bool read_ruleset(struct loader *loader, const struct node *node, struct owned_ruleset *set)
+static bool read_ruleset(struct loader *loader, const struct node *root, const struct node *node,
+                         struct owned_ruleset *set)
 {
     struct ruleset *ruleset = &set->ruleset;
     const struct upstream_spec *upstream = &ruleset->policy->gateway.upstream;
@@ -129,6 +132,8 @@ static bool read_ruleset(struct loader *loader, const struct node *node, struct 
                           &ruleset->allow_count) &&
            rule_list_read(&denies, node_get(node, "deny"), &ruleset->denies,
                           &ruleset->deny_count) &&
+           asks_read(loader, top_level ? NULL : node_get(root, "ask"), node_get(node, "ask"),
+                     &set->asks, ruleset) &&
            routes_read(loader->reader, node_get(node, "routes"), &set->matcher) &&
            budget_spec_read(loader->reader, node_get(node, "budget"), &ruleset->budget) &&
            tunnels_check(loader->reader, &set->matcher);
@@ -148,12 +153,12 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
         !price_specs_read(reader, node_get(root, "prices"), &policy->prices) ||
         !sandbox_spec_read(reader, owned->agent.sandbox, &owned->sandbox) ||
         !sandbox_spec_read(reader, node_get(root, "sandbox"), &owned->sandbox) ||
-        !read_ruleset(&loader, root, &owned->rulesets[0]))
+        !read_ruleset(&loader, root, root, &owned->rulesets[0]))
         return false;
     for (size_t i = 0; i < policy->named_count; i++) {
         const struct node *node = node_value(policies, i);
         if (!read_map(reader, node, NAMES(RULESET_KEYS)) ||
-            !read_ruleset(&loader, node, &owned->rulesets[i + 1]))
+            !read_ruleset(&loader, root, node, &owned->rulesets[i + 1]))
             return false;
     }
     policy->secrets = loader.secrets;
@@ -260,8 +265,10 @@ void policy_release(const struct policy *policy)
     struct owned_policy *owned = owner_of(policy);
     if (atomic_fetch_sub_explicit(&owned->references, 1, memory_order_acq_rel) > 1)
         return;
-    for (size_t i = 0; i < owned->ruleset_count; i++)
+    for (size_t i = 0; i < owned->ruleset_count; i++) {
         matcher_free(&owned->rulesets[i].matcher);
+        asks_free(&owned->rulesets[i].asks);
+    }
     table_free(&owned->names);
     reader_release(&owned->reader);
     arena_free(&owned->arena);

@@ -145,6 +145,35 @@ static bool read_telemetry(struct reader *reader, const struct node *node,
     return items != NULL;
 }
 
+/* Whoever can alter a webhook's response can approve anything. */
+static bool is_safe_for_answers(const struct url *url)
+{
+    struct address address;
+    return url->scheme == SCHEME_HTTPS ||
+           (url->scheme == SCHEME_HTTP &&
+            (slice_equal(host_slice(&url->host), SLICE("localhost")) ||
+             (address_parse(host_slice(&url->host), &address) && address_is_loopback(&address))));
+}
+
+static bool read_approvals(struct reader *reader, const struct node *node,
+                           struct secret_specs *secrets, struct approvals_spec *approvals)
+{
+    const struct node *webhook = node_get(node, "webhook");
+    approvals->timeout_ms = 2 * 60 * SECOND_MS;
+    if (!read_map(reader, node, NAMES("timeout", "webhook", "key")) ||
+        !read_duration(reader, node_get(node, "timeout"), &approvals->timeout_ms) ||
+        !read_string(reader, webhook, &approvals->webhook) ||
+        !secret_source_read(reader, node_get(node, "key"), secrets, &approvals->key))
+        return false;
+    struct url url;
+    if (webhook && (!url_parse(slice_of(approvals->webhook), &url) || !is_safe_for_answers(&url)))
+        return node_error(reader, webhook,
+                          "expected an https:// URL with no login, or http:// on loopback");
+    if (webhook && !approvals->key)
+        node_warning(reader, webhook, "its calls are not signed; add key: {env: NAME} beside it");
+    return true;
+}
+
 static bool read_dns(struct reader *reader, const struct node *node, struct dns_spec *dns)
 {
     const struct node *range = node_get(node, "range"), *address = node_get(node, "address");
@@ -199,7 +228,7 @@ bool gateway_spec_read(struct reader *reader, const struct node *node, struct se
     const struct node *ca = node_get(node, "ca");
     return read_map(reader, node,
                     NAMES("listen", "identity", "store", "state_dir", "timeouts", "limits",
-                          "workers", "ca", "audit", "telemetry", "dns", "upstream")) &&
+                          "workers", "ca", "audit", "telemetry", "approvals", "dns", "upstream")) &&
            gateway_read_clients(reader, node, secrets, policy) &&
            read_store(reader, node_get(node, "store"), secrets, gateway) &&
            read_private_path(reader, node_get(node, "state_dir"), &gateway->state_dir) &&
@@ -210,6 +239,7 @@ bool gateway_spec_read(struct reader *reader, const struct node *node, struct se
                       &gateway->ca.also_trust_count) &&
            read_audit(reader, node_get(node, "audit"), gateway) &&
            read_telemetry(reader, node_get(node, "telemetry"), secrets, &gateway->telemetry) &&
+           read_approvals(reader, node_get(node, "approvals"), secrets, &gateway->approvals) &&
            read_dns(reader, node_get(node, "dns"), &gateway->dns) &&
            gateway_read_upstream(reader, node_get(node, "upstream"), secrets, &gateway->upstream);
 }

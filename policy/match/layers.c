@@ -1,6 +1,7 @@
 #include "policy/layers.h"
 
 #include "policy/match/decision.h"
+#include "policy/node.h"
 
 struct port_search {
     uint16_t port;
@@ -90,6 +91,20 @@ const struct rule *ruleset_deny_covering(const struct ruleset *ruleset, const st
 const struct address_list *rule_addresses(const struct rule *allow)
 {
     return &rule_compiled(allow)->addresses;
+}
+
+const struct rule *unlisted_rule(void)
+{
+    static const struct node place = {.origin = "--ask"};
+    static const struct compiled_rule rule = {
+        .rule = {.text = SLICE_INIT("--ask"), .node = &place}};
+    return &rule.rule;
+}
+
+bool host_is_reserved(const struct host *host)
+{
+    uint16_t room[HOST_MAX_SYMBOLS];
+    return host_query_of(host, room).is_reserved;
 }
 
 void decision_grant(struct decision *decision, const struct ruleset *ruleset,

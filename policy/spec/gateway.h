@@ -114,6 +114,12 @@ struct telemetry_spec {
     size_t header_count;
 };
 
+struct approvals_spec {
+    int64_t timeout_ms;  /* 2 min. */
+    const char *webhook; /* May be NULL, as may the key that signs its calls. */
+    const struct secret_source *key;
+};
+
 struct gateway_spec {
     struct {
         struct listen_specs proxy, transparent, dns, admin;
@@ -141,6 +147,7 @@ struct gateway_spec {
         int64_t sync_ms; /* 0: never. */
     } audit;
     struct telemetry_spec telemetry;
+    struct approvals_spec approvals;
     struct dns_spec dns;
     struct upstream_spec upstream;
 };

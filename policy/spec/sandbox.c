@@ -29,6 +29,7 @@ enum key {
     KEY_NO_TOOLCHAINS,
     KEY_WRITABLE_GIT,
     KEY_RM,
+    KEY_ASK,
     KEY_COUNT,
 };
 
@@ -61,6 +62,7 @@ static const char *const keys[KEY_COUNT + 1] = {
     [KEY_NO_TOOLCHAINS] = "no_toolchains",
     [KEY_WRITABLE_GIT] = "writable_git",
     [KEY_RM] = "rm",
+    [KEY_ASK] = "ask",
 };
 
 enum { MOST_CPUS = 4096, MOST_PIDS = 4 * 1024 * 1024, FLAG_BYTES = 32 };
@@ -308,6 +310,8 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return read_bool(reader, node, &spec->no_toolchains);
     case KEY_TRACE:
         return read_bool(reader, node, &spec->trace);
+    case KEY_ASK:
+        return read_bool(reader, node, &spec->ask);
     case KEY_RM:
         return read_bool(reader, node, &spec->remove);
     case KEY_WRITABLE_GIT:

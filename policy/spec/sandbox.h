@@ -44,6 +44,7 @@ struct sandbox_spec {
     bool write_through; /* The workspace was given as DIR:rw. */
     bool user_account;  /* No key: the API gives its sandboxes the user `user`. */
     bool writable_git;
+    bool ask;    /* What no rule matches waits for approval. */
     bool remove; /* Nothing is kept of it once it has ended, but its record. */
     bool trace;
     bool ptrace, nested, no_toolchains;

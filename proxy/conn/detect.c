@@ -65,8 +65,27 @@ static void await_more(struct client *c)
         give_up(c, FAULT_CLIENT_GONE, "the client hung up in the middle of its first message");
 }
 
+/* Under --ask, a client that speaks no HTTP is asked about as a tunnel. */
+static bool may_ask_for_tunnel(const struct client *c)
+{
+    const struct client_destination *to = &c->destination;
+    const struct ruleset *ruleset = client_ruleset(c);
+    if (!ruleset || !c->tenant->asks_unlisted || !to->port_known || is_web_port(to->port))
+        return false;
+    struct decision decision;
+    struct policy_query query = {&(struct url){SCHEME_TCP, to->port, to->host}};
+    struct access access = {ACCESS_REQUEST, .request = &query};
+    return tenant_decide(c->tenant, ruleset, &access, &decision).answer == ANSWER_ASK;
+}
+
 static void deadline_passed(void *client)
 {
+    struct client *c = client;
+    if (c->phase == CLIENT_START && !stream_input(c->transport).len && !c->pipeline->draining &&
+        may_ask_for_tunnel(c)) {
+        tunnel_start(c, SCHEME_TCP);
+        return;
+    }
     give_up(client, FAULT_CLIENT_TIMEOUT, "the client did not finish its first message in time");
 }
 
@@ -169,6 +188,8 @@ static void read_start(struct client *c)
     } else if (!client_hello_begins(input)) {
         if (may_be_http(input))
             start_cleartext_http(c);
+        else if (may_ask_for_tunnel(c))
+            tunnel_start(c, SCHEME_TCP);
         else if (!client_refuse_if_denied(c))
             refuse_other_protocol(c);
     } else {
@@ -340,6 +361,8 @@ static int64_t first_bytes_wait_ms(const struct client *c, enum conn_mode conn_m
     const struct client_destination *to = &c->destination;
     /* Where allowed names resolve to ordinary addresses, any address may turn out to be one. */
     bool may_be_named = !to->named && (!to->port_known || settings(c)->dns.mode != DNS_SYNTHETIC);
+    if (may_ask_for_tunnel(c))
+        return UNNAMED_PORT_WAIT_MS;
     if (conn_mode != CONN_MODE_NONE || is_web_port(to->port) || may_be_named)
         return settings(c)->timeouts.head_ms;
     return to->named ? REFUSED_PORT_WAIT_MS : UNNAMED_PORT_WAIT_MS;

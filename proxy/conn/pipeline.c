@@ -1,6 +1,7 @@
 #include "proxy/conn/pipeline.h"
 
 #include "proxy/conn/client.h"
+#include "proxy/exchange/approval.h"
 #include "proxy/filter/jobs.h"
 
 #include <openssl/ssl.h>
@@ -52,6 +53,11 @@ void pipeline_rejudge(struct pipeline *pipeline)
 {
     exchanges_rejudge(&pipeline->exchanges);
     each_client(pipeline, shut_client_if_ended);
+}
+
+bool pipeline_receive(struct pipeline *pipeline, struct message *message)
+{
+    return approval_receive(&pipeline->exchanges, message);
 }
 
 void pipeline_drain(struct pipeline *pipeline)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/channel.h"
 #include "proxy/worker.h"
 
 struct pipeline *pipeline_new(struct worker *worker); /* NULL without memory. */
@@ -14,6 +15,9 @@ void pipeline_accept(struct pipeline *pipeline, int fd, const struct listener_in
 /* After the policy or a tenant's own rules have changed, or a tenant has ended: decides every open
  * exchange again, and closes what is no longer allowed. */
 void pipeline_rejudge(struct pipeline *pipeline);
+
+/* False unless it is the keeper's answer to a question (proxy/exchange/approval.h). */
+MUST_USE bool pipeline_receive(struct pipeline *pipeline, struct message *message);
 
 /* From now on, connections close as soon as they have no request. */
 void pipeline_drain(struct pipeline *pipeline);

@@ -172,9 +172,16 @@ static void connected(struct exchange *x, const struct upstream_result *result)
         tunnel->wait->connected(tunnel->wait);
 }
 
+static bool client_closed(struct exchange *x)
+{
+    struct stream *client = tunnel_of(x)->streams[SIDE_CLIENT];
+    return client && stream_input_state(client) != INPUT_OPEN;
+}
+
 static const struct exchange_ops tunnel_ops = {
     .connect = connect_origin,
     .connected = connected,
+    .client_closed = client_closed,
     .send_reply = send_reply,
     .release = release,
 };

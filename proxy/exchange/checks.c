@@ -3,6 +3,7 @@
 #include "audit/write/log.h"
 #include "proxy/exchange/reply.h"
 #include "tenant/decision.h"
+#include "upstream/guard.h"
 
 enum fault check_not_revoked(struct exchange *x, const struct ruleset *ruleset)
 {
@@ -11,7 +12,7 @@ enum fault check_not_revoked(struct exchange *x, const struct ruleset *ruleset)
     return exchange_refuse(x, FAULT_REVOKED, REASON_REVOKED);
 }
 
-static struct policy_query policy_query_of(const struct exchange *x)
+struct policy_query policy_query_of(const struct exchange *x)
 {
     const struct http_head *request = x->request;
     if (!request)
@@ -39,18 +40,32 @@ static enum fault check_upgrade(struct exchange *x, const struct decision *decis
     return exchange_hint(x, "add `websocket: true` to that rule");
 }
 
+/* Nobody is asked about what the guard would refuse anyway. For a name that shows only later. */
+static enum fault check_literal_address(struct exchange *x, const struct decision *decision)
+{
+    struct endpoint to = {.port = x->url.port};
+    bool is_host = slice_equal(host_slice(&x->url.host), SLICE(LOOPBACK_HOST));
+    if (!address_parse(is_host ? SLICE("127.0.0.1") : host_slice(&x->url.host), &to.address) ||
+        guard_judge(&(struct guard){&decision->permit}, &to).permitted)
+        return FAULT_NONE;
+    exchange_refuse(x, FAULT_ADDRESS_REFUSED,
+                    "the address guard refuses this, and no approval lifts it");
+    return exchange_hint(x, "name the address in a rule under `allow:`");
+}
+
 enum answer check_rules(struct exchange *x, const struct ruleset *ruleset,
                         struct decision *decision)
 {
     if (check_not_revoked(x, ruleset) != FAULT_NONE)
         return ANSWER_DENY;
     struct policy_query query = policy_query_of(x);
-    struct access access = {ACCESS_REQUEST, .request = &query};
+    struct access access = {ACCESS_REQUEST, .request = &query, .approved = x->approved};
     enum answer answer = tenant_decide(x->tenant, ruleset, &access, decision).answer;
     if (answer == ANSWER_DENY)
         reply_explain(&x->reply, &x->arena, decision, &query);
-    else if (answer == ANSWER_ALLOW && x->request && x->request->upgrade.len &&
-             check_upgrade(x, decision) != FAULT_NONE)
+    else if (answer == ANSWER_ASK && check_literal_address(x, decision) != FAULT_NONE)
+        answer = ANSWER_DENY;
+    else if (x->request && x->request->upgrade.len && check_upgrade(x, decision) != FAULT_NONE)
         return ANSWER_DENY;
     return answer;
 }

@@ -15,3 +15,5 @@ MUST_USE enum fault check_still_allowed(struct exchange *x, enum answer answer);
 MUST_USE enum fault check_capacity(struct exchange *x);
 /* For one that is under way, by the current policy: its rules, its body and its address. */
 MUST_USE enum fault check_again(struct exchange *x);
+
+struct policy_query policy_query_of(const struct exchange *x);

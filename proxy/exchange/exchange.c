@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "policy/spec/govern.h"
+#include "proxy/exchange/approval.h"
 #include "proxy/exchange/chain.h"
 #include "proxy/exchange/checks.h"
 #include "proxy/exchange/record.h"
@@ -49,7 +50,10 @@ static enum answer decide(struct exchange *x)
 void exchange_start(struct exchange *x)
 {
     enum answer answer = decide(x);
-    if (answer == ANSWER_DENY || check_capacity(x) != FAULT_NONE) {
+    if (x->ticket && answer != ANSWER_ASK)
+        approval_end(x, answer == ANSWER_ALLOW ? "allowed" : "denied");
+    if (answer == ANSWER_DENY || check_capacity(x) != FAULT_NONE ||
+        (answer == ANSWER_ASK && approval_ask(x) != FAULT_NONE)) {
         exchange_deny(x);
         return;
     }
@@ -172,6 +176,7 @@ void exchange_deny(struct exchange *x)
 void exchange_fail(struct exchange *x)
 {
     INVARIANT(x->reply.fault != FAULT_NONE && x->stage != STAGE_OVER);
+    approval_end(x, "withdrawn");
     upstream_cancel(&x->dial);
     task_cancel(&x->task);
     if (!x->ops->delay_reply || !x->ops->delay_reply(x))
@@ -201,6 +206,7 @@ void exchange_finish(struct exchange *x)
     if (x->stage == STAGE_OVER)
         return;
     x->stage = STAGE_OVER;
+    approval_end(x, "withdrawn");
     upstream_cancel(&x->dial);
     list_remove(&x->link);
     chain_close(x);
@@ -291,9 +297,19 @@ static void abort_as_forbidden(struct exchange *x)
     exchange_abort(x);
 }
 
+bool exchange_withdraw_if_closed(struct exchange *x)
+{
+    if (x->stage != STAGE_DECIDE || !x->ops->client_closed(x))
+        return false;
+    exchange_refuse(x, FAULT_CLIENT_GONE,
+                    "the client closed its connection while this waited for approval");
+    exchange_abort(x);
+    return true;
+}
+
 void exchange_rejudge(struct exchange *x)
 {
-    if (x->stage == STAGE_DISCARDING)
+    if (x->stage == STAGE_DISCARDING || exchange_withdraw_if_closed(x))
         return;
     x->rejudged = true;
     if (x->stage == STAGE_DECIDE) {
@@ -313,7 +329,10 @@ void exchange_rejudge(struct exchange *x)
 static void refuse_as_idle(struct exchange *x, double idle_s)
 {
     if (x->stage == STAGE_DECIDE) {
-        exchange_refuse(x, FAULT_NOT_ALLOWED, "nobody approved this in %.1f seconds", idle_s);
+        approval_end(x, "timeout");
+        exchange_refuse(x, FAULT_NOT_APPROVED,
+                        "this needs approval, and nobody answered in %g seconds", idle_s);
+        exchange_hint(x, "answer in `yett watch`, or raise gateway.approvals.timeout");
         return;
     }
     exchange_refuse(x, x->stage == STAGE_HOLD ? FAULT_CLIENT_TIMEOUT : FAULT_ORIGIN_TIMEOUT,
@@ -324,17 +343,23 @@ static void refuse_as_idle(struct exchange *x, double idle_s)
 void exchange_check_age(struct exchange *x, int64_t now_us)
 {
     int64_t idle_ms = x->worker->policy->gateway.timeouts.idle_ms;
+    if (exchange_withdraw_if_closed(x))
+        return;
     if (x->active)
         x->active_us = now_us;
     x->active = false;
     /* A slow body must not earn a refusal a line of its own, outside the flood allowance. */
-    if (!x->open_recorded && x->stage != STAGE_DISCARDING &&
+    if (!x->open_recorded && x->stage != STAGE_DISCARDING && x->stage != STAGE_DECIDE &&
         now_us - x->started_us >= RECORD_OPEN_AFTER_US) {
         x->open_recorded = true;
         record_open(x);
     }
     if (x->stage == STAGE_DISCARDING && !x->reply.after_upload)
         idle_ms = REFUSAL_WAIT_MS;
+    if (x->stage == STAGE_DECIDE) {
+        idle_ms = x->worker->policy->gateway.approvals.timeout_ms;
+        x->active_us = x->started_us;
+    }
     /* A dial has a timeout of its own. */
     if (x->stage == STAGE_CONNECTING || (now_us - x->active_us) / 1000 < idle_ms)
         return;

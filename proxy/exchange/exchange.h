@@ -13,8 +13,9 @@ struct exchange_ops {
     /* May enter STAGE_DISCARDING, and then returns true and calls exchange_abort later. Requests
      * only. */
     bool (*delay_reply)(struct exchange *);
-    void (*send_reply)(struct exchange *); /* If the client can still be told. */
-    void (*release)(struct exchange *);    /* Lets go of both sides; what is unfinished is cut. */
+    bool (*client_closed)(struct exchange *); /* Even by half. */
+    void (*send_reply)(struct exchange *);    /* If the client can still be told. */
+    void (*release)(struct exchange *); /* Lets go of both sides; what is unfinished is cut. */
 };
 
 /* `x` is zeroed, and is the first member of a block from malloc, which is freed after
@@ -32,5 +33,8 @@ void exchange_fail(struct exchange *x);   /* Something broke; the verdict stands
 void exchange_abort(struct exchange *x);  /* As exchange_fail, but it never waits for the body. */
 void exchange_finish(struct exchange *x); /* Records it. Harmless the second time. */
 
+/* Ends one that waits for approval if its client has closed, and says whether it did. A close
+ * cannot be told from a half-close, and nobody should approve a client that has left. */
+bool exchange_withdraw_if_closed(struct exchange *x);
 void exchange_rejudge(struct exchange *x); /* After its sandbox's rules have changed. */
 void exchange_check_age(struct exchange *x, int64_t now_us);

@@ -10,6 +10,7 @@ struct exchanges {
     struct timer sweep; /* Runs while any is open. */
     struct buf text;    /* Where a URL is put together. Holds nothing across calls. */
     struct request_id last_id;
+    uint64_t last_ticket; /* See approval.h. */
 };
 
 void exchanges_init(struct exchanges *all, struct worker *worker);

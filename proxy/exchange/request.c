@@ -563,11 +563,17 @@ static const struct http_stream_handler origin_handler = {
     .on_failure = origin_failed,
 };
 
+static bool client_closed(struct exchange *x)
+{
+    return http_stream_client_closed(request_of(x)->client);
+}
+
 static const struct exchange_ops request_ops = {
     .want_body = want_body,
     .connect = connect_origin,
     .connected = connected,
     .delay_reply = delay_reply,
+    .client_closed = client_closed,
     .send_reply = send_reply,
     .release = release,
 };

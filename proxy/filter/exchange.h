@@ -112,6 +112,8 @@ struct exchange {
     bool owns_url; /* The URL is in the arena, not in a policy's route. */
     /* It was relaying when its policy was replaced. Its outgoing head must not be sent again. */
     bool outlived_policy;
+    uint64_t ticket; /* Not 0 while it waits for approval. */
+    bool approved;
     struct chain chain;
     struct upstream_wait dial;
     struct endpoint address; /* From STAGE_RELAYING on. */

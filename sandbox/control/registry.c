@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define STATE_FILE "state"
+enum { READ_ATTEMPTS = 100, READ_PAUSE_US = 2000 };
 enum { PRUNE_ONE_IN = 32, COMPACT_AFTER_BYTES = 64 * KIB, MOST_TAGS_TRIED = 1000 };
 
 static char *registry_directory(struct problem *problem)
@@ -114,8 +115,13 @@ static bool read_state(struct registry_entry *entry, int lock)
     /* The lock is tested first: a supervisor writes its last line before it releases that. */
     entry->alive = flock(file, lock) != 0;
     AUTO_BUF struct buf text = {0};
-    if (!fd_read_all(file, REGISTRY_STATE_BYTES, &text))
-        return false;
+    /* A live one is empty for a moment while it is compacted. */
+    for (int attempt = 0; !text.len && attempt < (entry->alive ? READ_ATTEMPTS : 1); attempt++) {
+        if (attempt)
+            usleep(READ_PAUSE_US);
+        if (!fd_read_all(file, REGISTRY_STATE_BYTES, &text))
+            return false;
+    }
     if (!entry->state)
         entry->state = must_have(json_object());
     for (struct slice rest = buf_slice(&text); rest.len;) {

@@ -7,6 +7,7 @@
  *   version, id, pid, socket, runtime, command, workspace, detached, created    from the start
  *   state    "starting", "pooled", "running", "paused" or "exited"
  *   record   {path, inode, offset}: its audit file, and where its events start; {} if none
+ *   questions  [{id, method, url, rule, count, expires, answers}] that wait for approval
  *   ports    [{host, inside}]
  *   status, cause, reason, ended                                                once it has exited
  *

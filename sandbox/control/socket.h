@@ -8,6 +8,7 @@
  *   resume
  *   snapshot {name}: answered once the image is stored, however long that takes.
  *   rules    {op: "allow" | "deny", rule, for_ms}
+ *   answer   {id, answer}: to one of the `questions` in the registry.
  *   publish  {host, inside} */
 #pragma once
 

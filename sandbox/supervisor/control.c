@@ -102,6 +102,11 @@ static void answer_late(void *owner, const char *refusal)
         drop_client(client);
 }
 
+json_t *control_server_caller(void)
+{
+    return json_sprintf("uid %u", geteuid());
+}
+
 static void on_rules(void *owner, struct message *request)
 {
     struct client *client = owner;
@@ -111,7 +116,7 @@ static void on_rules(void *owner, struct message *request)
     }
     json_t *change = must_have(json_copy(request->json));
     json_object_del(change, "type");
-    json_object_set_new(change, "by", json_sprintf("uid %u", geteuid()));
+    json_object_set_new(change, "by", control_server_caller());
     client->phase = CLIENT_WAITING;
     attachment_change_rules(client->supervisor->attachment, change, answer_late, client);
 }
@@ -126,6 +131,21 @@ static void on_snapshot(void *owner, struct message *request)
         client->phase = CLIENT_WAITING;
     else
         answer(client, why.text);
+}
+
+static void on_answer(void *owner, struct message *request)
+{
+    struct client *client = owner;
+    struct problem why;
+    json_t *change = NULL;
+    bool taken = questions_answer(client->supervisor, message_text(request, "id"),
+                                  message_text(request, "answer"), &change, &why);
+    if (!change) {
+        answer(client, taken ? NULL : why.text);
+        return;
+    }
+    client->phase = CLIENT_WAITING;
+    attachment_change_rules(client->supervisor->attachment, change, answer_late, client);
 }
 
 static void on_publish(void *owner, struct message *request)
@@ -152,6 +172,7 @@ static const struct message_row rows[] = {
     {"guest", IDLE, on_guest},
     {"manage", IDLE, on_manage},
     {"stop", IDLE, on_stop, {{"grace_ms", MEMBER_AMOUNT}}},
+    {"answer", IDLE, on_answer, {{"id", MEMBER_TEXT}, {"answer", MEMBER_TEXT}}},
     {"pause", IDLE, on_pause},
     {"resume", IDLE, on_resume},
     {"rules", IDLE, on_rules, {{"op", MEMBER_TEXT}}},

@@ -37,6 +37,9 @@ static void on_attached(void *owner, struct message *attached, bool resumed)
 
 static void on_lost(void *owner, const char *why, bool final)
 {
+    struct supervisor *s = owner;
+    if (s->has_asked)
+        registry_update(&s->entry, json_pack("{s[]}", "questions"));
     if (final)
         supervisor_end(owner, CAUSE_GATEWAY, STATUS_OWN_FAILURE, why);
     else
@@ -67,13 +70,16 @@ bool gateway_attach(struct supervisor *s, struct problem *problem)
 
 bool gateway_attach_as(struct supervisor *s, const char *policy_name, struct problem *problem)
 {
-    static const struct attachment_hooks foreground = {on_attached, on_lost};
-    static const struct attachment_hooks detached = {on_attached, on_lost, reconnect};
+    static const struct attachment_hooks foreground = {on_attached, on_lost,
+                                                       .questions = questions_list};
+    static const struct attachment_hooks detached = {on_attached, on_lost, reconnect,
+                                                     questions_list};
     const struct launch *launch = s->launch;
     int control = launch->connect(launch->owner, problem);
     if (control < 0)
         return false;
-    struct attachment_terms terms = {launch->id, policy_name, s->plan.limits.bandwidth_bytes};
+    struct attachment_terms terms = {launch->id, policy_name, s->plan.limits.bandwidth_bytes,
+                                     s->plan.spec->ask};
     s->attachment =
         attachment_open(s->loop, control, &terms, launch->detached ? &detached : &foreground, s);
     return true;

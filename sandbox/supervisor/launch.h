@@ -28,6 +28,7 @@ struct launch {
     /* May be NULL. It goes with `detached`, but the calling process is itself the supervisor. */
     const struct launch_managed *managed;
     const char *policy_name;          /* For a shared gateway; else "". */
+    const char *policy_path;          /* The file of the run's own gateway, or NULL. */
     const char *const *private_files; /* To hide, beside those that the gateway names. */
     size_t private_file_count;
     /* Both give a blocking control connection, or -1. They may fork: the process has one thread.

@@ -136,6 +136,7 @@ struct supervisor {
     struct disk_watch disk;
     struct snapshot snapshot;
     bool paused, had_lease;
+    bool has_asked; /* A request has waited for approval. */
 
     enum end_cause cause;
     int status;
@@ -232,7 +233,14 @@ void events_write_request(void *supervisor, const struct guest_request *);
 void events_write_end(struct supervisor *);
 const char *events_cause_name(enum end_cause);
 
+/* questions.c. The first is the attachment's hook. An answer that grants a rule sets `*change`, for
+ * attachment_change_rules. */
+void questions_list(void *supervisor, json_t *list);
+MUST_USE bool questions_answer(struct supervisor *, const char *id, const char *answer,
+                               json_t **change, struct problem *);
+
 /* control.c */
+json_t *control_server_caller(void); /* Who is behind a request, for the record. */
 MUST_USE bool control_server_listen(struct control_server *, struct problem *);
 void control_server_start(struct supervisor *);
 void control_server_stop(struct control_server *); /* Takes no more connections. */
