@@ -16,8 +16,8 @@ struct screen {
     struct problem message; /* What came of the last key. */
 };
 
-/* Keeps the event's line, if it is worth one. */
-void screen_add_event(void *screen, const struct audit_event *event);
+/* Keeps the event's line, if it is worth one. The owner is the screen. */
+void screen_add_event(void *owner, const struct audit_event *event);
 /* Appends a whole frame. False if there is no room to show the chosen question. */
 bool screen_draw(const struct screen *, const struct questions *, size_t chosen, struct buf *out);
 void screen_free(struct screen *);

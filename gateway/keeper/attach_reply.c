@@ -75,7 +75,7 @@ static void hide_all(struct attach_reply *reply, const struct keeper *keeper)
 static json_t *describe_record(const struct keeper *keeper)
 {
     const char *named =
-        keeper->run ? keeper->run_audit_path : keeper->current->policy->gateway.audit.path;
+        keeper->run ? keeper->run_audit_path : keeper_audit_path(keeper, keeper->current->policy);
     AUTO_FREE char *path = named && strcmp(named, "-") != 0 ? realpath(named, NULL) : NULL;
     struct stat status;
     json_t *record = NULL;

@@ -185,12 +185,15 @@ def test_totals_stay_exact_past_every_bound_on_groups(show, browser, yett, tmp_p
 
 
 def test_a_real_run_reads_well_at_both_widths_in_both_themes(origin, raw_origin, run, yett, show,
-                                                             browser, tmp_path):
+                                                             serve, browser, tmp_path):
+    gateway = serve({})
+    gateway.reload()
+    reloaded = gateway.audit.wait(type="reload")
     audit = agent_run.make_record(origin, raw_origin, run, yett, tmp_path)
-    events = [json.loads(line) for line in audit.text.splitlines()]
+    events = [reloaded, *map(json.loads, audit.text.splitlines())]
     assert {one["type"] for one in events} >= {
         "http", "http_open", "tcp", "tcp_open", "packet", "dns", "llm", "git", "mcp", "syscall",
-        "file", "resource", "secret", "lifecycle"}
+        "file", "resource", "secret", "lifecycle", "reload"}
     calls = [one for one in events if one["type"] == "syscall"]
     programs = [one for one in calls if one["name"] == "execve"]
     assert len(calls) > 2000

@@ -151,3 +151,18 @@ def test_new_events_leave_an_open_row_alone(origin, user, browser):
     known = json.loads(web.request("GET", "data").text)
     later = json.loads(web.request("GET", f"data?since={known['events'] - 1}").text)
     assert sum(isinstance(row, list) for row in later["rows"]) < len(known["rows"])
+
+
+@pytest.mark.parametrize("pool", [0, 1])
+def test_it_is_the_console_of_yett_api(api, user, pool):
+    service = api({"templates": {"base": {"pool": pool}}})
+    web = user.web(env=service.env)
+    name = service.create()["sandboxID"]
+    service.yett("exec", name, "--", "getent", "hosts", "unlisted.test")
+
+    def shown():
+        data = json.loads(web.request("GET", "data").text)
+        states = {one["id"]: one["state"] for one in data["state"]["sandboxes"]}
+        return states.get(name) == "running" and (name, "unlisted.test") in {
+            (row[3].get("sandbox"), row[2]) for row in data.get("rows", [])}
+    wait_until(shown, lambda: web.request("GET", "data").text)

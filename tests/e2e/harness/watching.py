@@ -35,16 +35,16 @@ class User:
         self._cleanup, self._binary, self._site = cleanup, binary, site
         self._run, self._yett = run, yett
 
-    def _start(self, kind, arguments, **options):
+    def _start(self, kind, arguments, env=None, **options):
         return self._cleanup.enter_context(kind(
             isolation.unprivileged([self._binary, "watch", *arguments]),
-            env=self._site.environment(), cwd=self._site.path, **options))
+            env=self._site.environment(env), cwd=self._site.path, **options))
 
     def terminal(self, *arguments, **size):
         return self._start(Terminal, arguments, **size)
 
-    def web(self, *arguments):
-        return self._start(Web, ["--web", *arguments])
+    def web(self, *arguments, env=None):
+        return self._start(Web, ["--web", *arguments], env)
 
     def sandbox(self, name, *flags, **options):
         sandbox = self._run.start("echo up; exec sleep 600", "--id", name, *flags, **options)
