@@ -7,13 +7,15 @@ class Peer(NamedTuple):
     conf: str = ""         # A template in conf/, rendered to @CONF@.
     connect: bool = False  # Proxies: reached through CONNECT.
     h2: bool = False       # Proxies: speaks HTTP/2 to clients.
+    h2_origin: bool = False  # Proxies: speaks HTTP/2 to an origin that offers it.
     scrubs: bool = False   # Proxies: must mask the secret when the origin echoes it.
 
 
 PROXIES = {
-    "yett": Peer("yett serve --policy @CONF@", "yett.yaml", connect=True, h2=True, scrubs=True),
+    "yett": Peer("yett serve --policy @CONF@", "yett.yaml", connect=True, h2=True, h2_origin=True,
+                 scrubs=True),
     "nginx": Peer("nginx -p @DIR@ -c @CONF@", "nginx.conf", h2=True),
-    "haproxy": Peer("haproxy -db -f @CONF@", "haproxy.cfg", h2=True),
+    "haproxy": Peer("haproxy -db -f @CONF@", "haproxy.cfg", h2=True, h2_origin=True),
     "squid": Peer("squid -N -d1 -n peerbench -f @CONF@", "squid.conf", connect=True),
     "mitmproxy": Peer(
         "mitmdump -q -s @CONF@ --listen-host 127.0.0.1 -p @PORT@ --set confdir=@DIR@"
@@ -28,10 +30,22 @@ RESOLVERS = {
     "dnsmasq": Peer("dnsmasq -k -C @CONF@", "dnsmasq.conf"),
 }
 
+BWRAP = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev"
+
+# The command to run is appended to each.
 LAUNCHERS = {
-    "bare": Peer("/bin/true"),
-    "bwrap": Peer("bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev /bin/true"),
-    "yett": Peer("yett run --allow @HOST@ -- /bin/true"),
-    "runsc": Peer("runsc --root=@DIR@/runsc --network=none --ignore-cgroups do /bin/true"),
-    "srt": Peer("srt --settings @CONF@ /bin/true", "srt.json"),
+    "bwrap": Peer(BWRAP),
+    "yett": Peer("yett run --allow @HOST@ --"),
+    "image": Peer("yett run --allow @HOST@ --image small --"),
+    "baseline": Peer("./baseline run --allow @HOST@ --"),
+    "runsc": Peer("runsc --root=@DIR@/runsc --network=none --ignore-cgroups do"),
+    "srt": Peer("srt --settings @CONF@", "srt.json"),
+}
+
+# The same, with a way to the origin, and the file that has the CA which a client must trust.
+NETWORKED = {
+    LAUNCHERS["bwrap"]: (Peer(f"{BWRAP} --share-net"), "@DIR@/ca.crt"),
+    LAUNCHERS["yett"]: (Peer("yett run --policy @CONF@ --", "run.yaml"), "/run/yett/trust/ca.pem"),
+    LAUNCHERS["baseline"]: (Peer("./baseline run --policy @CONF@ --", "run.yaml"),
+                            "/run/yett/trust/ca.pem"),
 }

@@ -1,4 +1,4 @@
-"""What every suite shares: the sealed namespace, config templates, measured processes."""
+"""What every suite shares: the isolated namespace, config templates, measured processes."""
 import contextlib
 import os
 import re
@@ -51,7 +51,7 @@ def pinned(argv: Sequence[object], core: int | None) -> list[str]:
     return [str(a) for a in (argv if core is None else ("taskset", "-c", core, *argv))]
 
 
-def seal() -> None:
+def isolate() -> None:
     """Re-executes this program in fresh network and mount namespaces, with only lo."""
     spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("net", "mnt")]
     outer = os.environ.get("PEERBENCH_OUTER")
@@ -67,11 +67,12 @@ def seal() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
 
 
-def furnish(scratch: str) -> None:
+def enter_scratch(scratch: str) -> None:
     """Makes scratch the working directory and points name lookups at loopback."""
     os.chdir(scratch)
     os.chmod(scratch, 0o755)  # Squid drops root.
-    os.environ["HOME"] = scratch
+    os.environ["HOME"] = os.environ["XDG_RUNTIME_DIR"] = f"{scratch}/home"
+    os.mkdir("home", 0o700)
     hosts = f"127.0.0.1 localhost {HOST} {OTHER_HOST} {socket.gethostname()}\n"
     for name, text in {"hosts": hosts, "resolv.conf": "nameserver 127.0.0.1\n"}.items():
         Path(name).write_text(text)
@@ -105,12 +106,12 @@ class Server:
 
     def __enter__(self) -> "Server":
         try:
-            for _ in range(400):
+            for _ in range(1000):
                 if run("ss", "-Hlntu", f"sport = :{self.port}"):
                     return self
                 if self.process.poll() is not None:
                     break
-                time.sleep(0.05)
+                time.sleep(0.02)
             raise Failed(f"did not start: {self.errors.read_text()[-400:]}")
         except BaseException:
             self.__exit__()
@@ -134,14 +135,7 @@ class Server:
             os.close(child)
 
     def pids(self) -> list[int]:
-        parents = {}
-        for path in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                parents[int(path.name)] = int(stat(path.name)[1])
-        tree = [self.process.pid]
-        for pid in tree:
-            tree += [child for child, parent in parents.items() if parent == pid]
-        return tree
+        return descendants([self.process.pid])
 
     def cpu(self) -> float:
         """User + system seconds of the tree, finished threads and reaped children included."""
@@ -152,6 +146,18 @@ class Server:
     def rss_kib(self) -> float:
         return sum(number(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
                    for pid in self.pids())
+
+
+def descendants(roots: list[int]) -> list[int]:
+    """These processes, and all beneath them."""
+    children: dict[int, list[int]] = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            children.setdefault(int(stat(path.name)[1]), []).append(int(path.name))
+    tree = list(roots)
+    for pid in tree:
+        tree += children.get(pid, [])
+    return tree
 
 
 def stat(pid: int | str) -> list[str]:

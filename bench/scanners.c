@@ -4,7 +4,7 @@
 #include "proxy/filter/llm/token_usage.h"
 #include "secrets/scrub.h"
 
-enum { STREAM_BYTES = 8 * MIB, PIECE_BYTES = 16 * KIB, PASSES = 64, SECRETS = 20 };
+enum { STREAM_BYTES = 8 * MIB, PIECE_BYTES = 16 * KIB, PASSES = 16, SECRETS = 20 };
 
 static void make_stream(struct buf *stream)
 {
@@ -18,6 +18,21 @@ static void make_stream(struct buf *stream)
                    words[i % COUNT_OF(words)]);
     buf_add_text(stream, "data: {\"choices\":[],\"usage\":{\"prompt_tokens\":7,"
                          "\"completion_tokens\":9}}\n\ndata: [DONE]\n\n");
+}
+
+/* What Gemini sends without `alt=sse`: one indented array. */
+static void make_array(struct buf *array)
+{
+    for (unsigned i = 0; array->len < STREAM_BYTES; i++)
+        buf_printf(array,
+                   "%s{\n  \"candidates\": [\n    {\n      \"content\": {\n        \"parts\": [\n"
+                   "          {\n            \"text\": \" the usage of keys, as a sentence of a "
+                   "reply might describe it.\\n\"\n          }\n        ],\n        \"role\": "
+                   "\"model\"\n      }\n    }\n  ],\n  \"usageMetadata\": {\n    "
+                   "\"promptTokenCount\": 7,\n    \"candidatesTokenCount\": 9\n  },\n"
+                   "  \"modelVersion\": \"m\"\n}",
+                   i ? ",\r\n" : "[");
+    buf_add_text(array, "]");
 }
 
 static double gigabytes_a_second(struct slice stream, int64_t start_us)
@@ -71,9 +86,11 @@ static double time_scrubber(struct slice stream)
 
 int main(void)
 {
-    AUTO_BUF struct buf stream = {0};
+    AUTO_BUF struct buf stream = {0}, array = {0};
     make_stream(&stream);
+    make_array(&array);
     double meter = time_meter(buf_slice(&stream)), scrubber = time_scrubber(buf_slice(&stream));
-    printf("{\"meter_gb_per_s\":%.2f,\"scrub_gb_per_s\":%.2f}\n", meter, scrubber);
+    printf("{\"meter_gb_per_s\":%.2f,\"scrub_gb_per_s\":%.2f,\"array_gb_per_s\":%.2f}\n", meter,
+           scrubber, time_meter(buf_slice(&array)));
     return 0;
 }

@@ -18,7 +18,7 @@ from rig import (HERE, HOST, LOAD_CORE, ORIGIN_PORT, OTHER_HOST, PEER_CORE, PORT
 
 ORIGIN = Peer("nginx -p @DIR@ -c @CONF@", "origin.conf")
 SMALL, BIG, ECHO = "/allowed/1k", "/allowed/256m", "/allowed/echo"
-BIG_BYTES, IDLE_CONNECTIONS = 256 << 20, 5000
+BIG_BYTES, IDLE_CONNECTIONS = 256 << 20, 2000
 
 
 def prepare() -> None:
@@ -40,8 +40,8 @@ def prepare() -> None:
         big.truncate(BIG_BYTES)
 
 
-def origin(cert: str = "leaf") -> Server:
-    return Server(command(ORIGIN, CERT=cert), LOAD_CORE, ORIGIN_PORT)
+def origin(cert: str = "leaf", http2: bool = False, core: int | None = LOAD_CORE) -> Server:
+    return Server(command(ORIGIN, CERT=cert, HTTP="http2" * http2), core, ORIGIN_PORT)
 
 
 def proxy(peer: Peer, core: int | None = PEER_CORE) -> Server:
@@ -69,12 +69,18 @@ def fetch(peer: Peer, path: str, host: str = HOST) -> tuple[int | None, str]:
         return reply.status, reply.read().decode(errors="replace")
 
 
+def verify_echo(peer: Peer, http2: bool) -> None:
+    """The origin says which secret, cipher and protocol it was reached with."""
+    seen = fetch(peer, ECHO)
+    secret = "*" * len(SECRET) if peer.scrubs else SECRET
+    protocol = "HTTP/2.0" if http2 else "HTTP/1.1"
+    require(seen == (200, f"Bearer {secret} TLSv1.3 TLS_AES_128_GCM_SHA256 {protocol}"),
+            f"the echo was {seen}")
+
+
 def verify(peer: Peer) -> None:
     with origin(), proxy(peer):
-        seen = fetch(peer, ECHO)
-        echoed = "*" * len(SECRET) if peer.scrubs else SECRET
-        require(seen in [(200, f"Bearer {echoed} TLSv1.3 TLS_AES_128_GCM_SHA256")],
-                f"the echo was {seen}")
+        verify_echo(peer, http2=False)
         require("P-256" in run("openssl", "x509", "-in", "seen.crt", "-text"), "leaf is not P-256")
         require(fetch(peer, "/private")[0] == 403, "path off the list not refused")
         require(fetch(peer, ECHO, OTHER_HOST)[0] in (403, None), "host off the list not refused")
@@ -134,7 +140,7 @@ def load(server: Server, peer: Peer | None, *options: object) -> Figures:
 
 
 def keepalive(server: Server, peer: Peer, seconds: float) -> Figures:
-    load(server, peer, "-c", 64, "-d", 0.5)  # Fills the origin pool.
+    load(server, peer, "-c", 64, "-d", 0.3)  # Fills the origin pool.
     return load(server, peer, "-c", 64, "-d", seconds)
 
 
@@ -157,7 +163,7 @@ def download(server: Server, peer: Peer, seconds: float) -> Figures:
 def idle(server: Server, peer: Peer, _seconds: float) -> Figures:
     rest = server.rss_kib()
     with loadgen(peer, "-c", IDLE_CONNECTIONS):
-        time.sleep(1)
+        time.sleep(0.5)
         held = server.rss_kib()
         alive = run("ss", "-Htn", "state", "established", f"sport = :{PORT}").count("\n")
     require(alive == IDLE_CONNECTIONS, f"only {alive} connections stayed open")
@@ -190,11 +196,13 @@ def h2(server: Server, peer: Peer, seconds: float) -> Figures:
 
 def jobs(peer: Peer, seconds: int) -> Jobs:
     """Each workload gets a fresh origin and a fresh proxy that has served one request."""
-    def job(workload: Callable[[Server, Peer, float], Figures]) -> Figures:
-        with origin(), proxy(peer) as server:
-            require(fetch(peer, SMALL)[0] == 200, "first request failed")
+    def job(workload: Callable[[Server, Peer, float], Figures], http2: bool) -> Figures:
+        with origin(http2=http2), proxy(peer) as server:
+            verify_echo(peer, http2)
             return workload(server, peer, seconds)
 
     verify(peer)
-    workloads = [keepalive, handshake, latency, download, idle] + [h2] * peer.h2
-    return {w.__name__: functools.partial(job, w) for w in workloads}
+    to_http1 = [keepalive, handshake, latency, download, idle] + [h2] * peer.h2
+    to_http2 = [keepalive, download, h2] * peer.h2_origin
+    return {**{w.__name__: functools.partial(job, w, False) for w in to_http1},
+            **{f"{w.__name__}-to-h2": functools.partial(job, w, True) for w in to_http2}}

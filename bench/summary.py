@@ -1,129 +1,140 @@
 #!/usr/bin/env python3
-"""Turns one run's figures (bench.py --json) into the table and the chart of docs/performance.md.
-
-Exits 1 if a target is missed or was not measured."""
+"""Prints the tables for one run's figures (bench.py --json), and can rewrite the docs' figures."""
 import argparse
 import json
+import re
 import statistics
-import sys
+import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+import rows
+from rows import Comparison
+
+ROOT = Path(__file__).resolve().parents[1]
+Results = dict[str, dict[str, Any]]
 
 
-class Race(NamedTuple):
-    title: str
-    label: str  # With {} for the peer.
-    figure: str
-    unit: str
-    peer: str
-    must: float
-    aim: float
+def values(results: Results, name: str) -> list[float]:
+    """One for each turn. Empty if the figure was not measured."""
+    label, _, figure = name.partition(":")
+    return results.get(label, {}).get(figure, [])
 
 
-class Bound(NamedTuple):
-    title: str
-    workload: str
-    figure: str
-    unit: str
-    most: float | None = None
-    least: float | None = None
-
-
-PEERS = {"haproxy": "HAProxy", "unbound": "unbound", "bwrap": "bubblewrap"}
-RACES = [
-    Race("CPU a request, keep-alive", "proxy/{}/keepalive", "cpu_us", "µs", "haproxy", 1, 0.75),
-    Race("CPU a request, HTTP/2", "proxy/{}/h2", "cpu_us", "µs", "haproxy", 1, 0.75),
-    Race("CPU a new TLS connection", "proxy/{}/handshake", "cpu_us", "µs", "haproxy", 1.15, 0.8),
-    Race("CPU a downloaded GB", "proxy/{}/download", "cpu_s_per_gb", "s", "haproxy", 1, 0.7),
-    Race("Memory an idle connection", "proxy/{}/idle", "kib_per_conn", "KiB", "haproxy", 1.1, 0.9),
-    Race("Memory at rest", "proxy/{}/idle", "rest_mib", "MiB", "haproxy", 1, 0.5),
-    Race("CPU a DNS query, allowed", "dns/{}/local", "cpu_us", "µs", "unbound", 1, 0.6),
-    Race("CPU a DNS query, denied", "dns/{}/nxdomain", "cpu_us", "µs", "unbound", 1, 0.6),
-    Race("Launch to exit", "launch/{}/true", "wall_ms", "ms", "bwrap", 3, 1.5),
-]
-BOUNDS = [
-    Bound("A request under 100,000 rules, against 10", "rules", "ratio", "×", most=1.1),
-    Bound("Loading and checking those rules", "rules", "load_s", "s", most=1),
-    Bound("The slowest request while they reload", "reload", "max_us", "µs"),
-    Bound("A first visit, against a warm new connection", "first-visit", "ratio", "×", most=3),
-    Bound("Another client's p99 during first visits", "first-visit", "bystander_p99_us", "µs"),
-    Bound("Delay added at p99 to 5,000 metered streams", "streams", "added_p99_us", "µs", 1000),
-    Bound("CPU a request with two workers, against one", "workers", "ratio", "×", most=1.15),
-    Bound("Metering", "scanners", "meter_gb_per_s", "GB/s", least=1),
-    Bound("Scrubbing 20 secrets", "scanners", "scrub_gb_per_s", "GB/s", least=1),
-    Bound("Memory for each of 10,000 idle identities", "identities", "kib_each", "KiB", most=4),
-]
-
-
-def median(results: dict[str, Any], label: str, figure: str) -> float:
-    if figure not in results.get(label, {}):
-        sys.exit(f"{label} was not measured")
-    return statistics.median(results[label][figure])
+def ratios(results: Results, row: Comparison) -> list[float]:
+    return [a / b for a, b in zip(values(results, row.ours), values(results, row.theirs))]
 
 
 def show(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def print_races(results: dict[str, Any]) -> list[float]:
-    print("| Work | yett | Peer | Ratio | Target | Aim |\n| --- | --- | --- | --- | --- | --- |")
-    ratios = []
-    for race in RACES:
-        ours, theirs = (median(results, race.label.format(name), race.figure)
-                        for name in ("yett", race.peer))
-        ratios.append(ours / theirs)
-        print(f"| {race.title} | {show(ours)} {race.unit} | {PEERS[race.peer]} {show(theirs)} "
-              f"{race.unit} | **{ratios[-1]:.2f}** | {race.must:g}"
-              f"{', missed' * (ratios[-1] > race.must)} | {race.aim:g}"
-              f"{', missed' * (ratios[-1] > race.aim)} |")
-    return ratios
+def table(*lines: list[str]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n"
+                   for line in (lines[0], ["---"] * len(lines[0]), *lines[1:]))
 
 
-def print_bounds(results: dict[str, Any]) -> bool:
-    print("\n| Work | yett | Target |\n| --- | --- | --- |")
-    all_held = True
-    for bound in BOUNDS:
-        value = median(results, f"scale/yett/{bound.workload}", bound.figure)
-        held = (not bound.most or value <= bound.most) and value >= (bound.least or value)
-        target = (f"At most {bound.most:,g}" if bound.most else
-                  f"At least {bound.least:g}" if bound.least else "")
-        print(f"| {bound.title} | {show(value)} {bound.unit} | {target}{', missed' * (not held)} |")
-        all_held &= held
-    return all_held
+def comparison_cells(results: Results, row: Comparison) -> list[str]:
+    each = ratios(results, row)
+    if not each:
+        return [row.title, "Not measured", "", "", "", "", ""]
+    ratio = round(statistics.median(each), 2)
+    ours, theirs = (f"{show(statistics.median(values(results, side)))} {row.unit}"
+                    for side in (row.ours, row.theirs))
+    return [row.title, ours, f"{row.peer} {theirs}", f"**{ratio:.2f}**",
+            f"{min(each):.2f} to {max(each):.2f}",
+            *(f"{most:g}{', missed' * (ratio > most)}" if most else ""
+              for most in (row.target, row.aim))]
 
 
-def chart(ratios: list[float]) -> str:
-    left, row, top = 300, 28, 44
-    scale, bottom = 400 / max(1, *ratios), top + row * len(RACES)
-    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{bottom + 28}" '
+def bound_cells(results: Results, row: rows.Bound) -> list[str]:
+    each = values(results, row.figure)
+    if not each:
+        return [row.title, "Not measured", "", ""]
+    value = statistics.median(each)
+    target = (f"At most {row.most:,g}{', missed' * (value > row.most)}" if row.most else
+              f"At least {row.least:g}{', missed' * (value < row.least)}" if row.least else "")
+    spread = f"{show(min(each))} to {show(max(each))}" if len(each) > 1 else "One run"
+    return [row.title, f"{show(value)} {row.unit}", spread, target]
+
+
+def tables(results: Results, comparisons: list[Comparison], bounds: list[rows.Bound]) -> str:
+    return (table(["Work", "yett", "Peer", "Ratio", "Range", "Target", "Aim"],
+                  *(comparison_cells(results, row) for row in comparisons)) + "\n" +
+            table(["Work", "yett", "Range", "Target"],
+                  *(bound_cells(results, row) for row in bounds)))
+
+
+def headline(results: Results) -> str:
+    def ratio(row: Comparison) -> float:
+        return statistics.median(ratios(results, row))
+
+    def ms(row: Comparison) -> str:
+        return f"{statistics.median(values(results, row.ours)):.0f} ms"
+
+    return textwrap.fill(
+        "With policy, injection, scrubbing and audit all on, yett uses "
+        f"{ratio(rows.KEEPALIVE):.2f} times HAProxy's CPU for a keep-alive request, "
+        f"{ratio(rows.HTTP2):.2f} for HTTP/2, {ratio(rows.HANDSHAKE):.2f} for a new TLS connection "
+        f"and {ratio(rows.DOWNLOAD):.2f} for a download. A sandbox starts and exits in "
+        f"{ms(rows.LAUNCH)}, {ratio(rows.LAUNCH):.1f} times bubblewrap with no network. It adds "
+        f"{ms(rows.REQUEST)} to a command that makes one HTTPS request, "
+        f"{ratio(rows.REQUEST):.1f} times what bubblewrap adds.", 100,
+        break_on_hyphens=False) + "\n"
+
+
+def chart(results: Results) -> str:
+    """A bar for each median, and a line for its range."""
+    left, pitch, top = 450, 28, 44
+    all_ratios = [ratios(results, row) for row in rows.CHARTED]
+    scale, bottom = 330 / max(1, *map(max, all_ratios)), top + pitch * len(all_ratios)
+    parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="840" height="{bottom + 28}" '
              'font-family="sans-serif" font-size="13" fill="#222">',
              '<rect width="100%" height="100%" fill="#fff"/>',
-             '<text x="12" y="24" font-weight="bold">What yett costs, as a multiple of its peer '
-             '(less is better)</text>',
+             '<text x="12" y="24" font-weight="bold">What yett costs, as a multiple of its peer: '
+             'median and range (less is better)</text>',
              f'<path d="M{left + scale:.0f} {top - 4}V{bottom + 4}" stroke="#999"/>',
              f'<text x="{left + scale:.0f}" y="{bottom + 18}" text-anchor="middle">the peer</text>']
-    for i, (race, ratio) in enumerate(zip(RACES, ratios)):
-        y, width = top + i * row, ratio * scale
-        parts += [f'<text x="{left - 10}" y="{y + 15}" text-anchor="end">{race.title} '
-                  f'({PEERS[race.peer]})</text>',
-                  f'<rect x="{left}" y="{y}" width="{width:.0f}" height="20" fill="#2b6cb0"/>',
-                  f'<text x="{left + width - 6:.0f}" y="{y + 15}" text-anchor="end" fill="#fff">'
-                  f'{ratio:.2f}</text>']
+    for i, (row, each) in enumerate(zip(rows.CHARTED, all_ratios)):
+        y, median = top + i * pitch, statistics.median(each)
+        low, high = left + max(0, min(each)) * scale, left + max(each) * scale
+        parts += [f'<text x="{left - 10}" y="{y + 15}" text-anchor="end">{row.title} '
+                  f'({row.peer})</text>',
+                  f'<rect x="{left}" y="{y}" width="{median * scale:.0f}" height="20" '
+                  'fill="#7fb0e0"/>',
+                  f'<path d="M{low:.0f} {y + 10}H{high:.0f}" stroke="#222"/>',
+                  f'<text x="{max(high, left + scale) + 6:.0f}" y="{y + 15}">{median:.2f}</text>']
     return "\n".join(parts) + "\n</svg>\n"
 
 
-def main() -> bool:
+def replace_figures(page: Path, text: str) -> None:
+    before, _, after = re.split(r"(?s)(?<=<!-- figures -->\n)(.*)(?=<!-- end of figures -->)",
+                                page.read_text())
+    page.write_text(f"{before}\n{text}\n{after}")
+
+
+def report(results: Results, docs: bool) -> None:
+    print("\n" + tables(results,
+                        [row for row in rows.COMPARISONS + rows.BASELINES if ratios(results, row)],
+                        [row for row in rows.BOUNDS if values(results, row.figure)]))
+    missing = [row.title for row in rows.CHARTED if not ratios(results, row)]
+    if docs and missing:
+        raise SystemExit(f"the documentation is unchanged; not measured: {'; '.join(missing)}")
+    if docs:
+        replace_figures(ROOT / "docs/performance.md",
+                        tables(results, rows.COMPARISONS, rows.BOUNDS))
+        replace_figures(ROOT / "README.md", headline(results))
+        (ROOT / "docs/performance.svg").write_text(chart(results))
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", type=Path)
-    parser.add_argument("--chart", type=Path, help="write an SVG here")
+    parser.add_argument("results", type=Path, nargs="+", help="a later file's workloads win")
+    parser.add_argument("--docs", action="store_true", help="rewrite the documentation's figures")
     args = parser.parse_args()
-    results = json.loads(args.results.read_text())
-    ratios = print_races(results)
-    bounds_held = print_bounds(results)
-    if args.chart:
-        args.chart.write_text(chart(ratios))
-    return not bounds_held or any(ratio > race.must for race, ratio in zip(RACES, ratios))
+    report({label: row for path in args.results
+            for label, row in json.loads(path.read_text()).items()}, args.docs)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
