@@ -224,7 +224,7 @@ char *git_url_without_login(const char *url)
     host += strlen("://");
     char *at = memrchr(host, '@', strcspn(host, "/"));
     if (at)
-        memmove(host, at + 1, strlen(at));
+        memmove(host, at + 1, strlen(at + 1) + 1);
     return copy;
 }
 

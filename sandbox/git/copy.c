@@ -89,7 +89,7 @@ bool git_store_copy(const struct git_store *store, const char *borrowed, bool fi
     char path[PATH_MAX];
     buf_printf(&line, "%s\n", borrowed);
     AUTO_CLOSE int packs = git_make_directory(store->private, "objects/pack");
-    AUTO_CLOSE int hooks =
+    UNUSED AUTO_CLOSE int hooks =
         git_exists(store->host, "hooks") ? -1 : git_make_directory(store->private, "hooks");
     if (packs < 0 || !copy_directory(store->host, store->private, filtered) ||
         !git_write(store->private, "objects/info/alternates", buf_slice(&line)))

@@ -143,15 +143,16 @@ static void list_checkouts(const struct git_guard *guard, const struct git_repos
     enum share_kind kind = share_of_repository(guard, first)->kind;
     for (const struct git_repository *each = first;
          each && store->checkout_count < GIT_MAX_CHECKOUTS; each = each->next) {
-        if (!each->work_tree || strcmp(each->common, first->common) != 0 ||
+        const char *directory = checkout_directory(each);
+        if (!each->work_tree || !directory || strcmp(each->common, first->common) != 0 ||
             !may_be_private(guard, each) || share_of_repository(guard, each)->kind != kind)
             continue;
         bool known = false;
         for (size_t i = 0; i < store->checkout_count; i++)
-            known |= strcmp(store->checkouts[i].directory, checkout_directory(each)) == 0;
+            known |= strcmp(store->checkouts[i].directory, directory) == 0;
         if (!known)
             store->checkouts[store->checkout_count++] =
-                (struct git_checkout){checkout_directory(each), each->work_tree};
+                (struct git_checkout){directory, each->work_tree};
     }
 }
 

@@ -18,9 +18,10 @@
 #include <unistd.h>
 
 /* Old histories have these flaws, which harm nothing. */
-#define STRICT                                                                                     \
-    "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore,"         \
-    "missingEmail=ignore,badEmail=ignore,badDate=ignore,missingTaggerEntry=ignore"
+static const char strict[] =
+    "--strict=zeroPaddedFilemode=ignore,badTimezone=ignore,missingSpaceBeforeDate=ignore,"
+    "missingEmail=ignore,badEmail=ignore,badDate=ignore,missingTaggerEntry=ignore";
+
 #define WORDS(...) ((const char *[]){"git", __VA_ARGS__, NULL})
 
 enum { NOT_RUN = 127, PACK_COUNT_AT = 8, READ_BYTES = 64 * KIB };
@@ -208,8 +209,8 @@ static bool unpack(const struct scratch *scratch)
     /* A partial clone lacks objects by design, so there the links between them go unchecked. */
     const char **words = scratch->store->partial_clone
                              ? WORDS("index-pack", "--stdin", "--fsck-objects")
-                         : count > GIT_MOST_LOOSE_OBJECTS ? WORDS("index-pack", "--stdin", STRICT)
-                                                          : WORDS("unpack-objects", "-q", STRICT);
+                         : count > GIT_MOST_LOOSE_OBJECTS ? WORDS("index-pack", "--stdin", strict)
+                                                          : WORDS("unpack-objects", "-q", strict);
     return (!count || run(scratch, INCOMING, words, "pack", "output")) &&
            remove_tree(scratch->fd, INCOMING "/info");
 }

@@ -175,7 +175,7 @@ static struct slice find_packed(struct slice packed, const char *name)
     char ending[PATH_MAX];
     size_t len = (size_t)snprintf(ending, sizeof ending, " %s\n", name);
     size_t start = slice_find(packed, slice_of(ending));
-    if (start == packed.len)
+    if (!packed.at || start == packed.len)
         return slice_after(packed, start);
     struct slice after = slice_after(packed, start + len);
     while (start && packed.at[start - 1] != '\n')
