@@ -30,7 +30,7 @@ if(YETT_TESTS)
       target_link_libraries(${folder}_${stem} PRIVATE ${folder}_support)
       add_test(NAME ${folder}_${stem} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                COMMAND unshare --map-root-user --net ${CMAKE_CURRENT_SOURCE_DIR}/unit/with-loopback
-                       $<TARGET_FILE:${folder}_${stem}>)
+                       ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${folder}_${stem}>)
       set_tests_properties(${folder}_${stem} PROPERTIES LABELS unit TIMEOUT 120)
       yett_label_threads(${folder}_${stem} ${folder}_${stem} ${source} pthread_create)
     endforeach()
@@ -51,7 +51,7 @@ if(YETT_TESTS)
   file(GLOB files CONFIGURE_DEPENDS e2e/test_*.py)
   foreach(source IN LISTS files)
     string(REGEX REPLACE ".*/test_(.*)\\.py$" "e2e_\\1" name ${source})
-    yett_pytest(${name} -m "not slow and not vm" ${source})
+    yett_pytest(${name} -m "not slow and not vm and not deploy" ${source})
     yett_label_threads(${name} yett ${source} "\"workers\": [^01]|workers=[^01]|[.]reload[(]")
     if(NOT DEFINED ENV{CI})
       # pytest's status when a whole file is skipped for want of a program.

@@ -54,9 +54,15 @@ static STACK_OF(X509) * read_certificates(BIO *bio)
     return all;
 }
 
+/* The tarball brings one system's OpenSSL to another, where its default path may not exist. The
+ * worker must be allowed to read these: see gateway/confine.c. */
 static void read_bundle(void)
 {
-    bundled_roots = read_certificates(BIO_new_file(X509_get_default_cert_file(), "r"));
+    const char *paths[] = {X509_get_default_cert_file(), "/etc/ssl/certs/ca-certificates.crt",
+                           "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/var/lib/ca-certificates/ca-bundle.pem"};
+    for (size_t i = 0; !bundled_roots && i < COUNT_OF(paths); i++)
+        bundled_roots = read_certificates(BIO_new_file(paths[i], "r"));
 }
 
 void upstream_preload_roots(void)

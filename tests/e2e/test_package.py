@@ -1,10 +1,16 @@
-"""The .deb, unpacked over this file's own copy of /usr, with the checkout out of sight."""
+"""The .deb, the tarball and a build from a git URL, each with the checkout out of sight."""
+import functools
+import os
+import pathlib
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from harness import REPOSITORY, isolation, need, need_root, process
+from harness import REPOSITORY, images, isolation, need, need_root, process
+from harness.api import Api
+from harness.image_runs import SMALL
 
 
 def output(*argv, **options):
@@ -20,16 +26,19 @@ def package(session_path):
     return deb
 
 
-@pytest.fixture(scope="module")
-def installed(package):
-    need_root()
+def lay_over_usr(package):
     root = package.parent / "root"
-    output(need("dpkg-deb"), "--extract", package, root)
-    with isolation.fresh_namespaces():
-        for directory in ("bin", "share", "lib/systemd"):
-            layers = f"lowerdir={root}/usr/{directory}:/usr/{directory}"
-            output("mount", "-t", "overlay", "-o", layers, "package", f"/usr/{directory}")
-        yield
+    if not root.exists():
+        output(need("dpkg-deb"), "--extract", package, root)
+    for directory in ("bin", "share", "lib/systemd"):
+        layers = f"lowerdir={root}/usr/{directory}:/usr/{directory}"
+        output("mount", "-t", "overlay", "-o", layers, "package", f"/usr/{directory}")
+
+
+@pytest.fixture
+def installed(package, private_network):
+    need_root()
+    lay_over_usr(package)
 
 
 def test_it_names_its_libraries(package):
@@ -37,14 +46,89 @@ def test_it_names_its_libraries(package):
     assert all(name in depends for name in ("libssl3", "libevent-core", "ca-certificates"))
 
 
-def test_it_does_the_main_job_without_the_checkout(installed, origin, run):
+@pytest.fixture(scope="module")
+def tarball(session_path):
+    need("patchelf")
+    directory = isolation.user_directory(session_path / "tarball")
+    output(REPOSITORY / "cmake/tarball", process.built_binary().parent, directory)
+    output("tar", "-xf", *directory.glob("*.tar.gz"), "--strip-components=1", cwd=directory)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def from_git(session_path):
+    """What the README's commands make of the last commit. The clone is then removed."""
+    clone, prefix = session_path / "clone", session_path / "from-git"
+    output(need("git"), "clone", "--depth=1", f"file://{REPOSITORY}", clone)
+    output(f"cmake -B build && cmake --build build --target yett --parallel {os.cpu_count()} && "
+           f"cmake --install build --prefix {prefix} && rm -rf {clone}", shell=True, cwd=clone)
+    return prefix
+
+
+def hide(path):
+    output("mount", *(["-t", "tmpfs", "none"] if path.is_dir() else ["--bind", "/dev/null"]), path)
+
+
+def hide_the_hosts_copies(libraries):
+    """Of those that curl and the system's tools do not load."""
+    pattern = "lib(archive|cares|event|hiredis|jansson|netfilter|nfnetlink|nftnl|yaml|xml2|icu)"
+    names = [path.name for path in libraries.iterdir() if re.match(pattern, path.name)]
+    assert "libarchive.so.13" in names
+    for name in names:
+        hide(next(pathlib.Path("/usr/lib").glob(f"*-linux-gnu/{name}")))
+
+
+@pytest.fixture(params=["deb", "tarball", pytest.param("git", marks=pytest.mark.deploy)])
+def shipped(request, session_path, cleanup):
+    """The path of the binary that a user would have."""
+    need_root()
+    kind = {"deb": "package", "tarball": "tarball", "git": "from_git"}[request.param]
+    made = request.getfixturevalue(kind)
+    cleanup.enter_context(isolation.fresh_namespaces())
+    if kind == "package":
+        lay_over_usr(made)
+    elif kind == "tarball":
+        hide_the_hosts_copies(made / "lib/yett")
+    # pytest reads the tests' source to explain a failure, so their folder comes back.
+    tests = isolation.user_directory(session_path / "tests")
+    output("mount", "--bind", REPOSITORY / "tests", tests)
+    hide(REPOSITORY)
+    (REPOSITORY / "tests").mkdir()
+    output("mount", "--bind", tests, REPOSITORY / "tests")
+    return "/usr/bin/yett" if kind == "package" else str(made / "bin/yett")
+
+
+@pytest.mark.parametrize("where", ["host", "image"])
+def test_it_does_the_main_job(shipped, where, origin, run, site, tmp_path, cleanup):
     api = origin("api.test")
-    run.binary = "/usr/bin/yett"
-    argv, _ = run.argv("curl -sS https://api.test/ -H \"X-Key: $KEY\"", "--secret", "KEY@api.test",
-                       policy={})
-    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', REPOSITORY]
-    assert output(*hide, *argv, cwd="/", env=run.site.environment({"KEY": "sk-real-key"})) == "ok"
+    run.binary, flags = shipped, []
+    if where == "image":
+        cleanup.enter_context(images.subordinate_ids(tmp_path))
+        yett = functools.partial(process.run_yett, shipped, site)
+        flags = ["--image", images.store(yett, tmp_path, SMALL, [images.system("curl")])]
+    done = run('curl -sS https://api.test/ -H "X-Key: $KEY"', "--secret", "KEY@api.test", *flags,
+               policy={}, env={"KEY": "sk-real-key"})
+    assert done.stdout == "ok"
     assert api.requests[0].headers["x-key"] == "sk-real-key"
+
+
+def test_it_serves_the_api(shipped, site):
+    with Api(shipped, site) as service:
+        assert service.shell(service.create(), "echo made >file; cat file") == "made\n"
+
+
+def test_the_tarball_finds_roots_where_fedora_keeps_them(tarball, private_network, origin, run, ca):
+    need_root()
+    origin("api.test")
+    run.binary = tarball / "bin/yett"
+    hide(pathlib.Path("/usr/lib/ssl"))
+    layers = isolation.user_directory(run.site.path / "layer")
+    (layers / "pki/tls/certs").mkdir(parents=True)
+    shutil.copy(ca.cert, layers / "pki/tls/certs/ca-bundle.crt")
+    output("mount", "-t", "overlay", "-o", f"lowerdir={layers}:/etc", "fedora", "/etc")
+    hide(pathlib.Path("/etc/ssl"))
+    policy = {"allow": ["api.test"], "gateway": {"upstream": {"ca_files": None}}}
+    assert run(["curl", "-sS", "https://api.test/"], policy=policy).stdout == "ok"
 
 
 def flags_of(command):
