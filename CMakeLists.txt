@@ -11,6 +11,7 @@ option(YETT_WERROR "Treat warnings as errors" OFF)
 set(YETT_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/flags.cmake)
+include(cmake/compat.cmake)
 include(cmake/folder.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
