@@ -294,7 +294,7 @@ void sandbox_run_for(struct api_sandbox *sandbox, int64_t timeout_ms, struct api
     if (sandbox->state == SANDBOX_FROZEN)
         record_set(sandbox, "started_ms", json_integer(now));
     sandbox_call(sandbox,
-                 json_pack("{ss sI ss}", "type", "run", "end_ms", (json_int_t)(now + timeout_ms),
+                 json_pack("{ss sI ss}", "type", "run", "end_ms", (json_int_t)now + timeout_ms,
                            "on_timeout", json_text(sandbox->record, "on_timeout")),
                  wait);
 }
