@@ -20,6 +20,7 @@ const struct flag run_flags[] = {
     {"user", "NAME[:GROUP]", "Run as this user, such as root (default: the image's)"},
     {"out", "DIR", "Collect here what changed in the workspace"},
     {"ask", NULL, "Hold what no rule matches until it is approved in `yett watch`"},
+    {"device", "PATH|CDI-NAME", "Pass a device in, such as nvidia.com/gpu=all", .repeats = true},
     {"rm", NULL, "Keep neither the changes to a copy, nor a line in `yett ps --all`"},
     {"home", "DIR", "Keep the sandbox's home in DIR between runs"},
     {"ro", "PATH", "Show a path of the host, read-only", .repeats = true},

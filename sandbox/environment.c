@@ -174,6 +174,7 @@ bool environment_build(struct buf *list, const struct plan *plan, json_t *attach
     }
     if (plan->git_settings.len)
         add_named(list, "GIT_CONFIG_SYSTEM", SANDBOX_GIT_SETTINGS);
+    buf_add(list, buf_slice(&plan->devices.environment));
     trust_each_variable(SANDBOX_TRUST_DIRECTORY, add_named, list);
     if (!add_asked(list, plan, attached, problem))
         return false;

@@ -115,8 +115,7 @@ static bool add_share(struct plan *plan, const char *flag, const char *path, con
         return problem_set(problem, "--%s %s is not a directory; for a file use --ro or --rw", flag,
                            path);
     if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode))
-        return problem_set(problem, "--%s %s is a device, and a sandbox can use none but its own",
-                           flag, path);
+        return problem_set(problem, "--%s %s is a device; pass it in with --device", flag, path);
     if (is_reserved(source))
         return problem_set(problem,
                            "--%s %s would cover the sandbox's own; name what is needed "
@@ -249,7 +248,7 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
     return plan_choose_system(plan, problem) && choose_limits(plan, problem) &&
            check_standard_streams(plan, problem) && resolve_shares(plan, problem) &&
            plan_apply_image(plan, problem) && resolve_programs(plan, problem) &&
-           plan->runtime->check(plan, problem);
+           devices_resolve(plan, problem) && plan->runtime->check(plan, problem);
 }
 
 void plan_free(struct plan *plan)
@@ -260,6 +259,7 @@ void plan_free(struct plan *plan)
         close_descriptor(&plan->kept.tree);
     upper_free(&plan->upper);
     image_close(plan->image);
+    devices_free(&plan->devices);
     arena_free(&plan->arena);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "policy/spec/sandbox.h"
+#include "sandbox/device.h"
 #include "sandbox/upper.h"
 #include "sandbox/user.h"
 
@@ -50,6 +51,7 @@ struct plan {
      * in memory. It has no target. */
     struct share kept;
     struct slice git_settings, git_ignores; /* See git/settings.h. Either may be empty. */
+    struct devices devices;
     bool strict;
     bool pinned; /* No cgroup enforces --cpus, so affinity does. */
     bool detached;

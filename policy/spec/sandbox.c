@@ -26,6 +26,7 @@ enum key {
     KEY_NESTED,
     KEY_HIDE,
     KEY_PROGRAM,
+    KEY_DEVICE,
     KEY_NO_TOOLCHAINS,
     KEY_WRITABLE_GIT,
     KEY_RM,
@@ -59,6 +60,7 @@ static const char *const keys[KEY_COUNT + 1] = {
     [KEY_NESTED] = "nested",
     [KEY_HIDE] = "hide",
     [KEY_PROGRAM] = "program",
+    [KEY_DEVICE] = "device",
     [KEY_NO_TOOLCHAINS] = "no_toolchains",
     [KEY_WRITABLE_GIT] = "writable_git",
     [KEY_RM] = "rm",
@@ -122,7 +124,8 @@ static bool add_path(struct reader *reader, const struct node *node, enum key ke
         return node_error(reader, node, "more than %d paths; name a directory that holds several",
                           SANDBOX_MAX_PATHS);
     struct sandbox_path *path = READER_NEW(reader, struct sandbox_path, 1);
-    bool is_name = key == KEY_PROGRAM && !slice_has_byte(node->text, '/');
+    bool is_name = (key == KEY_PROGRAM && !slice_has_byte(node->text, '/')) ||
+                   (key == KEY_DEVICE && slice_has_byte(node->text, '='));
     if (!path || !(is_name ? read_string : read_path)(reader, node, &path->path))
         return false;
     path->writable = key == KEY_RW;
@@ -272,6 +275,8 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
         return add_path(reader, node, key, &spec->paths);
     case KEY_HIDE:
         return add_path(reader, node, key, &spec->hidden);
+    case KEY_DEVICE:
+        return add_path(reader, node, key, &spec->devices);
     case KEY_PROGRAM:
         return add_path(reader, node, key, &spec->programs);
     case KEY_OUT:
@@ -333,8 +338,8 @@ static bool read_value(struct reader *reader, enum key key, const struct node *n
 static bool read_key(struct reader *reader, enum key key, const struct node *node,
                      struct sandbox_spec *spec)
 {
-    bool repeats = key == KEY_HIDE || key == KEY_PROGRAM || key == KEY_RO || key == KEY_RW ||
-                   key == KEY_ENV || key == KEY_PUBLISH;
+    bool repeats = key == KEY_HIDE || key == KEY_DEVICE || key == KEY_PROGRAM || key == KEY_RO ||
+                   key == KEY_RW || key == KEY_ENV || key == KEY_PUBLISH;
     if (key == KEY_PROGRAM && !node_list_count(node))
         return node_error(reader, node, "list the programs that may run, or remove 'program'");
     if (!repeats)

@@ -50,6 +50,7 @@ struct sandbox_spec {
     bool ptrace, nested, no_toolchains;
     const struct sandbox_path *hidden;
     const struct sandbox_path *programs; /* One with no slash is a name to find on PATH. */
+    const struct sandbox_path *devices;  /* One that is not absolute is a CDI name. */
     const struct sandbox_path *paths;
     const struct sandbox_variable *variables;
     const struct sandbox_port *ports;

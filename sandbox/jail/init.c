@@ -109,8 +109,11 @@ static bool build_root(struct init *init)
     struct root root;
     if (!trust_read_system(&init->system_roots, &init->problem))
         return false;
+    if (!devices_take(&init->plan->devices, &init->problem))
+        return false;
     user_act_as(&init->plan->user, SANDBOX_UID, SANDBOX_GID);
-    if (!root_enter(init->plan, &root, &init->problem))
+    if (!root_enter(init->plan, &root, &init->problem) ||
+        !devices_attach(&init->plan->devices, &init->problem))
         return false;
     if (init->plan->spec->user_account && !init->plan->image) {
         AUTO_CLOSE int store = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);

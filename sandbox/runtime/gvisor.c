@@ -19,6 +19,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,11 +32,43 @@
 
 static struct runsc runsc; /* Found by `check`, before the jail's init is forked. */
 
+/* gVisor passes on NVIDIA's devices alone, through its nvproxy. */
+static bool check_devices(const struct devices *devices, struct problem *problem)
+{
+    for (size_t i = 0; i < devices->count; i++) {
+        const struct device_part *part = &devices->parts[i];
+        if (part->kind == DEVICE_NODE &&
+            !slice_starts(slice_of(part->target), SLICE("/dev/nvidia")))
+            return problem_set(problem,
+                               "gVisor can pass on only NVIDIA's devices, and not %s; use "
+                               "the default runtime",
+                               part->target);
+    }
+    return !devices->count || !runsc.needs_preload ||
+           problem_set(problem, "--device needs a runsc with nvproxy: release 20240729 or later");
+}
+
+static json_t *describe_devices(const struct devices *devices)
+{
+    json_t *nodes = json_array();
+    for (size_t i = 0; i < devices->count; i++) {
+        const char *path = devices->parts[i].target;
+        struct stat status;
+        if (devices->parts[i].kind == DEVICE_NODE && stat(path, &status) == 0)
+            json_array_append_new(nodes, json_pack("{ss ss si si si}", "path", path, "type", "c",
+                                                   "major", major(status.st_rdev), "minor",
+                                                   minor(status.st_rdev), "fileMode", 0666));
+    }
+    return nodes;
+}
+
 static bool check(const struct plan *plan, struct problem *problem)
 {
     if (!runsc_find(&runsc) || access(UNSHARE, X_OK) != 0)
         return problem_set(problem, "--runtime gvisor needs runsc, in /usr/bin or /usr/local/bin, "
                                     "and " UNSHARE " (apt install runsc util-linux)");
+    if (!check_devices(&plan->devices, problem))
+        return false;
     return !plan->spec->trace ||
            problem_set(problem, "--trace cannot see into gVisor; drop one of them");
 }
@@ -126,6 +159,9 @@ static bool write_bundle(const struct plan *plan, struct problem *problem)
     json_t *config = must_have(json_pack(
         "{ss ss s{ss sb} so so}", "ociVersion", "1.0.2", "hostname", SANDBOX_USER, "root", "path",
         root_of(plan), "readonly", false, "process", describe_guest(plan), "mounts", mounts));
+    if (plan->devices.count)
+        json_object_set_new(config, "linux",
+                            json_pack("{so}", "devices", describe_devices(&plan->devices)));
     bool described = describe_mounts(mounts, plan);
     bool written = described && json_dump_file(config, GVISOR_DIRECTORY "/config.json", 0) == 0;
     json_decref(config);
@@ -187,6 +223,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
         runsc.has_directfs ? RUNSC_NO_DIRECTFS : "--file-access=exclusive", /* The default. */
         "--overlay2=none",
         "--ignore-cgroups",
+        plan->devices.count ? "--nvproxy" : "--debug=false", /* The default. */
         "run",
         ("--bundle=" GVISOR_DIRECTORY),
         SANDBOX_USER,
@@ -209,7 +246,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
 const struct runtime runtime_gvisor = {
     .name = "gvisor",
     .title = "gVisor",
-    .features = RUNTIME_HOST_PROGRAMS,
+    .features = RUNTIME_HOST_PROGRAMS | RUNTIME_DEVICES,
     .own_threads = 64,
     .environment = environment,
     .check = check,
