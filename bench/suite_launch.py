@@ -60,7 +60,7 @@ def true(argv: list[str]) -> Figures:
 def request(launcher: Peer, ca_file: str) -> Figures:
     """With the system's bundle, curl's own slow start would hide the gateway's."""
     def curl(trusted: str) -> list[str]:
-        return ["curl", "--fail", "--cacert", expand(trusted),
+        return ["curl", "--fail", "--curves", "X25519", "--cacert", expand(trusted),
                 f"https://{HOST}:{ORIGIN_PORT}/private"]
 
     with origin(core=None):

@@ -41,6 +41,11 @@ struct leaf_cache *leaf_cache_new(struct channel *keeper)
     return cache;
 }
 
+void leaf_cache_prepare(struct leaf_cache *cache)
+{
+    UNUSED bool opened = leaf_maker_open(&cache->maker);
+}
+
 static void remove_entry(struct leaf_cache *cache, struct entry *entry)
 {
     while (list_pop(&entry->waits))

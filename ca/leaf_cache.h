@@ -27,6 +27,9 @@ struct leaf_wait {
 struct leaf_cache *leaf_cache_new(struct channel *keeper);
 void leaf_cache_free(struct leaf_cache *cache); /* Waits are dropped, with no callback. */
 
+/* Makes the leaves' key before it is needed. If that fails, the first miss tries again. */
+void leaf_cache_prepare(struct leaf_cache *cache);
+
 /* The host's leaf, or NULL on a miss. One that is getting old is renewed in the background. */
 const struct leaf *leaf_cache_find(struct leaf_cache *cache, const struct host *host);
 /* After a miss. The callback comes once, never from inside this call; all who wait for one host

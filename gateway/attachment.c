@@ -26,6 +26,7 @@ struct attachment {
     struct channel *channel;
     const struct attachment_hooks *hooks;
     void *owner;
+    bool gateway_is_idle;       /* It has not started its worker. */
     json_t *request;            /* The `attach` message. */
     struct link sent_changes;   /* The gateway answers them in order. */
     struct link failed_changes; /* To be answered by `fail_changes`. */
@@ -135,6 +136,7 @@ static void on_attached(void *owner, struct message *message)
     if (resumed && attachment->sockets.fd_count)
         send_copy(attachment, attachment->sockets);
     attachment->phase = PHASE_ATTACHED;
+    attachment->gateway_is_idle = message_flag(message, "idle");
     attachment->pause_ms = ATTACHMENT_FIRST_PAUSE_MS;
     attachment->hooks->attached(attachment->owner, message, resumed);
 }
@@ -253,6 +255,12 @@ struct attachment *attachment_open(struct loop *loop, int control,
     timer_init(&attachment->pause, loop, resume, attachment);
     send_attach(attachment, control);
     return attachment;
+}
+
+void attachment_expect_traffic(struct attachment *attachment)
+{
+    if (attachment->phase == PHASE_ATTACHED && attachment->gateway_is_idle)
+        channel_send(attachment->channel, (struct message){json_pack("{ss}", "type", "running")});
 }
 
 static void add_socket(struct message *sockets, const char *kind, int fd)

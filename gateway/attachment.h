@@ -52,6 +52,8 @@ struct attachment *attachment_open(struct loop *loop, int control,
  * descriptors are borrowed. */
 void attachment_add_sockets(struct attachment *attachment, const char *const *kinds, const int *fds,
                             size_t count);
+/* Has a run's own gateway start its worker, so that the first request does not wait for that. */
+void attachment_expect_traffic(struct attachment *attachment);
 
 /* `refusal` is NULL once the change is in force, and streams that it forbids are closed. */
 typedef void attachment_changed(void *owner, const char *refusal);

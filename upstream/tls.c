@@ -233,10 +233,15 @@ static bool apply_options(struct origin_tls *tls, SSL *ssl,
                                  (!*options->session || SSL_set_session(ssl, *options->session)));
 }
 
-SSL *origin_tls_client(struct origin_tls *tls, const struct origin_tls_options *options)
+void origin_tls_prepare(struct origin_tls *tls)
 {
     if (!tls->context)
         tls->context = make_context(tls);
+}
+
+SSL *origin_tls_client(struct origin_tls *tls, const struct origin_tls_options *options)
+{
+    origin_tls_prepare(tls);
     SSL *ssl = tls->context ? SSL_new(tls->context) : NULL;
     if (ssl && apply_options(tls, ssl, options)) {
         SSL_set_connect_state(ssl);

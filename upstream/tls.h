@@ -21,6 +21,8 @@ struct origin_tls_options {
     SSL_SESSION **session;
 };
 
+/* Makes the context that the first client would. If that fails, the client tries again. */
+void origin_tls_prepare(struct origin_tls *tls);
 /* For stream_start_tls. NULL without memory. */
 SSL *origin_tls_client(struct origin_tls *tls, const struct origin_tls_options *options);
 /* After a handshake, whatever its outcome: what was wrong with the certificate, or NULL. */

@@ -213,6 +213,11 @@ void upstream_free(struct upstream *u)
     pool_close(&u->pool, free, u);
 }
 
+void upstream_prepare_tls(struct upstream *u)
+{
+    origin_tls_prepare(u->settings.tls);
+}
+
 struct loop *upstream_loop(const struct upstream *u)
 {
     return u->settings.loop;

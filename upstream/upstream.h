@@ -44,6 +44,8 @@ void upstream_free(struct upstream *u);
 /* Reads the system's roots now, for a process that is about to lose the right to open files. */
 void upstream_preload_roots(void);
 
+/* Does now what the first TLS connection would otherwise wait for. */
+void upstream_prepare_tls(struct upstream *u);
 struct loop *upstream_loop(const struct upstream *u);
 struct resolver *upstream_resolver(struct upstream *u); /* Borrowed, to share its cache. */
 size_t upstream_connection_count(const struct upstream *u);

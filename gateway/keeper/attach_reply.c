@@ -98,6 +98,7 @@ json_t *attach_reply_message(const struct keeper *keeper, const struct ruleset *
         json_pack("{ss sb so so so so ss}", "type", "attached", "handshakes", true, "env",
                   reply.env, "hidden", reply.hidden, "withheld", reply.withheld, "secret_files",
                   reply.secret_files, "ca", buf_text(&trusted));
+    json_object_set_new(message, "idle", json_boolean(keeper->worker.state == WORKER_NOT_STARTED));
     json_object_set_new(message, "record", describe_record(keeper));
     if (!reply.failed && !trusted.failed)
         return message;

@@ -9,6 +9,7 @@
  *   <- refused   {why}, in place of `attached` or `reloaded`.
  *   -> sockets   {kinds: ["capture" | "dns_udp" | "dns_tcp", ...]} with one descriptor each. It has
  *                no answer: connections wait in the kernel's backlog meanwhile.
+ *   -> running   The command runs, so traffic may follow. Only if `attached` had `idle`.
  *   -> rules     {op, ...}, answered in order by `rules_changed` or `rules_refused` {why}.
  *   <- questions, -> answer   See questions.h. `attach` with `asks` makes what no rule matches one.
  *   <- failed    {why}, at any time: the sandbox is served no more.

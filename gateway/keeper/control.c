@@ -280,6 +280,11 @@ static void on_sockets(void *owner, struct message *message)
     }
 }
 
+static void on_running(void *client, UNUSED struct message *message)
+{
+    worker_process_start_early(((struct client *)client)->keeper);
+}
+
 static void on_describe(void *owner, UNUSED struct message *message)
 {
     struct client *client = owner;
@@ -327,6 +332,7 @@ static const struct message_row client_messages[] = {
       {"resuming", MEMBER_FLAG, .optional = true}},
      .most_fds = 2},
     {"sockets", SERVED, on_sockets, {{"kinds", MEMBER_TEXTS}}, .most_fds = CLIENT_SOCKETS},
+    {"running", ANY_PHASE, on_running},
     {"rules", SERVED, client_rules_change},
     {"answer",
      SERVED,

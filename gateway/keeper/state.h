@@ -38,6 +38,7 @@ struct worker_process {
     struct channel *control;
     struct link threads; /* Their channels. */
     struct link held_orders;
+    bool unused; /* It started early and orders are still held back, so it has nothing to drain. */
     struct timer exit_deadline; /* For a worker that does not finish its drain. */
 };
 
@@ -119,6 +120,8 @@ MUST_USE bool listeners_unchanged(const struct gateway_spec *from, const struct 
 MUST_USE bool worker_process_start(struct keeper *keeper, struct problem *problem);
 /* Starts a run's worker now, if it has not started. A failure ends the keeper. */
 void worker_process_need(struct keeper *keeper);
+/* The same, but it is given no sandbox until there is traffic. */
+void worker_process_start_early(struct keeper *keeper);
 /* Takes the order, and the descriptor unless that is -1. Orders wait for the worker to start. */
 void worker_process_order(struct keeper *keeper, json_t *order, int fd);
 /* Takes the socket. A run's worker is started when such a socket first has something to read. */

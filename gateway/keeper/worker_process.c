@@ -53,8 +53,21 @@ static void release_held_orders(struct worker_process *worker)
 
 void worker_process_need(struct keeper *keeper)
 {
+    struct worker_process *worker = &keeper->worker;
     struct problem problem;
-    if (keeper->worker.state == WORKER_NOT_STARTED && !worker_process_start(keeper, &problem))
+    if (worker->state == WORKER_NOT_STARTED && !worker_process_start(keeper, &problem))
+        keeper_fail(keeper, GATEWAY_FAILED, &problem);
+    worker->unused = false;
+    release_held_orders(worker);
+}
+
+void worker_process_start_early(struct keeper *keeper)
+{
+    if (keeper->worker.state != WORKER_NOT_STARTED || keeper->phase != KEEPER_SERVING)
+        return;
+    struct problem problem;
+    keeper->worker.unused = true;
+    if (!worker_process_start(keeper, &problem))
         keeper_fail(keeper, GATEWAY_FAILED, &problem);
 }
 
@@ -66,7 +79,7 @@ static void on_first_traffic(void *owner, UNUSED short ready)
 static void send_or_hold(struct keeper *keeper, json_t *order, int fd, bool is_listener)
 {
     struct worker_process *worker = &keeper->worker;
-    if (worker->control) {
+    if (worker->control && !worker->unused) {
         send_order(worker, order, fd);
         return;
     }
@@ -150,6 +163,7 @@ static int reap(struct keeper *keeper)
     worker->control = NULL;
     worker->pid = 0;
     worker->state = WORKER_GONE;
+    worker->unused = false;
     release_held_orders(worker);
     return status;
 }
@@ -363,7 +377,8 @@ bool worker_process_start(struct keeper *keeper, struct problem *problem)
         if (!add_thread(keeper, problem))
             return false;
     worker_process_configure(keeper, keeper->current);
-    release_held_orders(worker);
+    if (!worker->unused)
+        release_held_orders(worker);
     return true;
 }
 
@@ -380,7 +395,7 @@ static bool traffic_waits(const struct worker_process *worker)
 void worker_process_drain(struct keeper *keeper, int64_t grace_ms)
 {
     struct worker_process *worker = &keeper->worker;
-    if (worker->state == WORKER_NOT_STARTED) {
+    if (worker->state == WORKER_NOT_STARTED || worker->unused) {
         /* What a sandbox sent just before its end still belongs on the record. */
         if (keeper->run && traffic_waits(worker))
             worker_process_need(keeper);

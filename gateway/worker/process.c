@@ -302,8 +302,9 @@ static bool prepare(struct process *process, struct problem *problem)
     random_fill(&seed, sizeof seed);
     json_object_seed(seed | 1);
 
-    /* The last moment at which the system's OpenSSL configuration can be read. */
-    if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL))
+    /* The last moment at which the system's OpenSSL configuration can be read. A run waits for this
+     * process to exit, so OpenSSL's tables are left to the kernel to free. */
+    if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, NULL))
         return problem_set(problem, "OpenSSL does not start; check its configuration");
     bool landlock = confine_has_landlock();
     if (!landlock)

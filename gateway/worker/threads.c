@@ -94,6 +94,10 @@ static void thread_open(struct traffic_thread *thread)
     worker->upstream = needed(upstream_new(worker->loop));
     configure_upstream(thread);
     worker->pipeline = needed(pipeline_new(worker));
+    /* OpenSSL takes milliseconds over the first use of each of these. */
+    pipeline_prepare_tls(worker->pipeline);
+    leaf_cache_prepare(worker->leaves);
+    upstream_prepare_tls(worker->upstream);
 }
 
 static void thread_close(struct traffic_thread *thread)

@@ -19,7 +19,7 @@ void client_tls_offer_versions(SSL_CTX *context)
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
 }
 
-static SSL_CTX *new_context(void)
+SSL_CTX *client_tls_new_context(void)
 {
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
     if (!context || !SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) ||
@@ -43,7 +43,7 @@ static SSL_CTX *new_context(void)
 SSL *client_tls_new(SSL_CTX **context, const struct leaf *leaf)
 {
     if (!*context)
-        *context = new_context();
+        *context = client_tls_new_context();
     SSL *tls = *context ? SSL_new(*context) : NULL;
     if (!tls || !leaf_use(leaf, tls)) {
         SSL_free(tls);

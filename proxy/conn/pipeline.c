@@ -1,6 +1,7 @@
 #include "proxy/conn/pipeline.h"
 
 #include "proxy/conn/client.h"
+#include "proxy/conn/client_tls.h"
 #include "proxy/exchange/approval.h"
 #include "proxy/filter/jobs.h"
 
@@ -14,6 +15,12 @@ struct pipeline *pipeline_new(struct worker *worker)
     *pipeline = (struct pipeline){.worker = worker, .spare_pipe = {-1, -1}};
     exchanges_init(&pipeline->exchanges, worker);
     return pipeline;
+}
+
+void pipeline_prepare_tls(struct pipeline *pipeline)
+{
+    if (!pipeline->tls)
+        pipeline->tls = client_tls_new_context();
 }
 
 static void each_client(struct pipeline *pipeline, void (*visit)(struct client *))

@@ -6,6 +6,8 @@
 #include "proxy/worker.h"
 
 struct pipeline *pipeline_new(struct worker *worker); /* NULL without memory. */
+/* Does now what the first TLS connection would otherwise wait for. */
+void pipeline_prepare_tls(struct pipeline *pipeline);
 /* Cuts what is still open, and records it. Run the loop's tasks afterwards. */
 void pipeline_free(struct pipeline *pipeline);
 

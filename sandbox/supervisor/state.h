@@ -63,6 +63,7 @@ struct workload {
     struct guest_stream *command; /* One of these two while the command runs. */
     struct guest_relay *relay;
     struct output_writer output;
+    struct timer still_running;
     struct timer drain;
     int64_t drain_until_ms;
 };

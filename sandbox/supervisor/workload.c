@@ -12,6 +12,7 @@ enum {
     GUEST_START_MS = 120 * 1000, /* For the runtime to start it, on a busy host. */
     SHUTDOWN_MS = GUEST_DRAIN_MS + 3000,
     DRAIN_CHECK_MS = 2,
+    BRIEF_COMMAND_MS = 1, /* One that ends sooner is spared the start of the gateway's worker. */
 };
 
 static void on_ready(void *owner)
@@ -71,9 +72,20 @@ bool workload_set_up(struct supervisor *s, const struct message *attached, struc
     return guest_start(s->workload.guest, &setup, &events, s, problem) != NULL;
 }
 
+static void on_still_running(void *owner)
+{
+    struct supervisor *s = owner;
+    if (s->phase == PHASE_RUNNING && s->attachment)
+        attachment_expect_traffic(s->attachment);
+}
+
 static void on_command_started(void *owner, UNUSED uint32_t pid)
 {
-    supervisor_started(owner);
+    struct supervisor *s = owner;
+    supervisor_started(s);
+    timer_stop(&s->workload.still_running);
+    timer_init(&s->workload.still_running, s->loop, on_still_running, s);
+    timer_start(&s->workload.still_running, BRIEF_COMMAND_MS);
 }
 
 static void on_command_stopped(void *owner, int signal)
@@ -225,6 +237,7 @@ void workload_shut_down(struct supervisor *s)
 
 void workload_free(struct workload *workload)
 {
+    timer_stop(&workload->still_running);
     timer_stop(&workload->drain);
     guest_relay_free(workload->relay);
     guest_mux_free(workload->clients);

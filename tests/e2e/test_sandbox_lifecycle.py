@@ -47,6 +47,16 @@ def test_closing_its_output_is_seen_at_once_and_a_closed_reader_ends_it(run):
     assert sandbox.wait() == 128 + signal.SIGPIPE
 
 
+def test_the_worker_starts_before_any_traffic_and_ends_with_the_run(run):
+    sandbox = run.start(["sleep", "60"])
+    keeper = wait_until(lambda: children_of(sandbox.pid).get("yett-keeper"))
+    worker = wait_until(lambda: children_of(keeper).get("yett-worker"))
+    os.kill(worker, signal.SIGSTOP)  # One that has served nothing is not waited for.
+    sandbox.process.terminate()
+    assert sandbox.wait() == 128 + signal.SIGTERM and "worker" not in sandbox.stderr
+    assert not os.path.exists(f"/proc/{worker}")
+
+
 def test_signals_are_passed_on(caller):
     names = ["HUP", "INT", "QUIT", "USR1", "USR2", "TERM"]
     traps = "".join(f"trap 'echo {name}' {name}; " for name in names)
