@@ -2,7 +2,7 @@
 include(GNUInstallDirs)
 
 install(TARGETS yett)
-install(FILES deploy/systemd/yett.service DESTINATION lib/systemd/system)
+install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system FILES_MATCHING PATTERN *.service)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(FILES README.md TYPE DOC OPTIONAL)
 install(DIRECTORY docs deploy examples TYPE DOC USE_SOURCE_PERMISSIONS OPTIONAL
