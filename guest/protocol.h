@@ -72,7 +72,7 @@ enum guest_operation {
     GUEST_STAT,  /* One entry. Does not follow a last symbolic link. */
     GUEST_LIST,  /* The entries that the user can see to `depth` levels (0 is 1), sorted by name. */
     GUEST_MKDIR, /* With its parents. One entry, or EEXIST. */
-    GUEST_RENAME, /* To `target`, whose parents are made. One entry. */
+    GUEST_RENAME, /* To `target`, whose parents are made; by copying, if it must. One entry. */
     GUEST_REMOVE, /* With all that is beneath it. It is no error if nothing is there. */
     /* A record with GUEST_WATCHING, then one for each change, until CANCEL. Each byte of DATA is
      * answered by another GUEST_WATCHING, after the changes that were made before it. */

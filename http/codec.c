@@ -108,6 +108,11 @@ bool http_stream_multiplexed(const struct http_stream *s)
     return s->codec == &h2_codec;
 }
 
+void http_stream_forbid_half_close(struct http_stream *s)
+{
+    s->forbids_half_close = true;
+}
+
 void http_stream_resume(struct http_stream *s)
 {
     s->codec->resume(s);

@@ -23,6 +23,7 @@ struct http_stream {
     const struct http_codec *codec;
     const struct http_stream_handler *handler; /* NULL before it is owned and once released. */
     void *owner;
+    bool forbids_half_close;
 };
 
 struct http_connection {

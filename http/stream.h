@@ -56,6 +56,8 @@ bool http_stream_multiplexed(const struct http_stream *s);
  * is whole, since it may still be reading. */
 bool http_stream_client_closed(struct http_stream *s);
 void http_stream_resume(struct http_stream *s);
+/* An HTTP/1 client that half-closes after its request is taken to have left, but for an upgrade. */
+void http_stream_forbid_half_close(struct http_stream *s);
 
 /* The owner hears no more. What it has sent and ended is still delivered. A message that it began
  * and did not end is cut, visibly. A peer's unfinished message is declined. */

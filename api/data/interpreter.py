@@ -136,7 +136,10 @@ class Kernel:
             yield from map(json.loads, lines)
 
     def run(self, request: bytes, client: socket.socket) -> Iterator[Event]:
-        """Raises EOFError if the kernel ends. If the client leaves, the cell is interrupted."""
+        """Raises EOFError if the kernel ends. If the client leaves, the cell is interrupted.
+
+        The client sends nothing meanwhile, so its socket is readable only when it has left.
+        """
         self.requests.write(request)
         self.requests.flush()
         kill_at = None
@@ -145,7 +148,7 @@ class Kernel:
             for fd in [self.events.fileno(), *self.outputs]:
                 waited.register(fd, select.POLLIN)
             if kill_at is None:
-                waited.register(client, select.POLLRDHUP)
+                waited.register(client, select.POLLIN)
             ready = dict(waited.poll(1000))
             for fd in ready.keys() & self.outputs.keys():
                 yield from self.read_output(fd, READ_BYTES)
@@ -180,7 +183,7 @@ class Context:
                 client: socket.socket) -> Iterator[Event]:
         with self.running:
             left = select.poll()
-            left.register(client, select.POLLRDHUP)
+            left.register(client, select.POLLIN)
             if left.poll(0):
                 return
             if self.removed:

@@ -52,9 +52,9 @@ class Backend:
     def find_spec(self, name: str, *_: Any) -> Any:
         # Not through MPLBACKEND, since child processes would inherit that and lack the module.
         if name == "matplotlib.pyplot" and "MPLBACKEND" not in os.environ:
-            settings = sys.modules["matplotlib"].rcParams
-            if not isinstance(dict.get(settings, "backend"), str):
-                settings["backend"] = f"module://{BACKEND}"
+            library = sys.modules["matplotlib"]
+            if dict.get(library.rcParams, "backend") == dict.get(library.rcParamsOrig, "backend"):
+                library.rcParams["backend"] = f"module://{BACKEND}"
         loader: Any = self
         return importlib.machinery.ModuleSpec(name, loader) if name == BACKEND else None
 

@@ -85,6 +85,8 @@ void inside_serve(struct api_request *r)
         sandbox->inside->sandbox = sandbox;
         sandbox->free_inside = free_inside;
     }
+    /* The SDKs stop a watcher or a cell by closing the connection, when nothing is being sent. */
+    http_stream_forbid_half_close(r->stream);
     if (r->port == API_ENVD_PORT)
         serve_envd(r);
     else

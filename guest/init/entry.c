@@ -1,15 +1,13 @@
 #include "guest/init/entry.h"
 
 #include "base/file.h"
+#include "guest/init/attributes.h"
 #include "guest/init/user.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
-
-enum { MAX_ATTRIBUTE_BYTES = 32 * KIB }; /* Of one file's, in an entry. More are left out. */
 
 bool record_write(const struct guest_record *record, struct problem *problem)
 {
@@ -18,25 +16,6 @@ bool record_write(const struct guest_record *record, struct problem *problem)
     return (guest_record_add(&bytes, record) && !bytes.failed &&
             fd_write_all(STDOUT_FILENO, buf_slice(&bytes))) ||
            problem_errno(problem, "cannot describe a file");
-}
-
-static void read_attributes(const char *path, const char *prefix, struct buf *list)
-{
-    AUTO_FREE char *names = must_have(malloc(XATTR_LIST_MAX));
-    AUTO_FREE char *value = must_have(malloc(XATTR_SIZE_MAX));
-    ssize_t len = listxattr(path, names, XATTR_LIST_MAX);
-    struct slice rest = {names, len > 0 ? (size_t)len : 0};
-    for (const char *name; (name = guest_list_take(&rest));) {
-        struct slice key = slice_of(name);
-        if (!slice_take_prefix(&key, slice_of(prefix)) || !key.len || slice_has_byte(key, '='))
-            continue;
-        len = getxattr(path, name, value, XATTR_SIZE_MAX);
-        if (len < 0 || memchr(value, '\0', (size_t)len) ||
-            list->len + key.len + (size_t)len > MAX_ATTRIBUTE_BYTES)
-            continue;
-        buf_printf(list, "%s=%.*s", key.at, (int)len, value);
-        buf_add_byte(list, '\0');
-    }
 }
 
 bool path_make_absolute(const char *path, struct buf *absolute, struct problem *problem)
@@ -63,7 +42,7 @@ bool entry_write(const struct guest_request *request, enum guest_record_kind kin
         return problem_errno(problem, "cannot read %s", path);
     AUTO_BUF struct buf attributes = {0};
     if (request->attribute_prefix)
-        read_attributes(path, request->attribute_prefix, &attributes);
+        attributes_read(path, &status, request->attribute_prefix, &attributes);
     must_have(attributes.failed ? NULL : &attributes);
     char link[PATH_MAX + 1] = {0};
     bool is_link = S_ISLNK(status.st_mode) && readlink(path, link, PATH_MAX) > 0;
@@ -91,26 +70,4 @@ bool entry_write(const struct guest_request *request, enum guest_record_kind kin
         .full_path = in_full ? buf_text(&absolute) : NULL,
     };
     return record_write(&entry, problem);
-}
-
-bool attributes_replace(const struct guest_request *request, int file, struct problem *problem)
-{
-    const char *prefix = request->attribute_prefix;
-    if (!prefix)
-        return true;
-    AUTO_FREE char *names = must_have(malloc(XATTR_LIST_MAX));
-    ssize_t len = flistxattr(file, names, XATTR_LIST_MAX);
-    struct slice rest = {names, len > 0 ? (size_t)len : 0};
-    for (const char *name; (name = guest_list_take(&rest));)
-        if (slice_starts(slice_of(name), slice_of(prefix)) && fremovexattr(file, name) != 0)
-            return problem_errno(problem, "cannot remove %s from %s", name, request->path);
-    rest = request->attributes;
-    for (const char *pair; (pair = guest_list_take(&rest));) {
-        struct slice value = slice_of(pair), key = slice_take_item(&value, '=');
-        AUTO_BUF struct buf name = {0};
-        buf_printf(&name, "%s%.*s", prefix, SLICE_ARG(key));
-        if (fsetxattr(file, buf_text(&name), value.at, value.len, 0) != 0)
-            return problem_errno(problem, "cannot set %s on %s", buf_text(&name), request->path);
-    }
-    return true;
 }

@@ -8,7 +8,5 @@ MUST_USE bool record_write(const struct guest_record *, struct problem *);
 /* Describes the file at `path`, under the name `shown`. */
 MUST_USE bool entry_write(const struct guest_request *, enum guest_record_kind, const char *path,
                           const char *shown, struct problem *);
-/* Replaces the file's extended attributes that have the request's prefix. */
-MUST_USE bool attributes_replace(const struct guest_request *, int file, struct problem *);
 /* Drops "." and doubled slashes, and follows no link. */
 MUST_USE bool path_make_absolute(const char *path, struct buf *absolute, struct problem *);

@@ -1,12 +1,15 @@
 #include "guest/init/files.h"
 
 #include "base/file.h"
+#include "guest/init/attributes.h"
 #include "guest/init/entry.h"
 #include "guest/init/watch.h"
 #include "guest/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -106,17 +109,6 @@ static bool serve_mkdir(const struct guest_request *request, struct problem *pro
     return describe(request, request->path, problem);
 }
 
-static bool serve_rename(const struct guest_request *request, struct problem *problem)
-{
-    struct stat status;
-    bool exists = lstat(request->path, &status) == 0;
-    if (exists && !make_parents(request->target, problem))
-        return false;
-    if (!exists || rename(request->path, request->target) != 0)
-        return problem_errno(problem, "cannot rename %s to %s", request->path, request->target);
-    return describe(request, request->target, problem);
-}
-
 // NOLINTNEXTLINE(misc-no-recursion): `depth` bounds it.
 static bool remove_tree(int at, const char *name, unsigned depth)
 {
@@ -141,6 +133,85 @@ static bool remove_tree(int at, const char *name, unsigned depth)
         if (!remove_tree(directory, child, depth + 1))
             return false;
     return unlinkat(at, name, AT_REMOVEDIR) == 0;
+}
+
+static bool copy_file(struct guest_request request, const char *from, const char *to,
+                      const struct stat *status)
+{
+    AUTO_BUF struct buf attributes = {0};
+    struct problem ignored;
+    if (request.attribute_prefix)
+        attributes_read(from, status, request.attribute_prefix, &attributes);
+    request.attributes = buf_slice(&attributes);
+    AUTO_CLOSE int source = open(from, O_RDONLY | O_NOFOLLOW);
+    AUTO_CLOSE int copy = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    return copy >= 0 && copy_bytes(source, copy, UINT64_MAX) &&
+           attributes_replace(&request, copy, &ignored);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): PATH_MAX bounds it.
+static bool copy_tree(const struct guest_request *request, const char *from, const char *to)
+{
+    struct stat status;
+    AUTO_BUF struct buf names = {0};
+    if (lstat(from, &status) != 0)
+        return false;
+    if (S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *target = must_calloc(PATH_MAX + 1, 1);
+        return readlink(from, target, PATH_MAX) > 0 && symlink(target, to) == 0;
+    }
+    errno = EXDEV;
+    if (S_ISREG(status.st_mode) ? !copy_file(*request, from, to, &status)
+                                : !S_ISDIR(status.st_mode) || mkdir(to, 0700) != 0 ||
+                                      !guest_directory_names(AT_FDCWD, from, &names))
+        return false;
+    struct slice rest = buf_slice(&names);
+    for (const char *name; (name = guest_list_take(&rest));) {
+        AUTO_BUF struct buf child = {0};
+        AUTO_BUF struct buf copy = {0};
+        buf_printf(&child, "%s/%s", from, name);
+        buf_printf(&copy, "%s/%s", to, name);
+        if (!copy_tree(request, buf_text(&child), buf_text(&copy)))
+            return false;
+    }
+    return chmod(to, status.st_mode & ACCESSPERMS) == 0 &&
+           utimensat(AT_FDCWD, to, (struct timespec[]){status.st_atim, status.st_mtim}, 0) == 0;
+}
+
+/* /tmp and the home are different mounts. The target appears whole, and only then is the source
+ * removed. */
+static bool move_by_copying(const struct guest_request *request)
+{
+    /* This fails for what could not be removed afterwards, such as a file on a read-only mount. */
+    struct statx source;
+    if (statx(AT_FDCWD, request->path, AT_SYMLINK_NOFOLLOW, 0, &source) != 0 ||
+        rename(request->path, request->path) != 0)
+        return false;
+    errno = EBUSY;
+    if (source.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return false;
+    AUTO_FREE char *parent = must_have(strdup(request->target));
+    AUTO_BUF struct buf draft = {0};
+    buf_printf(&draft, "%s/.yett-moving-%d", dirname(parent), getpid());
+    if (copy_tree(request, request->path, buf_text(&draft)) &&
+        rename(buf_text(&draft), request->target) == 0)
+        return remove_tree(AT_FDCWD, request->path, 0);
+    int cause = errno;
+    remove_tree(AT_FDCWD, buf_text(&draft), 0);
+    errno = cause;
+    return false;
+}
+
+static bool serve_rename(const struct guest_request *request, struct problem *problem)
+{
+    struct stat status;
+    bool exists = lstat(request->path, &status) == 0;
+    if (exists && !make_parents(request->target, problem))
+        return false;
+    if (!exists || (rename(request->path, request->target) != 0 &&
+                    (errno != EXDEV || !move_by_copying(request))))
+        return problem_errno(problem, "cannot rename %s to %s", request->path, request->target);
+    return describe(request, request->target, problem);
 }
 
 static bool serve_remove(const struct guest_request *request, struct problem *problem)

@@ -104,7 +104,10 @@ static void check_peer_connected(struct h1_stream *s)
     const struct h1_connection *c = s->connection;
     if (s->input == IN_ENDED && s->output == OUT_ENDED)
         return;
-    if (!stream_write_failed(c->transport) && stream_input_state(c->transport) != INPUT_BROKEN)
+    enum stream_input input = stream_input_state(c->transport);
+    bool has_left =
+        s->common.forbids_half_close && s->input == IN_ENDED && !s->upgraded && input != INPUT_OPEN;
+    if (!stream_write_failed(c->transport) && input != INPUT_BROKEN && !has_left)
         return;
     if (c->common.peer == PEER_CLIENT)
         h1_fail(s, HTTP_FAILED(CLIENT_GONE, "the client's connection broke"));

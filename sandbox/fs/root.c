@@ -2,6 +2,7 @@
 
 #include "sandbox/fs/copy_on_write.h"
 #include "sandbox/fs/image_root.h"
+#include "sandbox/fs/open_root.h"
 #include "sandbox/fs/tree.h"
 #include "sandbox/runtime.h"
 
@@ -312,7 +313,9 @@ bool root_make_read_only(const struct plan *plan, struct problem *problem)
              plan->limits.disk_bytes + used, plan->limits.disk_bytes / BYTES_A_FILE + SPARE_FILES);
     struct mount_attr read_only = {.attr_set = MOUNT_ATTR_RDONLY};
     if (mount(NULL, store, NULL, MS_REMOUNT | MS_NOSUID | MS_NODEV, options) != 0 ||
-        mount_setattr(AT_FDCWD, store, 0, &read_only, sizeof read_only) != 0)
+        (open_root_applies(plan)
+             ? !open_root_protect_names()
+             : mount_setattr(AT_FDCWD, store, 0, &read_only, sizeof read_only) != 0))
         return problem_errno(problem, "cannot limit the sandbox's disk");
     return !plan->image || image_root_finish(plan, problem);
 }

@@ -1,5 +1,6 @@
 /* The sandbox's filesystem. One tmpfs is its root and holds all that it can write, so one size
- * bounds it all. That root is mounted read-only, with the writable directories bound over it. */
+ * bounds it all. That root is mounted read-only, with the writable directories bound over it;
+ * open_root.h has an exception. */
 #pragma once
 
 #include "sandbox/plan.h"

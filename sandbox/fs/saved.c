@@ -5,6 +5,7 @@
 #include "ca/truststore/trust.h"
 #include "sandbox/control/managed.h"
 #include "sandbox/fs/files.h"
+#include "sandbox/fs/open_root.h"
 #include "sandbox/scan.h"
 
 #include <arpa/inet.h>
@@ -99,7 +100,7 @@ static bool is_wanted(const struct plan *plan, const char *path)
     for (const char *const *scratch = plan_scratch(plan); *scratch; scratch++)
         if (path_beneath(path, *scratch) || path_beneath(*scratch, path))
             return true;
-    return false;
+    return open_root_holds(plan, path);
 }
 
 static bool put_entry(void *context, const struct scan_entry *entry)

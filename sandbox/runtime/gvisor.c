@@ -86,7 +86,7 @@ static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
     } libraries[] = {
 #include "sandbox_data.inc"
     };
-    _Static_assert(COUNT_OF(libraries) == 1, "only preload/no_automount.c");
+    _Static_assert(COUNT_OF(libraries) == 1, "only preload/gvisor.c");
     if (mkdir(GVISOR_DIRECTORY, 0755) != 0)
         return problem_errno(problem, "cannot make %s", GVISOR_DIRECTORY);
     return !runsc.needs_preload ||

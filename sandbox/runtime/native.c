@@ -5,6 +5,7 @@
 #include "sandbox/confine/landlock.h"
 #include "sandbox/confine/programs.h"
 #include "sandbox/coverage.h"
+#include "sandbox/fs/open_root.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
 #include "sandbox/runtime.h"
@@ -53,7 +54,9 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
      */
     static const char *const everything[] = {"/", NULL};
     AUTO_FREE const char **writable = list_paths(
-        plan, plan->image && !plan->strict ? everything : plan_scratch(plan), NULL, false);
+        plan,
+        (plan->image && !plan->strict) || open_root_applies(plan) ? everything : plan_scratch(plan),
+        NULL, false);
     AUTO_FREE const char **executable =
         plan->strict ? list_paths(plan, plan->image ? everything : plan_system_paths,
                                   RUNTIME_GUEST_PATH, true)

@@ -10,7 +10,7 @@
 struct runsc {
     const char *path;
     bool has_directfs;
-    bool needs_preload; /* See sandbox/preload/no_automount.c. */
+    bool needs_preload; /* See sandbox/preload/gvisor.c. */
 };
 
 /* Runs it, to learn its version. False if there is none. */
