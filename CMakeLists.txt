@@ -42,6 +42,12 @@ yett_list_commands(cli)
 
 add_executable(yett cli/main.c)
 target_link_libraries(yett PRIVATE cli)
+# The loader searches the libraries in this order for each of 5,700 symbols, and these have most.
+if(NOT YETT_SANITIZE)
+  target_link_options(
+    yett PRIVATE "LINKER:--push-state,--no-as-needed,${pkgcfg_lib_base_packages_crypto},-lc"
+    "LINKER:${pkgcfg_lib_base_packages_ssl},--pop-state")
+endif()
 
 add_subdirectory(bench)
 include(cmake/install.cmake)
