@@ -12,7 +12,7 @@ enum {
     GUEST_START_MS = 120 * 1000, /* For the runtime to start it, on a busy host. */
     SHUTDOWN_MS = GUEST_DRAIN_MS + 3000,
     DRAIN_CHECK_MS = 2,
-    BRIEF_COMMAND_MS = 1, /* One that ends sooner is spared the start of the gateway's worker. */
+    BRIEF_COMMAND_MS = 2, /* One that ends sooner is spared the start of the gateway's worker. */
 };
 
 static void on_ready(void *owner)
