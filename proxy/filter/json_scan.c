@@ -416,11 +416,21 @@ static inline struct slice at_value(struct json_scan *scan, struct slice rest)
     return rest;
 }
 
+/* An indented reply, such as Gemini's, is nearly half spaces. */
+static inline struct slice skip_spaces(struct slice rest)
+{
+    if (rest.len < SIMD_BYTES)
+        return rest;
+    return slice_after(rest, simd_first(~simd_mask(simd_load(rest, 0) == ' ')));
+}
+
 static inline struct slice between_tokens(struct json_scan *scan, struct slice rest)
 {
     char c = rest.at[0];
     struct slice after = slice_after(rest, 1);
-    if (c == ' ' || c == '\n' || c == '\r' || c == '\t')
+    if (c == '\n')
+        return skip_spaces(after);
+    if (c == ' ' || c == '\r' || c == '\t')
         return after;
     enum json_state state = scan->state;
     scan->token_start = offset_of(scan, rest);
