@@ -1,8 +1,9 @@
 /* The speed of the meter and of the scrubber alone, on a chat completion stream. Prints JSON. */
-#include "base/clock.h"
 #include "base/encoding.h"
 #include "proxy/filter/llm/token_usage.h"
 #include "secrets/scrub.h"
+
+#include <time.h>
 
 enum { STREAM_BYTES = 8 * MIB, PIECE_BYTES = 16 * KIB, PASSES = 16, SECRETS = 20 };
 
@@ -35,14 +36,19 @@ static void make_array(struct buf *array)
     buf_add_text(array, "]");
 }
 
+static int64_t cpu_us(void)
+{
+    return (int64_t)clock() * 1000000 / CLOCKS_PER_SEC;
+}
+
 static double gigabytes_a_second(struct slice stream, int64_t start_us)
 {
-    return (double)stream.len * PASSES / (double)(clock_us() - start_us) / 1e3;
+    return (double)stream.len * PASSES / (double)(cpu_us() - start_us) / 1e3;
 }
 
 static double time_meter(struct slice stream)
 {
-    int64_t start_us = clock_us();
+    int64_t start_us = cpu_us();
     for (int pass = 0; pass < PASSES; pass++) {
         struct usage_reader reader;
         usage_reader_init(&reader, 0);
@@ -74,7 +80,7 @@ static double time_scrubber(struct slice stream)
         secrets[i] = make_secret(&arena, i);
     CLEANUP(scrubber_free)
     struct scrubber scrubber = {.patterns = scrub_compile(&arena, secrets, SECRETS)};
-    int64_t start_us = clock_us();
+    int64_t start_us = cpu_us();
     for (int pass = 0; pass < PASSES; pass++) {
         for (struct slice rest = stream; rest.len; rest = slice_after(rest, PIECE_BYTES))
             INVARIANT(scrubber_feed(&scrubber, slice_first(rest, PIECE_BYTES), false, &out));

@@ -14,7 +14,7 @@
 #include <emmintrin.h>
 #endif
 
-enum { GRAM_BYTES = 4, MAX_STRIDE = 16 };
+enum { GRAM_BYTES = 4, MAX_STRIDE = 32 };
 /* Most lookups end at one bit of a bitmap, which is sparse and yet small enough to stay in the
  * processor's first cache. Each word of it has a chain of grams. */
 enum { WORD_BITS = 64, WORDS_PER_GRAM = 2, MAX_BITMAP_WORDS = 4096 };
@@ -63,10 +63,16 @@ static uint32_t bit_of(const struct scrub_patterns *p, uint32_t bytes)
     return (uint32_t)((bytes * 0x9e3779b97f4a7c15U) >> 40) & p->bit_mask;
 }
 
-static inline bool may_be_known(const struct scrub_patterns *p, uint32_t bytes)
+/* The gram's word of the bitmap, shifted so that its bit is the lowest. */
+static inline uint64_t word_for(const struct scrub_patterns *p, uint32_t bytes)
 {
     uint32_t bit = bit_of(p, bytes);
-    return p->bitmap[bit / WORD_BITS] >> (bit % WORD_BITS) & 1;
+    return p->bitmap[bit / WORD_BITS] >> (bit % WORD_BITS);
+}
+
+static inline bool may_be_known(const struct scrub_patterns *p, uint32_t bytes)
+{
+    return word_for(p, bytes) & 1;
 }
 
 static uint32_t chain_of(const struct scrub_patterns *p, uint32_t bytes)
@@ -313,14 +319,29 @@ static void search_short(struct slice pattern, struct search *s)
     }
 }
 
+/* The first sample from `at` on that may be a known gram, or one that is past the last gram. */
+static size_t next_candidate(const struct scrub_patterns *p, struct slice text, size_t at)
+{
+    const size_t stride = p->stride;
+    for (; at + 3 * stride + GRAM_BYTES <= text.len; at += 4 * stride)
+        if ((word_for(p, gram_at(text, at)) | word_for(p, gram_at(text, at + stride)) |
+             word_for(p, gram_at(text, at + 2 * stride)) |
+             word_for(p, gram_at(text, at + 3 * stride))) &
+            1)
+            break;
+    while (at + GRAM_BYTES <= text.len && !may_be_known(p, gram_at(text, at)))
+        at += stride;
+    return at;
+}
+
 static void search(const struct scrub_patterns *p, struct search *s)
 {
     const struct slice text = s->text;
     if (text.len < p->shortest)
         return;
-    for (size_t at = 0, stride = p->stride; at + GRAM_BYTES <= text.len; at += stride)
-        if (may_be_known(p, gram_at(text, at)))
-            check_gram(p, s, at);
+    for (size_t at = 0; (at = next_candidate(p, text, at)) + GRAM_BYTES <= text.len;
+         at += p->stride)
+        check_gram(p, s, at);
     search_escapes(p, s);
     for (size_t i = 0; p->shortest < GRAM_BYTES && i < p->count; i++)
         if (p->texts[i].len < GRAM_BYTES)
