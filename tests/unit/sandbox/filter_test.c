@@ -76,6 +76,7 @@ static bool is_of_its_kind(const struct call *call, const __u64 *wide)
     case CALL_SECCOMP:
         return second & 8;
     case CALL_MODE:
+    case CALL_CHMOD:
         return wide[call->argument] & 06000;
     case CALL_OPEN:
         return wide[call->argument + 1] & CALL_CREATING_FLAGS && wide[call->argument + 2] & 06000;

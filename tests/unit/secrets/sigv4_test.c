@@ -87,8 +87,8 @@ static void check_case(const char *directory)
     json_t *context = json_loads(read_beside(&arena, directory, "context.json").at, 0, NULL);
     const json_t *keys = json_object_get(context, "credentials");
     struct sigv4_signer signer =
-        signer_at(json_slice(keys, "secret_access_key"), json_slice(context, "timestamp"),
-                  json_slice(context, "service"));
+        signer_at(member_text(keys, "secret_access_key"), member_text(context, "timestamp"),
+                  member_text(context, "service"));
     struct field fields[MAX_FIELDS];
     char digest[SIGV4_HEX_BYTES + 1];
     struct sigv4_request request = {.fields = fields, .payload = {digest, SIGV4_HEX_BYTES}};
@@ -97,16 +97,16 @@ static void check_case(const char *directory)
     assert_true(sha256_hex(text, digest));
     request.path_as_sent = json_is_false(json_object_get(context, "normalize"));
     fields[request.field_count++] = (struct field){SLICE("X-Amz-Date"), slice_of(signer.time)};
-    if (json_slice(keys, "token").len &&
+    if (member_text(keys, "token").len &&
         !json_is_true(json_object_get(context, "omit_session_token")))
         fields[request.field_count++] =
-            (struct field){SLICE("X-Amz-Security-Token"), json_slice(keys, "token")};
+            (struct field){SLICE("X-Amz-Security-Token"), member_text(keys, "token")};
     if (json_is_true(json_object_get(context, "sign_body")))
         fields[request.field_count++] =
             (struct field){SLICE("X-Amz-Content-Sha256"), request.payload};
 
     AUTO_BUF struct buf header = {0};
-    assert_true(sigv4_sign(&signer, &request, json_slice(keys, "access_key_id"), &header));
+    assert_true(sigv4_sign(&signer, &request, member_text(keys, "access_key_id"), &header));
     if (!strstr(read_beside(&arena, directory, "header-signed-request.txt").at, buf_text(&header)))
         fail_msg("%s: %s", directory, buf_text(&header));
     json_decref(context);
