@@ -42,7 +42,7 @@ void watchers_free(struct inside *inside)
 static void return_credit(struct watcher *watcher)
 {
     if (!watcher->stream || watcher->events.len >= WATCHER_KEPT_BYTES ||
-        (!watcher->id[0] && api_reply_congested(watcher->call->request)))
+        (watcher->call && api_reply_congested(watcher->call->request)))
         return;
     guest_consumed(watcher->stream, watcher->unconsumed);
     watcher->unconsumed = 0;
