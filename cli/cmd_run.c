@@ -39,7 +39,7 @@ const struct flag run_flags[] = {
     {"bandwidth", "SIZE", "Bytes a second through the gateway"},
     {"timeout", "DURATION", "End the sandbox after this long, such as 10m"},
     {"profile", "strict", "1 CPU, 512MiB, 128 processes, 5m; nothing writable can be run"},
-    {"runtime", "gvisor", "Run on gVisor's kernel (runsc) instead of the host's"},
+    {"runtime", "NAME", "Run on a kernel of its own: gvisor or microvm"},
     {"program", "PATH", "Run nothing but these programs", .repeats = true},
     {"ptrace", NULL, "Permit debuggers, strace and sanitizers"},
     {"nested", NULL, "Permit sandboxes inside, such as bubblewrap and Chromium's"},

@@ -6,7 +6,7 @@
 function(yett_folder name)
   cmake_parse_arguments(ARG "" "" "USES;PACKAGES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.c)
-  list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$|/guest/init/[^/]*$|/(preload|generate)/[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/cli/main\\.c$|/guest/(init|vm)/[^/]*$|/(preload|generate)/[^/]*$")
   set(view ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${view})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${view}/${name} SYMBOLIC)

@@ -11,7 +11,9 @@
  *   <- confined  and the seccomp listener, if there is one
  *
  * and at any time `failed`, with the reason as its raw bytes. The link closes when the init becomes
- * the runtime, so the workload never holds it. */
+ * the runtime, so the workload never holds it. A microVM's init stays, and goes on to these:
+ *
+ *   <- out_of_memory  the VM's kernel has run out */
 #pragma once
 
 #include "base/channel.h"

@@ -82,6 +82,8 @@ static bool choose_limits(struct plan *plan, struct problem *problem)
         .disk_bytes = mebibytes / 2 * MIB,
         .pids = DEFAULT_PIDS,
     };
+    if (plan->runtime->default_memory_bytes)
+        defaults.memory_bytes = plan->runtime->default_memory_bytes;
     plan->asked = plan->spec->limits;
     if (plan->strict)
         fill_limits(&plan->asked, &strict_limits);
@@ -257,6 +259,9 @@ void plan_free(struct plan *plan)
         close_descriptor(&plan->shares[i].tree);
     if (plan->kept.source)
         close_descriptor(&plan->kept.tree);
+    for (size_t i = 0; i < PLAN_RUNTIME_FILES; i++)
+        if (plan->runtime_files[i] > 0)
+            close(plan->runtime_files[i]);
     upper_free(&plan->upper);
     image_close(plan->image);
     devices_free(&plan->devices);

@@ -15,6 +15,8 @@
 #define SANDBOX_TRUST_DIRECTORY SANDBOX_OWN_DIRECTORY "/trust"
 #define SANDBOX_GIT_SETTINGS SANDBOX_OWN_DIRECTORY "/gitconfig"
 
+enum { PLAN_RUNTIME_FILES = 3 };
+
 enum share_kind { SHARE_READ_ONLY, SHARE_WRITABLE, SHARE_COPY_ON_WRITE };
 
 /* A part of the host that the user asked to show. */
@@ -39,6 +41,8 @@ struct plan {
     struct image *image;   /* NULL for the host's system. */
     struct upper upper;    /* Made by the supervisor, if there is an image. */
     int shared_guest;      /* If not 0, the guest is run from this file, and not from a copy. */
+    /* What the runtime needs from the host. The jail's init inherits those that are not 0. */
+    int runtime_files[PLAN_RUNTIME_FILES];
     time_t made;
     char **command; /* May have no words, if detached. */
     const char *id;

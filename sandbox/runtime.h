@@ -24,16 +24,21 @@ struct runtime {
     const char *title; /* As a sentence has it. */
     unsigned features;
     unsigned own_threads; /* Its threads on the host, which are added to the limit on processes. */
+    uint64_t own_memory_bytes;     /* The same for memory. */
+    uint64_t default_memory_bytes; /* 0 for a share of the host's. */
     /* After `check`: NAME=VALUE texts that programs need, each with its NUL. May be NULL. */
     struct slice (*environment)(void);
 
     /* On the host, before anything is started: whether it can run this plan. */
     bool (*check)(const struct plan *, struct problem *);
+    /* On the host, after `check`: opens the plan's runtime_files. May be NULL. */
+    bool (*prepare)(struct plan *, struct problem *);
     /* In the jail, while the root is writable. May be NULL. */
     bool (*add_files)(const struct plan *, struct problem *);
     /* In the jail's init, which has its final ids and all capabilities of its user namespace.
      * Confines the process, sends `confined` on the link (sandbox/link.h), and replaces the process
-     * with one that runs the guest on `channel`. Returns only on failure. */
+     * with one that runs the guest on `channel`, or stays to watch that one. Returns only on
+     * failure. */
     void (*start)(const struct plan *, int link, int channel, struct problem *);
     /* In the supervisor. */
     bool (*pause)(struct freezer *, struct problem *);

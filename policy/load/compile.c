@@ -139,6 +139,16 @@ static bool read_ruleset(struct loader *loader, const struct node *root, const s
            tunnels_check(loader->reader, &set->matcher);
 }
 
+static bool read_microvm(struct reader *reader, const struct node *node, struct microvm_spec *spec)
+{
+    unsigned accel = ACCEL_AUTO;
+    bool read = read_map(reader, node, NAMES("kernel", "accel")) &&
+                read_path(reader, node_get(node, "kernel"), &spec->kernel) &&
+                read_choice(reader, node_get(node, "accel"), NAMES("auto", "kvm", "tcg"), &accel);
+    spec->accel = (enum microvm_accel)accel;
+    return read;
+}
+
 static bool read_sections(struct owned_policy *owned, struct policy_source *source,
                           const struct node *root)
 {
@@ -150,6 +160,8 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
                            &loader.secrets) ||
         !name_rulesets(owned, policies) ||
         !gateway_spec_read(reader, node_get(root, "gateway"), loader.secrets, policy) ||
+        !read_microvm(reader, node_get(node_get(root, "gateway"), "microvm"),
+                      &owned->sandbox.microvm) ||
         !price_specs_read(reader, node_get(root, "prices"), &policy->prices) ||
         !sandbox_spec_read(reader, owned->agent.sandbox, &owned->sandbox) ||
         !sandbox_spec_read(reader, node_get(root, "sandbox"), &owned->sandbox) ||

@@ -227,8 +227,9 @@ bool gateway_spec_read(struct reader *reader, const struct node *node, struct se
     struct gateway_spec *gateway = &policy->gateway;
     const struct node *ca = node_get(node, "ca");
     return read_map(reader, node,
-                    NAMES("listen", "identity", "store", "state_dir", "timeouts", "limits",
-                          "workers", "ca", "audit", "telemetry", "approvals", "dns", "upstream")) &&
+                    NAMES("listen", "identity", "store", "microvm", "state_dir", "timeouts",
+                          "limits", "workers", "ca", "audit", "telemetry", "approvals", "dns",
+                          "upstream")) &&
            gateway_read_clients(reader, node, secrets, policy) &&
            read_store(reader, node_get(node, "store"), secrets, gateway) &&
            read_private_path(reader, node_get(node, "state_dir"), &gateway->state_dir) &&

@@ -4,4 +4,5 @@
 
 #define SANDBOX_RUNTIMES(ROW)                                                                      \
     ROW(NATIVE, native)                                                                            \
-    ROW(GVISOR, gvisor)
+    ROW(GVISOR, gvisor)                                                                            \
+    ROW(MICROVM, microvm)

@@ -35,6 +35,14 @@ struct sandbox_limits {
     int64_t cpu_time_ms, timeout_ms;
 };
 
+enum microvm_accel { ACCEL_AUTO, ACCEL_KVM, ACCEL_TCG };
+
+/* `gateway.microvm`: it describes the host, so every sandbox of a policy has the same. */
+struct microvm_spec {
+    const char *kernel;
+    enum microvm_accel accel;
+};
+
 /* The lists hold the latest first, and are never changed, so a copy of a spec can be added to. */
 struct sandbox_spec {
     const char *id;
@@ -57,6 +65,7 @@ struct sandbox_spec {
     struct sandbox_limits limits;
     enum sandbox_profile profile;
     enum sandbox_runtime runtime;
+    struct microvm_spec microvm;
 };
 
 /* Reads the section, which may be NULL. No file is touched. */

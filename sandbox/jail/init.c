@@ -64,13 +64,16 @@ static bool forget_caller(struct problem *problem)
 
 static void close_inherited(const struct plan *plan, int link, int channel)
 {
-    int kept[SANDBOX_MAX_PATHS + 7] = {link, channel, plan->kept.tree,
-                                       plan->image ? plan->upper.changes : -1};
+    int kept[SANDBOX_MAX_PATHS + PLAN_RUNTIME_FILES + 7] = {link, channel, plan->kept.tree,
+                                                            plan->image ? plan->upper.changes : -1};
     size_t count = 4;
     for (size_t i = 0; i < plan->share_count; i++)
         kept[count++] = plan->shares[i].tree;
     if (plan->shared_guest)
         kept[count++] = plan->shared_guest;
+    for (size_t i = 0; i < PLAN_RUNTIME_FILES; i++)
+        if (plan->runtime_files[i])
+            kept[count++] = plan->runtime_files[i];
     descriptors_close_others(kept, count);
     if (!plan->inherits)
         descriptors_drop_input_and_output();

@@ -107,13 +107,15 @@ static bool limit_io(int directory, int version, uint64_t bytes)
 }
 
 static bool set_limit(const struct cgroup *cgroup, enum controller controller,
-                      const struct sandbox_limits *limits)
+                      const struct plan *plan)
 {
+    const struct sandbox_limits *limits = &plan->limits;
     int directory = cgroup->directories[controller], version = cgroup->place.version;
     uint64_t quota_us = limits->millicpus * CPU_PERIOD_US / 1000;
     switch (controller) {
     case CONTROL_MEMORY:
-        return limit_memory(directory, version, limits->memory_bytes);
+        return limit_memory(directory, version,
+                            limits->memory_bytes + plan->runtime->own_memory_bytes);
     case CONTROL_PIDS:
         return sysfile_write(directory, "pids.max", "%" PRIu64, limits->pids + GUEST_PIDS);
     case CONTROL_CPU:
@@ -157,7 +159,7 @@ bool cgroup_create(struct cgroup *cgroup, const struct plan *plan, struct proble
         if (!cgroup->place.parents[i])
             continue;
         cgroup->directories[i] = make_directory(cgroup->place.parents[i], cgroup->name);
-        bool set = cgroup->directories[i] >= 0 && set_limit(cgroup, i, &plan->limits);
+        bool set = cgroup->directories[i] >= 0 && set_limit(cgroup, i, plan);
         cgroup->enforced |= (unsigned)set << i;
         if (!set && (needed & 1U << i))
             return problem_errno(problem, "cannot enforce %s beneath %s", cgroup_flag_of(i),

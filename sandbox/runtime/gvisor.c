@@ -11,6 +11,7 @@
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
 #include "sandbox/runtime.h"
+#include "sandbox/runtime/preload.h"
 #include "sandbox/runtime/runsc.h"
 #include "sandbox/sysfile.h"
 
@@ -80,18 +81,9 @@ static struct slice environment(void)
 
 static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
 {
-    static const struct {
-        const char *name, *bytes;
-        size_t len;
-    } libraries[] = {
-#include "sandbox_data.inc"
-    };
-    _Static_assert(COUNT_OF(libraries) == 1, "only preload/gvisor.c");
     if (mkdir(GVISOR_DIRECTORY, 0755) != 0)
         return problem_errno(problem, "cannot make %s", GVISOR_DIRECTORY);
-    return !runsc.needs_preload ||
-           file_write(PRELOAD, (struct slice){libraries[0].bytes, libraries[0].len}, 0644,
-                      FILE_KEEP_EXISTING, problem);
+    return !runsc.needs_preload || preload_write("gvisor.so", PRELOAD, problem);
 }
 
 /* The same as under namespaces, but they count only in gVisor's kernel. */

@@ -17,6 +17,8 @@ static bool prepare(struct supervisor *s, struct problem *problem)
     if (!cgroup_prepare(cgroup, &s->plan, problem))
         return false;
     s->plan.pinned = s->plan.limits.millicpus && !cgroup->place.parents[CONTROL_CPU];
+    if (s->plan.runtime->prepare && !s->plan.runtime->prepare(&s->plan, problem))
+        return false;
     return workspace_prepare(s, problem) && supervisor_git_prepare(s, problem) &&
            root_idmap_shares(&s->plan, problem) && listen_on_ports(s, problem) &&
            (!s->plan.image || upper_create(&s->plan.upper, &s->plan.user, problem));

@@ -10,16 +10,22 @@ enum {
     SAMPLE_OFTEN_MS = 5 * 60 * 1000,
 };
 
+void limits_end_out_of_memory(struct supervisor *s)
+{
+    struct problem why;
+    problem_set(&why,
+                "the sandbox ran out of memory at its limit of %g MiB; raise it with --memory",
+                (double)s->plan.limits.memory_bytes / MIB);
+    supervisor_end(s, CAUSE_MEMORY, STATUS_SIGNAL_BASE + SIGKILL, why.text);
+}
+
 void limits_check(struct supervisor *s, bool timed_out)
 {
     const struct sandbox_limits *limits = &s->plan.limits;
     const struct cgroup *cgroup = &s->jail.cgroup;
     struct problem why;
     if (cgroup_ran_out_of_memory(cgroup)) {
-        problem_set(&why,
-                    "the sandbox ran out of memory at its limit of %g MiB; raise it with --memory",
-                    (double)limits->memory_bytes / MIB);
-        supervisor_end(s, CAUSE_MEMORY, STATUS_SIGNAL_BASE + SIGKILL, why.text);
+        limits_end_out_of_memory(s);
     } else if (timed_out) {
         problem_set(&why, "the sandbox timed out after %gs; raise the limit with --timeout",
                     (double)limits->timeout_ms / 1000);

@@ -210,6 +210,7 @@ void signals_command_stopped(struct supervisor *, int signal);
 
 /* limits.c */
 void limits_start(struct supervisor *);
+void limits_end_out_of_memory(struct supervisor *);
 void limits_stop(struct supervisor *);
 void limits_check(struct supervisor *, bool timed_out); /* Ends a sandbox that is over one. */
 

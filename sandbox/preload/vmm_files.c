@@ -1,0 +1,24 @@
+/* Preloaded into QEMU, which before version 9 can be handed neither /dev/kvm nor a read-only file
+ * of memory, and insists on opening both for writing. This gives it the descriptors that it was
+ * started with (sandbox/runtime/microvm/vmm.h). */
+#undef _FORTIFY_SOURCE
+#include <fcntl.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { KVM = 5, MEMORY = 10 };
+
+int open64(const char *path, int flags, ...)
+{
+    if (strcmp(path, "/dev/kvm") == 0)
+        return dup(KVM);
+    if (strcmp(path, "/proc/self/fd/10") == 0)
+        return dup(MEMORY);
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode =
+        flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return openat64(AT_FDCWD, path, flags, mode);
+}

@@ -1,0 +1,293 @@
+#include "sandbox/runtime/microvm/monitor.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "guest/host/program.h"
+#include "guest/vm/wire.h"
+#include "sandbox/confine/confine.h"
+#include "sandbox/coverage.h"
+#include "sandbox/fs/image_root.h"
+#include "sandbox/fs/root.h"
+#include "sandbox/fs/tree.h"
+#include "sandbox/link.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    PING_MS = 5000,
+    HANG_PINGS = 12, /* The boot is bounded by the supervisor. */
+    CONSOLE_LINE_BYTES = 400,
+    FIRST_DESCRIPTOR = 3,
+    SPARE_DESCRIPTOR = 64,
+};
+
+struct monitor {
+    const struct plan *plan;
+    struct machine machine;
+    int link, channel, memory;
+    int console, control, commands, server_control;
+    pid_t vmm, server;
+    bool has_booted;
+    unsigned silent_pings;
+    char line[CONSOLE_LINE_BYTES], complaint[CONSOLE_LINE_BYTES];
+    size_t line_len;
+};
+
+/* Gives a child these descriptors from 3 on, and no others. -1 leaves a number closed. */
+static bool place_descriptors(int *fds, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0 && (fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, SPARE_DESCRIPTOR)) < 0)
+            return false;
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0 && dup2(fds[i], FIRST_DESCRIPTOR + (int)i) < 0)
+            return false;
+    return true;
+}
+
+/* The child's mounts follow the jail's, so it gets the masks that are made later. */
+static pid_t fork_child(int console)
+{
+    pid_t child = fork();
+    if (child != 0)
+        return child;
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (dup2(nothing, STDIN_FILENO) < 0 || dup2(console, STDOUT_FILENO) < 0 ||
+        dup2(console, STDERR_FILENO) < 0 || setsid() < 0 || unshare(CLONE_NEWNS) != 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0) {
+        say("cannot start a process of the microVM: %s", strerror(errno));
+        _exit(1);
+    }
+    return 0;
+}
+
+static _Noreturn void become_server(const struct monitor *m, int port, int control)
+{
+    const struct plan *plan = m->plan;
+    const struct confine_options options = {
+        .writable = NAMES("/"), /* The mounts say where. */
+        .renames = plan_copies_on_write(plan),
+        .root = plan->user.has_root,
+        .setid_modes = plan_permits_any_mode(plan),
+        .fake_chown = plan->user.has_root && !user_has_range(&plan->user),
+    };
+    struct problem problem;
+    int listener, program = memfd_create(VM_SERVER_NAME, MFD_CLOEXEC);
+    program = fcntl(program, F_DUPFD_CLOEXEC, SPARE_DESCRIPTOR);
+    if (!fd_write_all(program, vm_program()) ||
+        (plan->image && !tree_attach(tree_copy(AT_FDCWD, ROOT_SHUT_DIRECTORY, TREE_READ_ONLY),
+                                     IMAGE_ROOT_HIDDEN))) {
+        problem_errno(&problem, "cannot prepare the file server");
+    } else if (confine_sandbox(&options, &listener, &problem)) {
+        link_send(m->link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
+        if (place_descriptors((int[]){port, control}, 2))
+            fexecve(
+                program,
+                (char *[]){VM_SERVER_NAME, m->machine.restores ? VM_SERVER_RESTORE : NULL, NULL},
+                (char *[]){NULL});
+        problem_errno(&problem, "cannot start the file server");
+    }
+    say("%s", problem.text);
+    _exit(1);
+}
+
+/* It can write no file. Nobody listens to its filter, so a refused call fails at once. */
+static _Noreturn void become_vmm(const struct monitor *m, int fds[VMM_DESCRIPTORS])
+{
+    struct problem problem;
+    int listener;
+    if ((!m->plan->image || image_root_enter_outer(&problem)) &&
+        confine_sandbox(&(struct confine_options){0}, &listener, &problem)) {
+        if (place_descriptors(fds, VMM_DESCRIPTORS))
+            vmm_execute(&m->machine, &problem);
+        else
+            problem_errno(&problem, "cannot start " VMM_TITLE);
+    }
+    say("%s", problem.text);
+    _exit(1);
+}
+
+static bool open_pair(int *own, int *other)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return false;
+    *own = ends[0];
+    *other = ends[1];
+    return true;
+}
+
+static bool start_children(struct monitor *m, int state, struct problem *problem)
+{
+    const int *files = m->plan->runtime_files;
+    int fds[VMM_DESCRIPTORS] = {[VMM_KERNEL] = files[FILE_KERNEL],
+                                [VMM_INITRD] = files[FILE_INITRD],
+                                [VMM_KVM] = m->machine.uses_kvm ? files[FILE_KVM] : -1,
+                                [VMM_GUEST_PORT] = m->channel,
+                                [VMM_MEMORY] = m->memory,
+                                [VMM_STATE] = state};
+    int console[2], port, control;
+    if (pipe2(console, O_CLOEXEC) != 0 || !open_pair(&port, &fds[VMM_FILES_PORT]) ||
+        !open_pair(&m->control, &fds[VMM_CONTROL_PORT]) ||
+        !open_pair(&m->commands, &fds[VMM_COMMANDS]) || !open_pair(&m->server_control, &control) ||
+        mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0)
+        return problem_errno(problem, "cannot prepare the microVM's processes");
+    m->console = console[0];
+    if ((m->vmm = fork_child(console[1])) == 0)
+        become_vmm(m, fds);
+    if ((m->server = fork_child(console[1])) == 0)
+        become_server(m, port, control);
+    if (m->vmm < 0 || m->server < 0)
+        return problem_errno(problem, "cannot start the microVM's processes");
+    const int given[] = {console[1],
+                         port,
+                         control,
+                         fds[VMM_FILES_PORT],
+                         fds[VMM_CONTROL_PORT],
+                         fds[VMM_COMMANDS],
+                         files[FILE_KERNEL],
+                         files[FILE_INITRD]};
+    for (size_t i = 0; i < COUNT_OF(given); i++)
+        close(given[i]);
+    return fcntl(m->console, F_SETFL, O_NONBLOCK) == 0;
+}
+
+static void send_order(const struct monitor *m, enum vm_order_kind kind)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    struct vm_order order = {kind, now.tv_sec, now.tv_nsec};
+    INVARIANT(getentropy(order.seed, sizeof order.seed) == 0 &&
+              getentropy(order.boot_id, sizeof order.boot_id) == 0);
+    send(m->control, &order, sizeof order, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* Keeps the first line that says what went wrong. */
+static void take_line(struct monitor *m)
+{
+    struct slice line = slice_trim((struct slice){m->line, m->line_len});
+    struct slice panic = slice_after(line, slice_find(line, SLICE("Kernel panic")));
+    m->line_len = 0;
+    if (m->complaint[0] || slice_find(line, SLICE("warning:")) < line.len)
+        return;
+    if (panic.len || slice_take_prefix(&line, SLICE("yett: ")) ||
+        slice_starts(line, SLICE(VMM_MESSAGE_PREFIX)) || slice_starts(line, SLICE("/usr/")))
+        snprintf(m->complaint, sizeof m->complaint, "%.*s", SLICE_ARG((panic.len ? panic : line)));
+}
+
+static bool read_console(struct monitor *m)
+{
+    char bytes[4 * KIB];
+    ssize_t got = read(m->console, bytes, sizeof bytes);
+    for (ssize_t i = 0; i < got; i++) {
+        if (bytes[i] == '\n')
+            take_line(m);
+        else if (m->line_len < sizeof m->line)
+            m->line[m->line_len++] = bytes[i];
+    }
+    return got > 0;
+}
+
+static void explain_end(struct monitor *m, bool of_vmm, struct problem *problem)
+{
+    int status = 0;
+    /* The file server ends when the VMM does, which is then the cause. */
+    if (!of_vmm && poll(&(struct pollfd){m->control, POLLRDHUP}, 1, PING_MS / 10) > 0)
+        of_vmm = true;
+    kill(of_vmm ? m->server : m->vmm, SIGKILL);
+    waitpid(of_vmm ? m->vmm : m->server, &status, 0);
+    while (read_console(m))
+        continue;
+    const char *who = of_vmm ? VMM_TITLE : "its file server";
+    if (strstr(m->complaint, "Out of memory") || strstr(m->complaint, "deadlocked on memory"))
+        link_send(m->link, json_pack("{ss}", "type", "out_of_memory"), NULL, 0);
+    if (WIFSIGNALED(status))
+        problem_set(problem, "the microVM ended: %s was killed by signal %d", who,
+                    WTERMSIG(status));
+    else if (m->complaint[0])
+        problem_set(problem, "the microVM ended: %s", m->complaint);
+    else
+        problem_set(problem, "the microVM ended: %s exited with status %d", who,
+                    WEXITSTATUS(status));
+}
+
+/* Pings are counted, and not timed, since time goes on while the jail is frozen. */
+static bool check_for_hang(struct monitor *m, struct problem *problem)
+{
+    siginfo_t stopped = {0};
+    waitid(P_PID, (id_t)m->vmm, &stopped, WSTOPPED | WNOHANG | WNOWAIT);
+    if (!m->has_booted || stopped.si_pid)
+        return true;
+    if (m->silent_pings++ == 0)
+        send_order(m, VM_PING);
+    return m->silent_pings <= HANG_PINGS ||
+           problem_set(problem, "the microVM has not answered for %d seconds, so it was ended",
+                       HANG_PINGS * PING_MS / 1000);
+}
+
+static bool take_answer(struct monitor *m, struct problem *problem)
+{
+    char kind;
+    if (read(m->control, &kind, 1) != 1) {
+        explain_end(m, true, problem);
+        return false;
+    }
+    if (kind != (m->has_booted ? VM_PING : VM_BOOT) || (m->has_booted && !m->silent_pings))
+        return problem_set(problem, "the microVM sent something that its protocol does not allow");
+    m->silent_pings = !m->has_booted;
+    if (!m->has_booted)
+        send_order(m, VM_PING);
+    m->has_booted = true;
+    return true;
+}
+
+static void watch(struct monitor *m, struct problem *problem)
+{
+    struct pollfd polls[] = {
+        {m->console, POLLIN}, {m->control, POLLIN}, {m->server_control, POLLIN}};
+    for (int64_t ping_at = 0;;) {
+        int64_t left_ms = ping_at - clock_ms();
+        if (left_ms <= 0) {
+            if (!check_for_hang(m, problem))
+                return;
+            ping_at = clock_ms() + (left_ms = PING_MS);
+        }
+        if (poll(polls, COUNT_OF(polls), (int)left_ms) <= 0)
+            continue;
+        if (polls[0].revents)
+            read_console(m);
+        if (polls[1].revents && !take_answer(m, problem))
+            return;
+        if (polls[2].revents) {
+            explain_end(m, false, problem);
+            return;
+        }
+    }
+}
+
+void monitor_run(const struct plan *plan, struct machine machine, int link, int channel,
+                 struct problem *problem)
+{
+    struct monitor m = {.plan = plan, .machine = machine, .link = link, .channel = channel};
+    coverage_save();
+    m.memory = memfd_create("memory", MFD_CLOEXEC);
+    if (ftruncate(m.memory, (off_t)(machine.memory_mebibytes * MIB)) != 0) {
+        problem_errno(problem, "cannot make the microVM's memory");
+        return;
+    }
+    if (!start_children(&m, -1, problem))
+        return;
+    send_order(&m, VM_BOOT);
+    watch(&m, problem);
+}

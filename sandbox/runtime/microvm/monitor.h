@@ -1,0 +1,12 @@
+/* The jail's init, under a microVM. It starts the file server and the VMM, each confined as a
+ * workload is, and stays to tell the supervisor why the VM ended. */
+#pragma once
+
+#include "sandbox/plan.h"
+#include "sandbox/runtime/microvm/vmm.h"
+
+/* The plan's runtime_files. */
+enum { FILE_KERNEL, FILE_INITRD, FILE_KVM };
+
+/* Returns only with the reason for the VM's end. */
+void monitor_run(const struct plan *, struct machine, int link, int channel, struct problem *);

@@ -1,0 +1,37 @@
+/* The virtual machine monitor. qemu.c has all that is particular to one. */
+#pragma once
+
+#include "base/problem.h"
+
+#define VMM_TITLE "QEMU"
+#define VMM_PRELOAD "/run/yett/vmm-files.so" /* Where it must find preload/vmm_files.c. */
+#define VMM_MESSAGE_PREFIX "qemu"            /* Of the lines in which it reports an error. */
+
+/* The descriptors that it is started with, in order from 3. It writes the VM's console, and its own
+ * errors, to standard output and standard error. */
+enum vmm_descriptor {
+    VMM_KERNEL,
+    VMM_INITRD,
+    VMM_KVM,
+    VMM_GUEST_PORT,
+    VMM_FILES_PORT,
+    VMM_CONTROL_PORT,
+    VMM_COMMANDS,
+    VMM_MEMORY,
+    VMM_STATE, /* Only for a restore. */
+    VMM_DESCRIPTORS
+};
+
+struct machine {
+    uint64_t memory_mebibytes;
+    unsigned cpus;
+    bool uses_kvm;
+    uint64_t clock_khz; /* Of the processor's time stamp counter. */
+    /* It starts from VMM_STATE and a private mapping of VMM_MEMORY, stopped, and with nothing
+     * connected to the guest's port. */
+    bool restores;
+};
+
+MUST_USE bool vmm_find(struct problem *);
+/* In a confined process with those descriptors. Returns only on failure. */
+void vmm_execute(const struct machine *, struct problem *);
