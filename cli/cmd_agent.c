@@ -96,11 +96,11 @@ static bool prepare(void *owner, struct reader *outer, struct sandbox_spec *spec
         !agent_add_logins_to_spec(agent, spec) ||
         (agent->file && !sandbox_spec_add_flag(reader, "hide", agent->file, spec)))
         return false;
+    /* An image rules it out because an agent's home is always written through. */
     if (spec->nested && !argument(run->given, "nested") &&
-        (spec->profile == PROFILE_STRICT || spec->programs)) {
-        say("--nested is off under --profile strict and --program, so %s's own sandbox cannot "
-            "start",
-            agent->name);
+        (spec->profile == PROFILE_STRICT || spec->programs || spec->image)) {
+        say("--nested is off under %s, so %s's own sandbox cannot start",
+            spec->image ? "--image" : "--profile strict and --program", agent->name);
         spec->nested = false;
     }
     const char *program = agent_show_program(agent, spec);

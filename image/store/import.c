@@ -113,7 +113,8 @@ static bool import_saved(struct layout *layout, const struct image_source *sourc
 {
     AUTO_BUF struct buf text = {0};
     if (!read_member(layout, "manifest.json", MANIFEST_BYTES, &text, problem))
-        return problem_prefix(problem, "it is neither an OCI layout nor from `docker save`");
+        return problem_prefix(problem, "it is neither an OCI layout nor from `docker save` (give a "
+                                       "root file system as a tar)");
     json_auto_t *images = json_loads(buf_text(&text), 0, NULL);
     const json_t *image = choose_saved_image(images, reference);
     if (!image)

@@ -182,8 +182,9 @@ bool settings_write(const struct plan *plan, struct slice system_roots, struct s
         give_scratch(SANDBOX_WORKSPACE, account);
         give_scratch(NSS_APART, account);
         if (plan->spec->workspace || plan->spec->home)
-            say("your files belong to root in the sandbox, so %s can use them only as their modes "
-                "let others; add --user root",
+            say("your files belong to root in the sandbox, so the user '%s' can use them only as "
+                "their "
+                "modes let others; add --user root",
                 plan->user_name);
     }
     return true;
