@@ -5,11 +5,17 @@ static int run(const struct arguments *arguments)
 {
     struct problem problem;
     CLEANUP(chosen_changes_free) struct chosen_changes chosen;
-    if (chosen_changes_open(&chosen, arguments, &problem) &&
-        (!chosen.kept.opened || patch_print(&chosen.kept, chosen.selection, &problem)))
-        return EXIT_SUCCESS;
-    say("%s", problem.text);
-    return EXIT_BAD_INPUT;
+    if (!chosen_changes_open(&chosen, arguments, &problem) ||
+        (chosen.kept.opened && !patch_print(&chosen.kept, chosen.selection, &problem))) {
+        say("%s", problem.text);
+        return EXIT_BAD_INPUT;
+    }
+    /* An empty patch would suggest that there is nothing to lose. */
+    if (chosen.git_changes && !chosen.kept.opened && !chosen.entry.alive)
+        say("no file's change is kept, but git's data is, which a patch cannot show; "
+            "`yett apply %s` carries it to the repository",
+            registry_text(&chosen.entry, "id"));
+    return EXIT_SUCCESS;
 }
 
 const struct command command_diff = {

@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/recent_refusals.h"
 #include "guest/host/relay.h"
 #include "sandbox/control/client.h"
 #include "sandbox/status.h"
@@ -149,10 +150,16 @@ static int run(const struct arguments *arguments)
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
-    return execute(connection, (struct guest_request){.user = argument(arguments, "user"),
-                                                      .directory = argument(arguments, "workdir"),
-                                                      .environment = buf_slice(&variables),
-                                                      .arguments = buf_slice(&command)});
+    CLEANUP(recent_refusals_free) struct recent_refusals recent;
+    recent_refusals_start(&recent, arguments->words[0]);
+    int status =
+        execute(connection, (struct guest_request){.user = argument(arguments, "user"),
+                                                   .directory = argument(arguments, "workdir"),
+                                                   .environment = buf_slice(&variables),
+                                                   .arguments = buf_slice(&command)});
+    if (status != EXIT_SUCCESS)
+        recent_refusals_print(&recent);
+    return status;
 }
 
 const struct command command_exec = {
@@ -162,6 +169,7 @@ const struct command command_exec = {
     .details = "The command is confined as the sandbox's first one is, and has the same variables\n"
                "and working directory. It gets a terminal if yett's input and outputs are one.\n"
                "Signals are passed on, and what it leaves in the background goes on.\n"
+               "If it fails on a terminal, yett lists what the sandbox was refused meanwhile.\n"
                "\n"
                "Exits with the command's status, or as `yett run` does: 125 if there is no such\n"
                "sandbox, 126 if the command cannot run, and 127 if it is not found.\n"

@@ -177,7 +177,7 @@ static int run(const struct arguments *arguments)
 const struct command command_log = {
     .name = "log",
     .summary = "Show an audit record",
-    .usage = "[FLAGS] [FILE]",
+    .usage = "[FLAGS] [FILE|ID]",
     .details = "Prints one line for each event, with times in UTC. With no FILE it reads the\n"
                "record of the latest run; \"-\" is standard input. An event must pass every\n"
                "filter, and a filter that is repeated passes on any of its values.\n"

@@ -54,6 +54,8 @@ static void describe(struct row *row, const char *name, const struct registry_en
         buf_printf(&row->cells[COLUMN_STATE], " (%lld)", number_in(entry->state, "status"));
     if (registry_has_changes(entry) && !entry->alive)
         buf_add_text(&row->cells[COLUMN_STATE], ", changes kept");
+    if (entry->alive && json_array_size(json_object_get(entry->state, "questions")))
+        buf_add_text(&row->cells[COLUMN_STATE], ", awaits approval");
     describe_age(&row->cells[COLUMN_AGE], registry_text(entry, "created"));
     for (size_t i = 0; i < json_array_size(ports); i++)
         buf_printf(&row->cells[COLUMN_PORTS], "%s%lld:%lld", i ? "," : "",

@@ -23,8 +23,12 @@ static int stop_one(const struct arguments *arguments, const char *id)
                              NULL, &problem);
     if (answer == SANDBOX_DONE)
         registry_await_end(&entry);
-    return request_status(!registry_refresh(&entry) || !entry.alive ? SANDBOX_DONE : answer,
-                          &problem);
+    if (registry_refresh(&entry) && entry.alive)
+        return request_status(answer, &problem);
+    /* A run in the foreground has said so itself. */
+    if (json_is_true(json_object_get(entry.state, "detached")) && registry_has_changes(&entry))
+        say("its changes are kept; `yett diff %s` shows and `yett apply %s` applies them", id, id);
+    return EXIT_SUCCESS;
 }
 
 static int run(const struct arguments *arguments)

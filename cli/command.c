@@ -67,6 +67,9 @@ static int take_flag(char ***argv, struct arguments *arguments)
     if (slice_equal(written, SLICE("--help")) || slice_equal(written, SLICE("-h")))
         return print_help(command);
     const struct flag *flag = find_flag(command, written);
+    if (!flag && command->leading_words && arguments->word_count)
+        return usage_error(command, "there is no option %.*s; if it is for %s, put -- before it",
+                           SLICE_ARG(written), arguments->words[0]);
     if (!flag)
         return usage_error(command, "there is no option %.*s", SLICE_ARG(written));
     if (!flag->value && equals)

@@ -47,7 +47,7 @@ int log_verify(const struct arguments *arguments)
                                      keys};
     int status = read_flags(arguments, keys, &request.key_count);
     AUTO_FREE char *found = NULL;
-    if (!status && (!request.path_count || argument(arguments, "run"))) {
+    if (!status && (request.path_count <= 1 || argument(arguments, "run"))) {
         found = record_path(arguments);
         request.paths = (const char *const *)&found;
         request.path_count = 1;

@@ -2,6 +2,8 @@
 
 #include "audit/write/runs.h"
 
+#include <unistd.h>
+
 char *record_path(const struct arguments *arguments)
 {
     const char *run = argument(arguments, "run");
@@ -9,9 +11,14 @@ char *record_path(const struct arguments *arguments)
         usage_error(arguments->command, "name one audit file, or one run with --run");
         return NULL;
     }
-    if (arguments->word_count)
-        return must_have(strdup(arguments->words[0]));
     struct problem problem;
+    if (arguments->word_count) {
+        /* The other commands take a sandbox's id in this place. */
+        const char *word = arguments->words[0];
+        bool may_be_id = !strchr(word, '/') && strcmp(word, "-") != 0 && access(word, F_OK) != 0;
+        char *of_run = may_be_id ? audit_run_find(word, &problem) : NULL;
+        return of_run ? of_run : must_have(strdup(word));
+    }
     char *path = audit_run_find(run, &problem);
     if (!path)
         say("%s", problem.text);

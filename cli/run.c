@@ -220,6 +220,9 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
         say("%s", problem.text);
         return EXIT_OWN_FAILURE;
     }
+    if (spec.ask && policy->learn)
+        return usage_error(arguments->command, "--learn lets through what --ask (or `sandbox.ask`) "
+                                               "would hold; keep one");
     if (!arguments->word_count && !argument(arguments, "detach") && !spec.image)
         return usage_error(arguments->command, "name a command to run, after --");
     if (spec.image &&

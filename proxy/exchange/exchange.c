@@ -206,6 +206,9 @@ void exchange_finish(struct exchange *x)
     if (x->stage == STAGE_OVER)
         return;
     x->stage = STAGE_OVER;
+    if (x->ticket && x->reply.fault == FAULT_CLIENT_GONE)
+        exchange_hint(x, "it waited for approval until the client hung up; answer sooner in "
+                         "`yett watch`, or allow it");
     approval_end(x, "withdrawn");
     upstream_cancel(&x->dial);
     list_remove(&x->link);

@@ -36,7 +36,9 @@ static bool finish_copy(struct supervisor *s)
     if (carries && git_kept_carry(&kept, false) == GIT_CARRIED)
         return true;
     git_kept_describe(&kept, &words);
-    if (words.len)
+    if (words.len && s->plan.spec->remove)
+        say("--out does not take git's data (%s), and --rm drops it", buf_text(&words));
+    else if (words.len)
         say("git's data is kept (%s); `yett apply %s` carries it to the repository",
             buf_text(&words), s->plan.id);
     return !carries;
@@ -58,7 +60,7 @@ void supervisor_git_finish(struct supervisor *s)
     }
     s->git_outcome = git_carrier_finish(s->git_carrier, &s->git);
     bool whole = s->git_outcome != GIT_FAILED;
-    if (s->git.has_copied && !s->plan.spec->remove)
+    if (s->git.has_copied && (s->plan.spec->out || !s->plan.spec->remove))
         whole &= finish_copy(s);
     if (!whole && s->status == 0)
         s->status = STATUS_OWN_FAILURE;
