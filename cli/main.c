@@ -14,16 +14,71 @@ static const struct command *const commands[] = {
 #undef COMMAND
     NULL};
 
+enum { GROUP_MOST_COMMANDS = 16 };
+
+static const struct group {
+    const char *title;
+    const char *names[GROUP_MOST_COMMANDS + 1]; /* Ends with NULL. */
+} groups[] = {
+    {"Start a sandbox", {"run", "agent", "api"}},
+    {"Work with a running sandbox",
+     {"ps", "watch", "attach", "exec", "cp", "allow", "deny", "publish", "pause", "resume",
+      "stop"}},
+    {"Keep or drop its changes", {"diff", "apply", "rm", "snapshot"}},
+    {"Read the record", {"log", "report"}},
+    {"Write a policy", {"check", "explain", "presets", "learn", "reload"}},
+    {"Run a gateway for a fleet", {"serve", "token", "env", "ca"}},
+    {"Prepare this host", {"doctor", "image"}},
+};
+
+static const struct command *find_command(const char *name)
+{
+    const struct command *const *command = commands;
+    while (*command && strcmp((*command)->name, name) != 0)
+        command++;
+    return *command;
+}
+
+static bool is_in_a_group(const struct command *command)
+{
+    for (size_t i = 0; i < COUNT_OF(groups); i++)
+        for (const char *const *name = groups[i].names; *name; name++)
+            if (strcmp(*name, command->name) == 0)
+                return true;
+    return false;
+}
+
+static void print_summary(FILE *to, const struct command *command)
+{
+    INVARIANT(command && command->summary);
+    fprintf(to, "  %-9s %s\n", command->name, command->summary);
+}
+
+static void print_commands(FILE *to)
+{
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        fprintf(to, "\n%s:\n", groups[i].title);
+        for (const char *const *name = groups[i].names; *name; name++)
+            print_summary(to, find_command(*name));
+    }
+    /* A command that `groups` lacks is still listed, under a title that a test refuses. */
+    const char *title = "\nOther commands:\n";
+    for (size_t i = 0; commands[i]; i++) {
+        if (!commands[i]->summary || is_in_a_group(commands[i]))
+            continue;
+        fputs(title, to);
+        title = "";
+        print_summary(to, commands[i]);
+    }
+}
+
 static void print_help(FILE *to)
 {
     fputs("Usage: yett COMMAND [OPTIONS]\n\n"
           "yett lets untrusted code reach only the URLs that a policy allows, call APIs with\n"
-          "keys that it never holds, and leave a full record.\n\n"
-          "Commands:\n",
+          "keys that it never holds, and leave a full record.\n",
           to);
-    for (size_t i = 0; commands[i]; i++)
-        if (commands[i]->summary)
-            fprintf(to, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+    print_commands(to);
     fputs("\nOptions:\n"
           "  -h, --help              Show this help; `yett COMMAND --help` shows a command's\n"
           "  --version               Show the version\n\n"
@@ -37,15 +92,14 @@ static void print_help(FILE *to)
 
 static int run_command(const char *name, char **argv)
 {
-    for (size_t i = 0; commands[i]; i++) {
-        if (strcmp(commands[i]->name, name) != 0)
-            continue;
-        CLEANUP(arguments_free) struct arguments arguments;
-        int status = arguments_parse(commands[i], argv, &arguments);
-        return status >= 0 ? status : commands[i]->run(&arguments);
+    const struct command *command = find_command(name);
+    if (!command) {
+        say("there is no command \"%s\"; `yett --help` lists them", name);
+        return EXIT_BAD_INPUT;
     }
-    say("there is no command \"%s\"; `yett --help` lists them", name);
-    return EXIT_BAD_INPUT;
+    CLEANUP(arguments_free) struct arguments arguments;
+    int status = arguments_parse(command, argv, &arguments);
+    return status >= 0 ? status : command->run(&arguments);
 }
 
 static int dispatch(int argc, char **argv)
@@ -69,7 +123,7 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    /* Or a socket or a key file could become "standard error". */
+    /* If one of these stayed closed, a socket or a key file could take its number. */
     for (int fd = 0; fd <= 2; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
             return EXIT_OWN_FAILURE;

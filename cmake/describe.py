@@ -1,7 +1,8 @@
 """Usage: describe.py YETT SHARE-DIRECTORY
+       describe.py YETT --markdown
 
-Writes the manual page and the shell completions from what `yett --help` says, so that they cannot
-drift from the program.
+Writes the manual page and the shell completions, or prints docs/commands.md, from what
+`yett --help` says, so that they cannot drift from the program.
 """
 import dataclasses
 import gzip
@@ -12,6 +13,7 @@ import sys
 
 FLAG = re.compile(r"^  (?:-(\w), )?--([\w-]+)(?: (\S+(?: \S+)*))?\s{2,}(\S.*)$", re.MULTILINE)
 PATH_VALUE = re.compile("FILE|DIR|PATH|SOCKET|OUT")
+MOST_FLAGS_REPEATED = 10
 
 
 @dataclasses.dataclass
@@ -51,6 +53,15 @@ def read_command(yett: str, name: str, summary: str) -> Command:
     return Command(name, summary, usage, [Flag(*found) for found in FLAG.findall(options)], details)
 
 
+def read_groups(yett: str) -> dict[str, list[Command]]:
+    """The paragraphs of `yett --help` between its description and its options."""
+    groups = {}
+    for paragraph in output(yett, "--help").split("\n\nOptions:\n")[0].split("\n\n")[2:]:
+        title, *lines = paragraph.splitlines()
+        groups[title.rstrip(":")] = [read_command(yett, *line.split(maxsplit=1)) for line in lines]
+    return groups
+
+
 def roff(text: str) -> str:
     text = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq")
     return re.sub(r"^\.", r"\\&.", re.sub("`([^`]*)`", r"\\fB\1\\fR", text), flags=re.MULTILINE)
@@ -75,6 +86,39 @@ def manual(version: str, overview: str, commands: list[Command]) -> str:
             lines += [".TP", roff(f"`{', '.join(flag.spellings)}` {flag.value}"), roff(flag.help)]
         lines += roff_paragraphs(command.details)
     return "\n".join([*lines, ".SH SEE ALSO", "The full manual is in share/doc/yett/docs.", ""])
+
+
+def markdown_command(command: Command, flags_shown: dict[str, list[Flag]]) -> list[str]:
+    forms = [form.strip() for form in f"yett {command.name} {command.usage}".split("\n")]
+    lines = [f"## yett {command.name}", "", f"{command.summary}.", "", "```text", *forms, "```", ""]
+    same = [name for name, flags in flags_shown.items() if flags == command.flags]
+    own = [flag for flag in command.flags if flag.name != "help"]
+    if same and len(own) > MOST_FLAGS_REPEATED:
+        lines += [f"It has the options of [`yett {same[0]}`](#yett-{same[0]}).", ""]
+    elif own:
+        lines += ["| Option | Meaning |", "| --- | --- |"]
+        for flag in own:
+            cells = (f"`{' '.join([', '.join(flag.spellings), flag.value]).strip()}`", flag.help)
+            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+        lines.append("")
+    flags_shown[command.name] = command.flags
+    return [*lines, "```text", command.details.strip("\n"), "```", ""]
+
+
+def markdown(groups: dict[str, list[Command]]) -> str:
+    lines = ["# Commands", "",
+             "<!-- Written by: python3 cmake/describe.py build/yett --markdown >docs/commands.md -->", "",
+             "`yett COMMAND --help` and `man yett` have the same text. `yett --version` prints the "
+             "version.", "", "| To | Commands |", "| --- | --- |"]
+    for title, group in groups.items():
+        links = ", ".join(f"[{command.name}](#yett-{command.name})" for command in group)
+        lines.append(f"| {title} | {links} |")
+    lines.append("")
+    flags_shown: dict[str, list[Flag]] = {}
+    for group in groups.values():
+        for command in group:
+            lines += markdown_command(command, flags_shown)
+    return "\n".join(lines)
 
 
 def bash(commands: list[Command]) -> str:
@@ -141,8 +185,7 @@ def fish(commands: list[Command]) -> str:
 
 def main(yett: str, share: str) -> None:
     overview = output(yett, "--help")
-    listing = overview.split("Commands:\n")[1].split("\n\n")[0]
-    commands = [read_command(yett, *line.split(maxsplit=1)) for line in listing.splitlines()]
+    commands = [command for group in read_groups(yett).values() for command in group]
     page = manual(output(yett, "--version").strip(), overview, commands)
     for name, content in (("man/man1/yett.1.gz", gzip.compress(page.encode(), mtime=0)),
                           ("bash-completion/completions/yett", bash(commands).encode()),
@@ -154,4 +197,7 @@ def main(yett: str, share: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[2] == "--markdown":
+        print(markdown(read_groups(sys.argv[1])), end="")
+    else:
+        main(*sys.argv[1:])
