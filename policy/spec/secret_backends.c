@@ -96,7 +96,7 @@ static bool read_instance_role(struct reader *reader, const struct node *node, c
 {
     struct url url;
     login->endpoint = usual;
-    if (node->kind != NODE_MAP)
+    if (node->kind == NODE_TEXT)
         return true;
     if (!read_map(reader, node, NAMES("endpoint")) ||
         !read_string(reader, node_get(node, "endpoint"), &login->endpoint))
