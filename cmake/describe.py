@@ -107,7 +107,8 @@ def markdown_command(command: Command, flags_shown: dict[str, list[Flag]]) -> li
 
 def markdown(groups: dict[str, list[Command]]) -> str:
     lines = ["# Commands", "",
-             "<!-- Written by: python3 cmake/describe.py build/yett --markdown >docs/commands.md -->", "",
+             "<!-- Written by: python3 cmake/describe.py build/yett --markdown >docs/commands.md "
+             "-->", "",
              "`yett COMMAND --help` and `man yett` have the same text. `yett --version` prints the "
              "version.", "", "| To | Commands |", "| --- | --- |"]
     for title, group in groups.items():

@@ -21,7 +21,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("page, where", [("security.md", r"^- .*"), ("limits.md", r"[^|]*\|$")])
+@pytest.mark.parametrize("page, where", [("testing.md", r"^- .*"), ("limits.md", r"[^|]*\|$")])
 def test_the_tests_that_are_named_exist(page, where):
     files = [path for path in ROOT.glob("tests/**/*") if path.suffix in (".py", ".c")]
     known = {name for path in files for name in (path.name, f"{path.parent.name}/{path.name}")}
