@@ -149,3 +149,11 @@ def test_the_page_works_as_typed(shell, page):
         print(f"$ {step.text}\n{output}")
         assert shows(output, step.output), f"$ {step.text}\n{output}"
         assert not any(key in output for key in KEYS.values())
+
+
+def test_real_dns_mode_gives_a_client_that_guards_addresses_a_public_one(shell):
+    """The fix that troubleshooting.md gives for a client that rejects synthetic addresses."""
+    fetch = "--allow example.com -- curl -sSf -w '%{remote_ip}' https://example.com/"
+    assert re.fullmatch(r"198\.1[89]\.\d+\.\d+", shell.run(f"yett run {fetch}"))
+    shell.follow(Step("{version: 1, gateway: {dns: {mode: real}}}", save_as="real.yaml"))
+    assert shell.run(f"yett run --policy real.yaml {fetch}") == MOCK_ADDRESS
