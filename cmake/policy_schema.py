@@ -213,6 +213,7 @@ GATEWAY = mapping(
     ca=mapping(cert=TEXT, key=TEXT, also_trust=TEXTS),
     audit=either(TEXT, mapping(file=TEXT, on_error=ON_ERROR, key=TEXT, sync=DURATION)),
     telemetry=mapping({"otlp": "http://127.0.0.1:4318"}, otlp=TEXT, headers=names_to(SOURCE)),
+    microvm=mapping(kernel=TEXT, accel=choice("auto", "kvm", "tcg")),
     approvals=mapping(timeout=DURATION, webhook=TEXT, key=SOURCE),
     dns=either(choice("synthetic", "fixed", "real"),
                mapping(mode=choice("synthetic", "fixed", "real"), range=TEXT, address=TEXTS)),
@@ -229,9 +230,9 @@ SANDBOX_KEYS = dict(
     workspace=TEXT, home=TEXT, ro=TEXTS, rw=TEXTS, hide=TEXTS, program=TEXTS, device=TEXTS,
     env=list_of(either(TEXT, names_to(TEXT))), image=TEXT, user=TEXT, memory=SIZE, cpus=NUMBER,
     cpu_time=DURATION, pids=NUMBER, disk=SIZE, io=SIZE, bandwidth=SIZE, timeout=DURATION,
-    profile=choice("default", "strict"), runtime=choice("native", "gvisor"), trace=BOOLEAN,
-    ptrace=BOOLEAN, nested=BOOLEAN, no_toolchains=BOOLEAN, writable_git=BOOLEAN, rm=BOOLEAN,
-    ask=BOOLEAN)
+    profile=choice("default", "strict"), runtime=choice("native", "gvisor", "microvm"),
+    trace=BOOLEAN, ptrace=BOOLEAN, nested=BOOLEAN, no_toolchains=BOOLEAN, writable_git=BOOLEAN,
+    rm=BOOLEAN, ask=BOOLEAN)
 API = mapping(
     listen=either(TEXT, mapping(AN_ADDRESS, address=TEXT, cert=TEXT, key=TEXT)),
     domain=TEXT, sandboxes=NUMBER,
