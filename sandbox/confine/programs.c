@@ -1,5 +1,7 @@
 #include "sandbox/confine/programs.h"
 
+#include "sandbox/plan.h"
+
 #include <elf.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -41,6 +43,17 @@ static bool is_loader(const char *path)
            (mount.f_flag & ST_RDONLY);
 }
 
+static bool is_listed(const char *const *paths, const char *loader)
+{
+    char real[PATH_MAX], listed[PATH_MAX];
+    if (!realpath(loader, real))
+        return false;
+    for (; *paths; paths++)
+        if (realpath(*paths, listed) && path_beneath(real, listed))
+            return true;
+    return false;
+}
+
 const char **programs_with_loaders(const char *const *paths, struct arena *arena,
                                    struct problem *problem)
 {
@@ -48,6 +61,7 @@ const char **programs_with_loaders(const char *const *paths, struct arena *arena
     while (paths[count])
         count++;
     const char **all = must_have(ARENA_NEW(arena, const char *, 2 * count + 1));
+    const char *const *listed = paths;
     for (size_t len = 0; *paths; paths++) {
         struct stat status;
         char loader[PATH_MAX];
@@ -56,9 +70,14 @@ const char **programs_with_loaders(const char *const *paths, struct arena *arena
             return NULL;
         }
         all[len++] = *paths;
-        if (read_interpreter(S_ISDIR(status.st_mode) ? "/bin/sh" : *paths, loader) &&
-            is_loader(loader))
+        if (!read_interpreter(S_ISDIR(status.st_mode) ? "/bin/sh" : *paths, loader))
+            continue;
+        if (is_loader(loader))
             all[len++] = must_have((void *)arena_copy(arena, slice_of(loader)).at);
+        else if (!is_listed(listed, loader))
+            say("--program %s: its loader is permitted with it only if that is a read-only ld.so, "
+                "and an image is read-only only with --profile strict; it names %s",
+                *paths, loader);
     }
     return all;
 }

@@ -154,10 +154,10 @@ static bool finish_root(struct init *init, const struct message *start)
     if (!settings_write(init->plan, buf_slice(&init->system_roots),
                         slice_of(message_text(start, "ca")), &account, problem))
         return false;
+    if (!git_settings_write(init->plan, problem))
+        return false;
     if (!init->plan->image)
-        if (!git_settings_write(init->plan, problem))
-            return false;
-    home_links_make(init->plan);
+        home_links_make(init->plan);
     uint8_t kind;
     struct slice leases = slice_after(start->bytes, mask_bytes), path, content;
     while (environment_take_lease(&leases, &kind, &path, &content))
