@@ -109,11 +109,15 @@ def test_nothing_else_of_the_host_is_there(caller):
         "None /usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]
 
 
-def test_root_cannot_change_hooks_or_config(caller):
+def test_root_cannot_change_the_hosts_hooks_or_config(caller):
     work = caller.directory("work")
     git.repository(work)
     git.repository(work / "a/inner")
-    assert git.possible(caller, work, [
-        "touch .git/hooks/pre-commit", "echo >>.git/config", "mv .git/config .git/old",
-        "mv .git/hooks .git/old", "mv .git old", "touch a/inner/.git/hooks/x", "mv a old",
-        "ls /run/yett/pins/*", "touch a/file"]) == ["touch a/file"]
+    config = (work / ".git/config").read_text()
+    possible = ["touch .git/hooks/pre-commit", "echo >>.git/config", "touch a/inner/.git/hooks/x",
+                "touch a/file"]
+    refused = ["mv .git old", "mv a old", "ls /run/yett/pins/*"]
+    assert git.possible(caller, work, possible + refused) == possible
+    assert (work / ".git/config").read_text() == config and (work / "a/file").exists()
+    assert not (work / ".git/hooks/pre-commit").exists()
+    assert not (work / "a/inner/.git/hooks/x").exists()
