@@ -20,8 +20,8 @@ struct web {
     struct loop *loop;
     struct acceptor acceptor;
     struct timer poll;
-    struct link strangers, viewers; /* Connections, before and after they show the secret. */
-    size_t connection_count;        /* Also those that are closing. */
+    struct link unidentified, viewers; /* Connections, before and after they show the secret. */
+    size_t connection_count;           /* Also those that are closing. */
 };
 
 struct visitor {
@@ -223,7 +223,8 @@ static void on_closed(void *owner, UNUSED const struct http_failure *failure)
 
 static bool close_oldest(struct web *web)
 {
-    struct link *oldest = list_pop(list_empty(&web->strangers) ? &web->viewers : &web->strangers);
+    struct link *oldest =
+        list_pop(list_empty(&web->unidentified) ? &web->viewers : &web->unidentified);
     if (oldest)
         http_connection_abort(CONTAINER_OF(oldest, struct visitor, link)->connection,
                               FAULT_TOO_MANY);
@@ -244,7 +245,7 @@ static void on_accepted(void *owner, int fd, UNUSED const struct endpoint *peer)
     visitor->connection =
         must_have(http_accept(must_have(stream_open(web->loop, fd)), HTTP_1,
                               (struct http_timeouts){WEB_HEAD_MS, WEB_IDLE_MS}, &handler, visitor));
-    list_append(&web->strangers, &visitor->link);
+    list_append(&web->unidentified, &visitor->link);
     web->connection_count++;
 }
 
