@@ -53,7 +53,7 @@ def rules(seconds: int) -> Figures:
 def reload() -> Figures:
     """One connection's latency while the large policy is reloaded, on the proxy's one core."""
     peer = with_rules(MANY_RULES)
-    with origin(), proxy(peer) as server, loadgen(peer, "-d", 2) as go:
+    with origin(), proxy(peer) as server, loadgen(peer, "-d", 3) as go:
         threading.Timer(0.3, server.process.send_signal, [signal.SIGHUP]).start()
         got = go()
     require('"type":"reload"' in Path("access.log").read_text(), "the reload did not finish")

@@ -87,7 +87,8 @@ def chart(results: Results) -> str:
     """A bar for each median, and a line for its range."""
     left, pitch, top = 450, 28, 44
     all_ratios = [ratios(results, row) for row in rows.CHARTED]
-    scale, bottom = 330 / max(1, *map(max, all_ratios)), top + pitch * len(all_ratios)
+    scale = 330 / max(1.0, max(max(each) for each in all_ratios))
+    bottom = top + pitch * len(all_ratios)
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="840" height="{bottom + 28}" '
              'font-family="sans-serif" font-size="13" fill="#222">',
              '<rect width="100%" height="100%" fill="#fff"/>',
