@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 enum { IDLE_MS = 1000 }; /* After so long without work, buffers go back to the kernel. */
-enum { POLL_READ, POLL_WRITE, POLL_CHILDREN, OWN_POLLS };
+enum { POLL_READ, POLL_WRITE, POLL_CHILDREN, POLL_RESTORES, OWN_POLLS };
 
 enum phase {
     PHASE_SERVING,
@@ -27,6 +27,8 @@ struct init {
     enum phase phase;
     struct host_link link;
     int children; /* A signalfd. */
+    int restores; /* A socket to a microVM's agent, or -1. Each byte is a restore, and is answered.
+                   */
     struct link streams;
     struct child_context context;
     char *setup;         /* The bytes that the defaults point into. */
@@ -220,6 +222,7 @@ static const struct pollfd *wait_for_work(struct init *init)
     struct pollfd *polls = must_have(buf_reserve(&init->polls, most * sizeof *polls));
     polls[POLL_READ] = (struct pollfd){init->link.read_fd, POLLIN};
     polls[POLL_WRITE] = (struct pollfd){init->link.out.len ? init->link.write_fd : -1, POLLOUT};
+    polls[POLL_RESTORES] = (struct pollfd){init->restores, POLLIN};
     polls[POLL_CHILDREN] = (struct pollfd){init->children, POLLIN};
     int64_t wait_ms = init->is_idle ? INT_MAX : IDLE_MS;
     if (init->deadline_ms) {
@@ -238,9 +241,32 @@ static const struct pollfd *wait_for_work(struct init *init)
     return polls;
 }
 
+/* The VM has been restored from a snapshot. Its commands go on, and nothing else does. */
+static void forget_host(struct init *init)
+{
+    struct host_link *link = &init->link;
+    char bytes[4 * KIB];
+    LIST_EACH (each, &init->streams) {
+        struct stream *stream = stream_of(each);
+        stream->outlives_host |= stream->kind == STREAM_COMMAND && !stream->on_terminal;
+        if (stream->phase != STREAM_DISCARDING)
+            stream_cancel(stream);
+    }
+    while (read(link->read_fd, bytes, sizeof bytes) > 0)
+        continue;
+    buf_free(&link->in);
+    buf_free(&link->out);
+    if (read(init->restores, bytes, 1) != 1 || write(init->restores, bytes, 1) != 1)
+        _exit(GUEST_STATUS_FAILED);
+}
+
 static void turn(struct init *init)
 {
     const struct pollfd *polls = wait_for_work(init);
+    if (polls[POLL_RESTORES].revents) {
+        forget_host(init);
+        return;
+    }
     bool is_late = init->deadline_ms && clock_ms() >= init->deadline_ms;
     if (is_late && init->phase == PHASE_SERVING) {
         init->link.timed_out = true;
@@ -309,10 +335,11 @@ int main(int count, char **arguments)
 {
     static struct init init = {.has_stdio = true, .context.streams = &init.streams};
     /* Anywhere else, its kill(-1) would reach processes that are not the sandbox's. */
-    if (count != 3 || getpid() != 1) {
+    if (count < 3 || count > 4 || getpid() != 1) {
         say(GUEST_NAME " runs only as PID 1 of a sandbox, with two descriptor numbers");
         return GUEST_STATUS_FAILED;
     }
+    init.restores = count == 4 ? parse_descriptor(arguments[3]) : -1;
     if (!start(&init, parse_descriptor(arguments[1]), parse_descriptor(arguments[2]))) {
         say("the sandbox's init cannot start: %s", strerror(errno));
         return GUEST_STATUS_FAILED;

@@ -10,13 +10,16 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
+enum { EXPIRY_MARGIN_MS = 20 };
+
 struct agent {
-    int files, control, fuse;
+    int files, control, fuse, restores;
     pid_t guest;
 };
 
@@ -67,6 +70,11 @@ static void write_boot_id(const struct vm_order *order)
     require(fd_write_all(file, buf_slice(&text)), "write the boot id");
 }
 
+static void answer(int fd, char kind)
+{
+    require(write(fd, &kind, 1) == 1, "answer an order");
+}
+
 static enum vm_order_kind take_order(const struct agent *agent)
 {
     struct vm_order order;
@@ -82,8 +90,11 @@ static enum vm_order_kind take_order(const struct agent *agent)
     if (is_new || order.seconds > now.tv_sec ||
         (order.seconds == now.tv_sec && order.nanoseconds > now.tv_nsec))
         clock_settime(CLOCK_REALTIME, &(struct timespec){order.seconds, order.nanoseconds});
-    require(fd_write_all(agent->control, (struct slice){&(char){(char)order.kind}, 1}),
-            "answer the host");
+    /* What the kernel has cached about files must expire, since a restore replaces some. */
+    if (order.kind == VM_HOLD)
+        poll(NULL, 0, VM_CACHE_SECONDS * 1000 + EXPIRY_MARGIN_MS);
+    /* The guest answers a restore, and may need files before it can. */
+    answer(order.kind == VM_RESTORED ? agent->restores : agent->control, (char)order.kind);
     return (enum vm_order_kind)order.kind;
 }
 
@@ -96,10 +107,14 @@ void agent_main(void)
     /* The first order has waited for the whole boot, so the second has the better time. */
     take_order(&agent);
     take_order(&agent);
-    agent.guest = boot_start_guest();
+    int ends[2];
+    require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "make a socket pair");
+    agent.restores = ends[0];
+    agent.guest = boot_start_guest(ends[1]);
     struct pollfd polls[] = {{agent.fuse, POLLIN},
                              {agent.control, POLLIN},
-                             {(int)syscall(SYS_pidfd_open, agent.guest, 0), POLLIN}};
+                             {(int)syscall(SYS_pidfd_open, agent.guest, 0), POLLIN},
+                             {agent.restores, POLLIN}};
     for (;;) {
         if (poll(polls, COUNT_OF(polls), -1) < 0)
             continue;
@@ -107,6 +122,9 @@ void agent_main(void)
             pass_request(&agent);
         while (polls[1].revents && take_order(&agent) == VM_HOLD)
             continue;
+        char kind;
+        if (polls[3].revents && read(agent.restores, &kind, 1) == 1)
+            answer(agent.control, kind);
         int status = 0;
         if (polls[2].revents && waitpid(agent.guest, &status, 0) == agent.guest)
             polls[2].fd = -1; /* After a shutdown in order, the host ends the VM. */

@@ -191,7 +191,7 @@ static void take_identity(const struct vm_settings *settings)
             "become the sandbox's user");
 }
 
-static _Noreturn void become_guest(void)
+static _Noreturn void become_guest(int restores)
 {
     struct buf bytes = {0};
     struct problem problem;
@@ -207,20 +207,21 @@ static _Noreturn void become_guest(void)
     enter_root(&settings);
     limit_programs(slice_after(buf_slice(&bytes), sizeof settings));
     take_identity(&settings);
-    char number[TEXT_BYTES];
+    char number[TEXT_BYTES], last[TEXT_BYTES];
     snprintf(number, sizeof number, "%d", port);
+    snprintf(last, sizeof last, "%d", dup(restores));
     umask(022);
     setsid();
-    fexecve(program, (char *[]){GUEST_NAME, number, number, NULL}, (char *[]){NULL});
+    fexecve(program, (char *[]){GUEST_NAME, number, number, last, NULL}, (char *[]){NULL});
     require(false, "start the guest");
     _exit(1);
 }
 
-pid_t boot_start_guest(void)
+pid_t boot_start_guest(int restores)
 {
     pid_t guest = (pid_t)syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, 0, 0, 0, 0);
     require(guest >= 0, "start a process");
     if (guest == 0)
-        become_guest();
+        become_guest(restores);
     return guest;
 }

@@ -21,7 +21,6 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-enum { CACHE_SECONDS = 1 }; /* So long may the VM miss a change that the host makes. */
 enum { PROTOCOL_MINOR = 31, PAGE_BYTES = 4 * KIB };
 
 struct request {
@@ -115,8 +114,8 @@ static struct node *answer_entry(struct request *r)
                             : NULL;
     if (node) {
         struct fuse_entry_out out = {.nodeid = node->id,
-                                     .entry_valid = CACHE_SECONDS,
-                                     .attr_valid = CACHE_SECONDS,
+                                     .entry_valid = VM_CACHE_SECONDS,
+                                     .attr_valid = VM_CACHE_SECONDS,
                                      .attr = describe(&status)};
         answer(r, &out, sizeof out);
     }
@@ -151,7 +150,7 @@ static bool do_init(struct request *r)
 
 static bool do_lookup(struct request *r)
 {
-    const struct fuse_entry_out absent = {.entry_valid = CACHE_SECONDS};
+    const struct fuse_entry_out absent = {.entry_valid = VM_CACHE_SECONDS};
     return answer_entry(r) || (errno == ENOENT && answer(r, &absent, sizeof absent));
 }
 
@@ -180,7 +179,7 @@ static bool do_getattr(struct request *r)
         return false;
     if ((status.st_mode & S_IFMT) != r->node->type)
         return fail(ESTALE);
-    struct fuse_attr_out out = {.attr_valid = CACHE_SECONDS, .attr = describe(&status)};
+    struct fuse_attr_out out = {.attr_valid = VM_CACHE_SECONDS, .attr = describe(&status)};
     return answer(r, &out, sizeof out);
 }
 

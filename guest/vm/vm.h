@@ -18,7 +18,7 @@ void boot_kernel(void); /* Mounts what the agent needs, and loads the modules. *
 int boot_open_port(enum vm_port);
 int boot_mount_root(void); /* Returns the FUSE device. */
 /* The new process needs the root, so the caller must go on to serve that. */
-pid_t boot_start_guest(void);
+pid_t boot_start_guest(int restores); /* The socket on which it hears of each. */
 
 _Noreturn void agent_main(void);
 _Noreturn void server_main(bool restores);

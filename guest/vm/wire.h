@@ -26,6 +26,7 @@
 
 /* It changes with this file, and with the format of what the file server saves. */
 enum { VM_VERSION = 1 };
+enum { VM_CACHE_SECONDS = 1 }; /* So long may the VM miss a change that the host makes. */
 enum vm_port { VM_PORT_GUEST = 1, VM_PORT_FILES, VM_PORT_CONTROL };
 enum { VM_TRANSFER_BYTES = 128 * KIB, VM_MESSAGE_BYTES = VM_TRANSFER_BYTES + 8 * KIB };
 

@@ -3,17 +3,22 @@
  * the jail's network. So the mounts, the capture and the record are those of any sandbox. */
 #include "base/file.h"
 #include "guest/host/program.h"
+#include "guest/protocol.h"
 #include "guest/vm/wire.h"
 #include "sandbox/limits/freezer.h"
+#include "sandbox/link.h"
 #include "sandbox/net/network.h"
 #include "sandbox/runtime.h"
 #include "sandbox/runtime/microvm/kernel.h"
 #include "sandbox/runtime/microvm/monitor.h"
+#include "sandbox/runtime/microvm/saved_vm.h"
 #include "sandbox/runtime/preload.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -134,6 +139,13 @@ static bool prepare(struct plan *plan, struct problem *problem)
     machine.cpus = (unsigned)LESSER(cpus, MOST_CPUS);
     machine.memory_mebibytes = plan->limits.memory_bytes / MIB;
     machine.clock_khz = measure_clock_khz();
+    machine.restores = plan->image && saved_vm_is_in(plan->image);
+    snprintf(machine.description, sizeof machine.description,
+             "memory %" PRIu64 "MiB, cpus %u, pids %" PRIu64
+             ", %s profile, %s, kernel %s, protocol %d",
+             machine.memory_mebibytes, machine.cpus, plan->limits.pids - OWN_THREADS,
+             plan->strict ? "strict" : "default", machine.uses_kvm ? "kvm" : "tcg", kernel.id,
+             GUEST_VERSION);
     AUTO_BUF struct buf settings = {0};
     AUTO_BUF struct buf files = {0};
     describe(plan, &settings);
@@ -157,6 +169,19 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     monitor_run(plan, machine, link, channel, problem);
 }
 
+static int save(struct freezer *freezer, int link, struct problem *problem)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+        problem_errno(problem, "cannot make a socket pair");
+        return -1;
+    }
+    link_send(link, json_pack("{ss}", "type", "save"), &ends[1], 1);
+    close(ends[1]);
+    freezer_resume(freezer);
+    return ends[0];
+}
+
 const struct runtime runtime_microvm = {
     .name = "microvm",
     .title = "microVM",
@@ -170,4 +195,5 @@ const struct runtime runtime_microvm = {
     .start = start,
     .pause = freezer_pause,
     .resume = freezer_resume,
+    .save = save,
 };

@@ -50,13 +50,22 @@ static bool commit(const struct supervisor *s, struct image_name name, struct pr
     return image_commit(&changes, name, problem);
 }
 
-static _Noreturn void work(struct supervisor *s, struct image_name name, int result)
+static bool await_memory(int memory, struct problem *problem)
 {
-    int kept[] = {result, s->jail.user_namespace, s->plan.upper.changes, s->plan.image->lock};
+    *problem = (struct problem){0};
+    if (memory >= 0 && read(memory, problem->text, sizeof problem->text - 1) <= 0)
+        problem_set(problem, "the sandbox ended while its memory was being saved");
+    return !problem->text[0];
+}
+
+static _Noreturn void work(struct supervisor *s, struct image_name name, int result, int memory)
+{
+    int kept[] = {result, memory, s->jail.user_namespace, s->plan.upper.changes,
+                  s->plan.image->lock};
     descriptors_close_others(kept, COUNT_OF(kept));
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct problem problem;
-    if (commit(s, name, &problem))
+    if (await_memory(memory, &problem) && commit(s, name, &problem))
         problem.text[0] = '\0';
     _exit(write(result, problem.text, strlen(problem.text) + 1) < 0);
 }
@@ -68,6 +77,11 @@ static void finish(struct supervisor *s, const char *refusal)
     close(snapshot->result);
     kill(snapshot->process, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(snapshot->process, NULL, 0));
+    struct problem problem;
+    if (snapshot->memory >= 0 && !snapshot->resumes && s->phase != PHASE_ENDING &&
+        !s->plan.runtime->pause(&s->jail.freezer, &problem))
+        snapshot->resumes = true;
+    close_descriptor(&snapshot->memory);
     struct snapshot ended = *snapshot;
     snapshot->process = 0;
     if (!refusal) {
@@ -98,6 +112,9 @@ bool snapshot_is_possible(const struct supervisor *s, struct problem *problem)
     if (!s->plan.image)
         return problem_set(problem, "the sandbox runs on the host's system, and a snapshot needs "
                                     "one that was started with --image");
+    if (s->plan.runtime->save && s->plan.strict)
+        return problem_set(problem, "a microVM's memory is saved in its root, which --profile "
+                                    "strict makes read-only; make the snapshot without that");
     return !s->snapshot.process ||
            problem_set(problem, "another snapshot of the sandbox is being made; wait for it");
 }
@@ -109,19 +126,23 @@ bool snapshot_start(struct supervisor *s, struct image_name name,
     int ends[2] = {-1, -1};
     if (!snapshot_is_possible(s, problem) || !supervisor_pause(s, problem))
         return false;
-    pid_t process = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    const struct runtime *runtime = s->plan.runtime;
+    int memory = runtime->save ? runtime->save(&s->jail.freezer, s->jail.link, problem) : -1;
+    pid_t process = (!runtime->save || memory >= 0) && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (process == 0)
-        work(s, name, ends[1]);
+        work(s, name, ends[1], memory);
     close_descriptor(&ends[1]);
     if (process < 0) {
         problem_errno(problem, "cannot start the process that makes a snapshot");
         close_descriptor(&ends[0]);
-        if (resumes)
+        close_descriptor(&memory);
+        if (resumes || runtime->save)
             supervisor_resume(s);
         return false;
     }
     s->snapshot = (struct snapshot){process, ends[0], resumes, must_have(strdup(name.reference)),
                                     on_done, owner};
+    s->snapshot.memory = memory;
     supervisor_watch(s, &s->snapshot.watch, ends[0], on_result);
     return true;
 }

@@ -93,6 +93,7 @@ struct snapshot {
     void (*on_done)(void *owner, const char *refusal);
     void *owner;
     struct watch watch;
+    int memory; /* From the runtime's `save`, or -1. */
 };
 
 struct control_server {

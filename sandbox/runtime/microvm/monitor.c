@@ -10,6 +10,7 @@
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
 #include "sandbox/link.h"
+#include "sandbox/runtime/microvm/saved_vm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,6 +35,7 @@ struct monitor {
     struct machine machine;
     int link, channel, memory;
     int console, control, commands, server_control;
+    int console_input, files_port; /* For the children. */
     pid_t vmm, server;
     bool has_booted;
     unsigned silent_pings;
@@ -128,39 +130,43 @@ static bool open_pair(int *own, int *other)
     return true;
 }
 
-static bool start_children(struct monitor *m, int state, struct problem *problem)
+static bool start_vmm(struct monitor *m, int guest_port, struct problem *problem)
 {
     const int *files = m->plan->runtime_files;
     int fds[VMM_DESCRIPTORS] = {[VMM_KERNEL] = files[FILE_KERNEL],
                                 [VMM_INITRD] = files[FILE_INITRD],
                                 [VMM_KVM] = m->machine.uses_kvm ? files[FILE_KVM] : -1,
-                                [VMM_GUEST_PORT] = m->channel,
-                                [VMM_MEMORY] = m->memory,
-                                [VMM_STATE] = state};
-    int console[2], port, control;
-    if (pipe2(console, O_CLOEXEC) != 0 || !open_pair(&port, &fds[VMM_FILES_PORT]) ||
+                                [VMM_GUEST_PORT] = guest_port,
+                                [VMM_MEMORY] = m->memory};
+    if (!open_pair(&m->files_port, &fds[VMM_FILES_PORT]) ||
         !open_pair(&m->control, &fds[VMM_CONTROL_PORT]) ||
-        !open_pair(&m->commands, &fds[VMM_COMMANDS]) || !open_pair(&m->server_control, &control) ||
-        mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0)
-        return problem_errno(problem, "cannot prepare the microVM's processes");
-    m->console = console[0];
-    if ((m->vmm = fork_child(console[1])) == 0)
+        !open_pair(&m->commands, &fds[VMM_COMMANDS]) || (m->vmm = fork_child(m->console_input)) < 0)
+        return problem_errno(problem, "cannot start " VMM_TITLE);
+    if (m->vmm == 0)
         become_vmm(m, fds);
-    if ((m->server = fork_child(console[1])) == 0)
-        become_server(m, port, control);
-    if (m->vmm < 0 || m->server < 0)
-        return problem_errno(problem, "cannot start the microVM's processes");
-    const int given[] = {console[1],
-                         port,
-                         control,
-                         fds[VMM_FILES_PORT],
-                         fds[VMM_CONTROL_PORT],
-                         fds[VMM_COMMANDS],
-                         files[FILE_KERNEL],
-                         files[FILE_INITRD]};
-    for (size_t i = 0; i < COUNT_OF(given); i++)
-        close(given[i]);
-    return fcntl(m->console, F_SETFL, O_NONBLOCK) == 0;
+    close(fds[VMM_FILES_PORT]);
+    close(fds[VMM_CONTROL_PORT]);
+    close(fds[VMM_COMMANDS]);
+    return true;
+}
+
+static bool start_server(struct monitor *m, struct problem *problem)
+{
+    AUTO_CLOSE int control = -1;
+    if (!open_pair(&m->server_control, &control) || (m->server = fork_child(m->console_input)) < 0)
+        return problem_errno(problem, "cannot start the microVM's file server");
+    if (m->server == 0)
+        become_server(m, m->files_port, control);
+    close_descriptor(&m->files_port);
+    return true;
+}
+
+/* The VM has its own copy of the kernel by now. */
+static void finish_start(struct monitor *m)
+{
+    m->has_booted = true;
+    UNUSED int emptied = ftruncate(m->plan->runtime_files[FILE_KERNEL], 0) |
+                         ftruncate(m->plan->runtime_files[FILE_INITRD], 0);
 }
 
 static void send_order(const struct monitor *m, enum vm_order_kind kind)
@@ -246,16 +252,69 @@ static bool take_answer(struct monitor *m, struct problem *problem)
     if (kind != (m->has_booted ? VM_PING : VM_BOOT) || (m->has_booted && !m->silent_pings))
         return problem_set(problem, "the microVM sent something that its protocol does not allow");
     m->silent_pings = !m->has_booted;
-    if (!m->has_booted)
+    if (!m->has_booted) {
         send_order(m, VM_PING);
-    m->has_booted = true;
+        finish_start(m);
+    }
     return true;
+}
+
+/* Meanwhile, drops what comes on `unwanted`, unless that is -1. */
+static bool order_and_wait(struct monitor *m, enum vm_order_kind kind, int unwanted,
+                           struct problem *problem)
+{
+    struct pollfd polls[] = {{m->control, POLLIN}, {unwanted, POLLIN}};
+    char bytes[4 * KIB] = {0};
+    send_order(m, kind);
+    for (int64_t deadline = clock_ms() + HANG_PINGS * PING_MS; clock_ms() < deadline;) {
+        if (poll(polls, COUNT_OF(polls), PING_MS) <= 0 ||
+            (polls[1].revents && read(unwanted, bytes, sizeof bytes) > 0))
+            continue;
+        if (read(m->control, bytes, 1) != 1)
+            break;
+        if (bytes[0] == (char)kind)
+            return true;
+        m->silent_pings = 0;
+    }
+    return problem_set(problem, "the microVM did not answer");
+}
+
+static bool save_file_tables(const struct monitor *m, struct problem *problem)
+{
+    char error = 0;
+    if (send(m->server_control, &error, 1, MSG_NOSIGNAL) != 1 ||
+        read(m->server_control, &error, 1) != 1)
+        error = EPIPE;
+    errno = error;
+    return !error || problem_errno(problem, "cannot save the list of the microVM's open files");
+}
+
+/* See `save` in sandbox/runtime.h. Fails if the VM cannot go on. */
+static bool serve_save(struct monitor *m, struct problem *problem)
+{
+    AUTO_BUF struct buf storage = {0};
+    struct message request;
+    struct problem why;
+    if (!message_receive(m->link, -1, &storage, &request) || request.fd_count != 1)
+        return problem_set(problem, "the supervisor has gone");
+    if (order_and_wait(m, VM_HOLD, -1, &why) &&
+        saved_vm_write(&m->machine, m->commands, m->machine.restores ? -1 : m->memory, &why) &&
+        save_file_tables(m, &why))
+        why.text[0] = '\0';
+    send(request.fds[0], why.text, strlen(why.text) + 1, MSG_NOSIGNAL);
+    while (read(request.fds[0], why.text, 1) > 0)
+        continue;
+    message_release(&request);
+    saved_vm_remove();
+    m->silent_pings++;
+    send_order(m, VM_PING);
+    return vmm_continue(m->commands, problem);
 }
 
 static void watch(struct monitor *m, struct problem *problem)
 {
     struct pollfd polls[] = {
-        {m->console, POLLIN}, {m->control, POLLIN}, {m->server_control, POLLIN}};
+        {m->console, POLLIN}, {m->control, POLLIN}, {m->server_control, POLLIN}, {m->link, POLLIN}};
     for (int64_t ping_at = 0;;) {
         int64_t left_ms = ping_at - clock_ms();
         if (left_ms <= 0) {
@@ -273,21 +332,78 @@ static void watch(struct monitor *m, struct problem *problem)
             explain_end(m, false, problem);
             return;
         }
+        if (polls[3].revents && !serve_save(m, problem))
+            return;
     }
+}
+
+static bool boot(struct monitor *m, struct problem *problem)
+{
+    m->machine.restores = false;
+    m->memory = memfd_create("memory", MFD_CLOEXEC);
+    if (ftruncate(m->memory, (off_t)(m->machine.memory_mebibytes * MIB)) != 0)
+        return problem_errno(problem, "cannot make the microVM's memory");
+    if (!start_vmm(m, m->channel, problem))
+        return false;
+    send_order(m, VM_BOOT);
+    return start_server(m, problem);
+}
+
+/* On failure nothing is left running. */
+static bool load(struct monitor *m, int *old_port, struct problem *problem)
+{
+    AUTO_CLOSE int state = -1;
+    AUTO_CLOSE int port = -1;
+    if (!open_pair(old_port, &port))
+        return problem_errno(problem, "cannot make a socket pair");
+    if (!saved_vm_open(&m->machine, &m->memory, &state, problem) || !start_vmm(m, port, problem))
+        return false;
+    if (vmm_load(m->commands, state, problem))
+        return true;
+    kill(m->vmm, SIGKILL);
+    waitpid(m->vmm, NULL, 0);
+    while (read_console(m))
+        continue;
+    if (m->complaint[0])
+        problem_set(problem, "%s", m->complaint);
+    m->complaint[0] = '\0';
+    int *fds[] = {&m->memory, &m->files_port, &m->control, &m->commands};
+    for (size_t i = 0; i < COUNT_OF(fds); i++)
+        close_descriptor(fds[i]);
+    return false;
+}
+
+/* The saved guest may be in the middle of a frame. So it gets the supervisor's channel only once it
+ * has dropped all that it had of the old one. */
+static bool restore(struct monitor *m, struct problem *problem)
+{
+    AUTO_CLOSE int old_port = -1;
+    if (!load(m, &old_port, problem)) {
+        say("the snapshot's memory cannot be restored, so it starts from its files: %s",
+            problem->text);
+        return boot(m, problem);
+    }
+    if (!start_server(m, problem) || !vmm_continue(m->commands, problem) ||
+        !order_and_wait(m, VM_RESTORED, old_port, problem) ||
+        !vmm_replace_guest_port(m->commands, m->channel, problem))
+        return problem_prefix(problem, "cannot resume the snapshot");
+    finish_start(m);
+    return true;
 }
 
 void monitor_run(const struct plan *plan, struct machine machine, int link, int channel,
                  struct problem *problem)
 {
     struct monitor m = {.plan = plan, .machine = machine, .link = link, .channel = channel};
+    int console[2];
     coverage_save();
-    m.memory = memfd_create("memory", MFD_CLOEXEC);
-    if (ftruncate(m.memory, (off_t)(machine.memory_mebibytes * MIB)) != 0) {
-        problem_errno(problem, "cannot make the microVM's memory");
+    if (pipe2(console, O_CLOEXEC) != 0 || fcntl(console[0], F_SETFL, O_NONBLOCK) != 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) != 0) {
+        problem_errno(problem, "cannot prepare the microVM's processes");
         return;
     }
-    if (!start_children(&m, -1, problem))
-        return;
-    send_order(&m, VM_BOOT);
-    watch(&m, problem);
+    m.console = console[0];
+    m.console_input = console[1];
+    if (machine.restores ? restore(&m, problem) : boot(&m, problem))
+        watch(&m, problem);
 }

@@ -1,5 +1,5 @@
 /* The jail's init, under a microVM. It starts the file server and the VMM, each confined as a
- * workload is, and stays to tell the supervisor why the VM ended. */
+ * workload is, and stays to save the VM and to tell the supervisor why it ended. */
 #pragma once
 
 #include "sandbox/plan.h"

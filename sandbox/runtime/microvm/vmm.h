@@ -18,7 +18,6 @@ enum vmm_descriptor {
     VMM_CONTROL_PORT,
     VMM_COMMANDS,
     VMM_MEMORY,
-    VMM_STATE, /* Only for a restore. */
     VMM_DESCRIPTORS
 };
 
@@ -26,12 +25,18 @@ struct machine {
     uint64_t memory_mebibytes;
     unsigned cpus;
     bool uses_kvm;
-    uint64_t clock_khz; /* Of the processor's time stamp counter. */
-    /* It starts from VMM_STATE and a private mapping of VMM_MEMORY, stopped, and with nothing
-     * connected to the guest's port. */
-    bool restores;
+    uint64_t clock_khz;    /* Of the processor's time stamp counter. */
+    bool restores;         /* It waits for vmm_load, with a private mapping of VMM_MEMORY. */
+    char description[384]; /* All that must be the same for a restore, in words. */
 };
 
 MUST_USE bool vmm_find(struct problem *);
 /* In a confined process with those descriptors. Returns only on failure. */
 void vmm_execute(const struct machine *, struct problem *);
+
+/* These block. `commands` is the other end of VMM_COMMANDS. The first two leave the VM stopped. The
+ * state has the VM's memory only if its mapping is private. */
+MUST_USE bool vmm_save(int commands, int state, struct problem *);
+MUST_USE bool vmm_load(int commands, int state, struct problem *);
+MUST_USE bool vmm_continue(int commands, struct problem *);
+MUST_USE bool vmm_replace_guest_port(int commands, int socket, struct problem *);

@@ -1,0 +1,92 @@
+#include "sandbox/runtime/microvm/saved_vm.h"
+
+#include "base/file.h"
+#include "base/remove_tree.h"
+#include "guest/vm/wire.h"
+#include "image/image.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define MACHINE_FILE VM_SAVED_DIRECTORY "/machine"
+#define MEMORY_FILE VM_SAVED_DIRECTORY "/memory"
+#define STATE_FILE VM_SAVED_DIRECTORY "/state"
+
+bool saved_vm_is_in(const struct image *image)
+{
+    AUTO_BUF struct buf path = {0};
+    struct stat status;
+    buf_printf(&path, "%s/%s" VM_SAVED_DIRECTORY, image->layer_directory, image->layers[0]);
+    return lstat(buf_text(&path), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+/* Pages that the VM never touched stay holes. */
+static bool copy_memory(int from, int to)
+{
+    for (off_t at = 0, end; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        if ((end = lseek(from, at, SEEK_HOLE)) < 0 || lseek(to, at, SEEK_SET) < 0)
+            return false;
+        while (at < end)
+            if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
+                return false;
+    }
+    return errno == ENXIO;
+}
+
+static int create(const char *path)
+{
+    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+}
+
+bool saved_vm_write(const struct machine *machine, int commands, int memory,
+                    struct problem *problem)
+{
+    saved_vm_remove();
+    if (mkdir(VM_SAVED_DIRECTORY, 0700) != 0)
+        return problem_errno(problem, "cannot write the microVM's memory to its root");
+    AUTO_CLOSE int state = create(STATE_FILE);
+    AUTO_CLOSE int copy = create(MEMORY_FILE);
+    AUTO_CLOSE int description = create(MACHINE_FILE);
+    if (state >= 0 && !vmm_save(commands, state, problem))
+        return false;
+    return (state >= 0 && fd_write_all(description, slice_of(machine->description)) &&
+            ftruncate(copy, (off_t)(machine->memory_mebibytes * MIB)) == 0 &&
+            (memory < 0 || copy_memory(memory, copy))) ||
+           problem_errno(problem, "cannot save the microVM's memory");
+}
+
+/* An image may have anything under these names. */
+static int open_regular(const char *path)
+{
+    struct stat status;
+    int file = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file >= 0 && (fstat(file, &status) != 0 || !S_ISREG(status.st_mode))) {
+        close_descriptor(&file);
+        errno = EINVAL;
+    }
+    return file;
+}
+
+bool saved_vm_open(const struct machine *machine, int *memory, int *state, struct problem *problem)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_CLOSE int description = open_regular(MACHINE_FILE);
+    if (description < 0 || !fd_read_all(description, sizeof machine->description, &text))
+        return problem_errno(problem, "cannot read " MACHINE_FILE);
+    if (!slice_equal(buf_slice(&text), slice_of(machine->description)))
+        return problem_set(problem, "it is of a machine with %s, and this one has %s",
+                           buf_text(&text), machine->description);
+    if ((*memory = open_regular(MEMORY_FILE)) >= 0 && (*state = open_regular(STATE_FILE)) >= 0)
+        return true;
+    problem_errno(problem, "cannot read " VM_SAVED_DIRECTORY);
+    close_descriptor(memory);
+    return false;
+}
+
+void saved_vm_remove(void)
+{
+    UNUSED bool removed = remove_tree(AT_FDCWD, VM_SAVED_DIRECTORY);
+}

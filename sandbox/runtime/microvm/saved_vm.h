@@ -1,0 +1,15 @@
+/* A microVM's memory and devices, as files in the sandbox's root (VM_SAVED_DIRECTORY). They are
+ * there only while a snapshot is made, so they become part of its image. */
+#pragma once
+
+#include "sandbox/plan.h"
+#include "sandbox/runtime/microvm/vmm.h"
+
+/* On the host: whether the image has memory that was saved with its topmost files. */
+bool saved_vm_is_in(const struct image *);
+
+/* These are for the jail's init. Stops the VM. `memory` is -1 if the VMM has the only copy. */
+MUST_USE bool saved_vm_write(const struct machine *, int commands, int memory, struct problem *);
+/* Opens the two files for reading, if they are of such a machine. */
+MUST_USE bool saved_vm_open(const struct machine *, int *memory, int *state, struct problem *);
+void saved_vm_remove(void);
