@@ -1,8 +1,10 @@
 #include "gateway/attachment.h"
 
 #include "base/clock.h"
+#include "tenant/saved_state.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 enum phase {
     PHASE_ATTACHING, /* The first `attach` has no answer yet. */
@@ -255,6 +257,20 @@ struct attachment *attachment_open(struct loop *loop, int control,
     timer_init(&attachment->pause, loop, resume, attachment);
     send_attach(attachment, control);
     return attachment;
+}
+
+void attachment_list_names(const struct attachment *attachment, struct buf *names)
+{
+    AUTO_FREE struct saved_state *state = must_calloc(1, sizeof *state);
+    if (!attachment->state.fd_count ||
+        pread(attachment->state.fds[0], state, sizeof *state, 0) != sizeof *state)
+        return;
+    for (size_t i = 0; i < LESSER(state->names.count, NAME_MAP_NAMES); i++) {
+        const struct saved_name *name = &state->names.slots[i];
+        size_t len = name->len;
+        if (len && len <= sizeof name->text)
+            buf_printf(names, "%.*s\n", (int)len, name->text);
+    }
 }
 
 void attachment_expect_traffic(struct attachment *attachment)

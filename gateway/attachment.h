@@ -70,6 +70,10 @@ void attachment_change_rules(struct attachment *attachment, json_t *change,
  * dropped. */
 void attachment_answer(struct attachment *attachment, json_t *answer);
 
+/* Adds the names that the sandbox has looked up, each with a newline. Only an attachment that can
+ * be resumed knows them. */
+void attachment_list_names(const struct attachment *attachment, struct buf *names);
+
 /* Call it outside the loop's callbacks, after the sandbox's last events have been sent: it runs the
  * loop until the gateway has revoked the leases and written the record. It frees the attachment,
  * also when it fails. No hook is called from here on. */

@@ -45,9 +45,10 @@ struct runtime {
     void (*resume)(struct freezer *);
     /* Has a paused jail write its memory into its root, and resumes the jail for that. Returns a
      * socket, or -1. It gets one text with its NUL: why that failed, or nothing. The workload then
-     * stays stopped, and the files stay, until the socket is closed. NULL if only files are saved.
+     * stays stopped, and the files stay, until the socket is closed. `names` are from
+     * attachment_list_names. NULL if only files are saved.
      */
-    int (*save)(struct freezer *, int link, struct problem *);
+    int (*save)(struct freezer *, int link, struct slice names, struct problem *);
 };
 
 extern const struct runtime *const runtimes[]; /* By enum sandbox_runtime. Ends with NULL. */

@@ -22,3 +22,9 @@ int open64(const char *path, int flags, ...)
     va_end(arguments);
     return openat64(AT_FDCWD, path, flags, mode);
 }
+
+/* What a fortified program calls when it gives no mode. */
+int __open64_2(const char *path, int flags) // NOLINT(bugprone-reserved-identifier)
+{
+    return open64(path, flags, 0);
+}

@@ -169,16 +169,18 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     monitor_run(plan, machine, link, channel, problem);
 }
 
-static int save(struct freezer *freezer, int link, struct problem *problem)
+static int save(struct freezer *freezer, int link, struct slice names, struct problem *problem)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
         problem_errno(problem, "cannot make a socket pair");
         return -1;
     }
-    link_send(link, json_pack("{ss}", "type", "save"), &ends[1], 1);
-    close(ends[1]);
     freezer_resume(freezer);
+    /* After a failure the socket has no other end, which its reader reports. */
+    UNUSED bool sent = message_send(
+        link, (struct message){json_pack("{ss}", "type", "save"), names, {ends[1]}, 1});
+    close(ends[1]);
     return ends[0];
 }
 

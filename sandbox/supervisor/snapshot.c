@@ -127,7 +127,12 @@ bool snapshot_start(struct supervisor *s, struct image_name name,
     if (!snapshot_is_possible(s, problem) || !supervisor_pause(s, problem))
         return false;
     const struct runtime *runtime = s->plan.runtime;
-    int memory = runtime->save ? runtime->save(&s->jail.freezer, s->jail.link, problem) : -1;
+    AUTO_BUF struct buf names = {0};
+    if (runtime->save && s->attachment)
+        attachment_list_names(s->attachment, &names);
+    int memory = runtime->save
+                     ? runtime->save(&s->jail.freezer, s->jail.link, buf_slice(&names), problem)
+                     : -1;
     pid_t process = (!runtime->save || memory >= 0) && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (process == 0)
         work(s, name, ends[1], memory);

@@ -1,7 +1,14 @@
 """--runtime microvm has the same policy, mounts and limits. A boot is slow, so each test does much.
 """
-from harness.microvm import BOOT_SECONDS, MICROVM, settings_fixture
-from harness.sandboxes import Caller
+import socket
+import subprocess
+
+import pytest
+
+from harness import free_port
+from harness.image_runs import lines
+from harness.microvm import BOOT_SECONDS, MICROVM, await_boot, settings_fixture
+from harness.sandboxes import Caller, own_v1_cgroups, python
 
 settings = settings_fixture()
 
@@ -27,3 +34,62 @@ def test_the_same_policy_user_and_mounts(run, origin, settings, tmp_path):
     assert (work / "file").read_text() == "old\n"
     assert done.audit.wait(type="file")["change"] == "changed"
     assert not (through / "made").stat().st_mode & 0o4000
+
+
+@pytest.mark.parametrize("flags, words", [
+    (["--trace"], "--trace cannot see"), (["--program", "true"], "--program cannot"),
+    (["--memory", "64MiB"], "at least 128 MiB"), (["--ro", "/dev/shm"], "its own /dev")])
+def test_what_cannot_work_is_refused_by_name(run, settings, flags, words):
+    done = run(["true"], MICROVM, *flags, policy=settings)
+    assert done.returncode == 125 and words in done.stderr
+
+
+@pytest.mark.parametrize("kernel, words", [("/nowhere", "gateway.microvm.kernel"),
+                                           ("/bin/sh", "bzImage")])
+def test_a_wrong_kernel_is_named(run, kernel, words):
+    done = run(["true"], MICROVM,
+               policy={"gateway": {"microvm": {"kernel": kernel, "accel": "tcg"}}})
+    assert done.returncode == 125 and kernel in done.stderr and words in done.stderr
+
+
+SERVER = """
+    import os, socket
+    server = socket.create_server(("127.0.0.1", 8000))
+    print("ready", flush=True)
+    client = server.accept()[0]
+    client.sendall(client.recv(5).upper())
+    input()
+"""
+
+
+@pytest.mark.vm
+def test_ports_terminals_strictness_and_memory(run, yett, settings):
+    own_v1_cgroups()
+    port = free_port()
+    box = await_boot(run.start(python(SERVER), MICROVM, "--id", "box", "--publish", f"{port}:8000",
+                               "--profile", "strict", "--memory", "256MiB", policy=settings,
+                               root=True, stdin=subprocess.PIPE))
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+        client.sendall(b"hello")
+        assert client.recv(5) == b"HELLO"
+    assert lines(yett("exec", "box", "--", "sh", "-c", "script -qec tty /dev/null; cp /bin/true .; "
+                      "./true; echo $?")) == ["/dev/pts/0", "126"]
+    assert box.audit.wait(type="resource")["memory_bytes"] > 0
+    yett("exec", "box", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1")
+    assert box.wait() == 137 and "ran out of memory at its limit of 256 MiB" in box.stderr
+
+
+@pytest.mark.vm
+def test_root_in_the_vm_is_held_by_the_policy_and_a_panic_is_reported(run, origin, settings):
+    origin("api.test")
+    other = origin("other.test")
+    done = run("""ip address add 192.0.0.21/28 dev eth0; ip route replace default via 192.0.0.17 \\
+            src 192.0.0.21; echo $?; curl -s https://api.test/; echo
+        curl -sk --resolve other.test:443:$(getent ahostsv4 api.test | awk '{print $1; exit}') \\
+            -fo /dev/null https://other.test/ || echo refused
+        mount -o remount,rw /; touch /usr/x || echo read-only
+        sleep 2; echo c >/proc/sysrq-trigger; sleep 100""",
+               MICROVM, "--user", "root", "--allow", "api.test", policy=settings,
+               timeout=BOOT_SECONDS)
+    assert done.stdout.split() == ["0", "ok", "refused", "read-only"] and not other.requests
+    assert done.returncode == 125 and "the microVM ended: Kernel panic" in done.stderr

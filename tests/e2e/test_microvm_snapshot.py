@@ -4,9 +4,11 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from harness import images, wait_until
 from harness.image_runs import PROGRAMS, SAVED, SMALL, ids_fixture, lines
-from harness.microvm import BOOT_SECONDS, MICROVM, settings_fixture
+from harness.microvm import BOOT_SECONDS, MICROVM, await_boot, settings_fixture
 from harness.sandboxes import children_of
 
 settings = settings_fixture()
@@ -24,10 +26,7 @@ def test_two_copies_resume_the_same_process_and_then_differ(run, yett, settings,
     images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS, "mkfifo", "date")])
     flags = MICROVM, "--image"
     box = run.start(KEEPER, "--id", "box", *flags, SMALL, policy=settings, stdin=subprocess.PIPE)
-    deadline = time.monotonic() + BOOT_SECONDS
-    while "ready" not in box.stdout:
-        assert box.process.poll() is None and time.monotonic() < deadline, box.stderr
-        time.sleep(0.1)
+    await_boot(box)
     lines(yett("snapshot", "box", SAVED, unprivileged=True))
     assert lines(yett("exec", "box", "--", "sh", "-c", "echo parent >/in; cat /out; ls -a /",
                       unprivileged=True))[0] == "kept-parent unlinked"
@@ -47,3 +46,28 @@ def test_two_copies_resume_the_same_process_and_then_differ(run, yett, settings,
         assert int(began) <= int(clock) <= time.time()
         identities += ids
     assert identities[0] == identities[3] and len(set(identities)) == 5
+
+
+@pytest.mark.vm
+def test_cached_names_work_and_another_machine_starts_from_the_files(run, yett, settings, tmp_path,
+                                                                     origin):
+    origin("api.test")
+    images.store(yett, tmp_path, SMALL, [images.system(*PROGRAMS, "curl")])
+    flags = MICROVM, "--allow", "api.test", "--image"
+    options = {"policy": settings, "timeout": BOOT_SECONDS}
+    lines(run("sleep 600", "--detach", "--id", "box", *flags, SMALL, **options))
+    try:
+        lines(yett("exec", "box", "--", "sh", "-c", "echo memory >/dev/shm/kept; curl -so /dev/null"
+                   " -w '%{remote_ip}' https://api.test/ >/address", unprivileged=True))
+        for words in (["pause", "box"], ["snapshot", "box", SAVED]):
+            lines(yett(*words, unprivileged=True))
+        assert "paused" in yett("ps", unprivileged=True).stdout
+    finally:
+        yett("stop", "box", unprivileged=True)
+    assert lines(run("cat /dev/shm/kept; curl -sS --resolve api.test:443:$(cat /address) "
+                     "https://api.test/", *flags, SAVED, **options)) == ["memory", "ok"]
+
+    kernel = settings["gateway"]["microvm"]["kernel"]
+    os.utime(kernel, (0, os.stat(kernel).st_mtime + 1))
+    done = run("cat /address; test ! -e /dev/shm/kept", *flags, SAVED, **options)
+    assert lines(done)[0].startswith("198.1") and "starts from its files" in done.stderr

@@ -299,7 +299,7 @@ static bool serve_save(struct monitor *m, struct problem *problem)
         return problem_set(problem, "the supervisor has gone");
     if (order_and_wait(m, VM_HOLD, -1, &why) &&
         saved_vm_write(&m->machine, m->commands, m->machine.restores ? -1 : m->memory, &why) &&
-        save_file_tables(m, &why))
+        saved_vm_write_names(request.bytes, &why) && save_file_tables(m, &why))
         why.text[0] = '\0';
     send(request.fds[0], why.text, strlen(why.text) + 1, MSG_NOSIGNAL);
     while (read(request.fds[0], why.text, 1) > 0)
@@ -383,6 +383,7 @@ static bool restore(struct monitor *m, struct problem *problem)
             problem->text);
         return boot(m, problem);
     }
+    saved_vm_look_up_names();
     if (!start_server(m, problem) || !vmm_continue(m->commands, problem) ||
         !order_and_wait(m, VM_RESTORED, old_port, problem) ||
         !vmm_replace_guest_port(m->commands, m->channel, problem))

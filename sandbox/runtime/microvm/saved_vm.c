@@ -1,19 +1,26 @@
 #include "sandbox/runtime/microvm/saved_vm.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/remove_tree.h"
 #include "guest/vm/wire.h"
 #include "image/image.h"
+#include "sandbox/net/network.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define MACHINE_FILE VM_SAVED_DIRECTORY "/machine"
 #define MEMORY_FILE VM_SAVED_DIRECTORY "/memory"
+#define NAMES_FILE VM_SAVED_DIRECTORY "/names"
 #define STATE_FILE VM_SAVED_DIRECTORY "/state"
+
+enum { NAMES_BYTES = MIB, LOOKUP_MS = 1000, LOOKUPS_MS = 10 * 1000 };
 
 bool saved_vm_is_in(const struct image *image)
 {
@@ -84,6 +91,45 @@ bool saved_vm_open(const struct machine *machine, int *memory, int *state, struc
     problem_errno(problem, "cannot read " VM_SAVED_DIRECTORY);
     close_descriptor(memory);
     return false;
+}
+
+bool saved_vm_write_names(struct slice names, struct problem *problem)
+{
+    AUTO_CLOSE int file = create(NAMES_FILE);
+    return (file >= 0 && fd_write_all(file, names)) ||
+           problem_errno(problem, "cannot write " NAMES_FILE);
+}
+
+/* RFC 1035 section 4.1: one question, for an IPv4 address. */
+static bool look_up(int resolver, struct slice name)
+{
+    AUTO_BUF struct buf query = {0};
+    buf_add(&query, SLICE("\0\0\1\0\0\1\0\0\0\0\0\0"));
+    while (name.len) {
+        struct slice label = slice_take_item(&name, '.');
+        buf_add_byte(&query, (char)label.len);
+        buf_add(&query, label);
+    }
+    buf_add(&query, SLICE("\0\0\1\0\1"));
+    return send(resolver, buf_slice(&query).at, query.len, 0) > 0 &&
+           poll(&(struct pollfd){resolver, POLLIN}, 1, LOOKUP_MS) > 0 &&
+           recv(resolver, &(char){0}, 1, 0) > 0;
+}
+
+void saved_vm_look_up_names(void)
+{
+    const struct sockaddr_in gateway = {
+        AF_INET, htons(NETWORK_DNS_PORT), {inet_addr(NETWORK_GATEWAY_V4)}};
+    AUTO_BUF struct buf names = {0};
+    AUTO_CLOSE int file = open_regular(NAMES_FILE);
+    AUTO_CLOSE int resolver = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (file < 0 || !fd_read_all(file, NAMES_BYTES, &names) ||
+        connect(resolver, (const struct sockaddr *)&gateway, sizeof gateway) != 0)
+        return;
+    int64_t deadline = clock_ms() + LOOKUPS_MS;
+    for (struct slice rest = buf_slice(&names); rest.len && clock_ms() < deadline;)
+        if (!look_up(resolver, slice_take_item(&rest, '\n')))
+            return;
 }
 
 void saved_vm_remove(void)

@@ -12,4 +12,8 @@ bool saved_vm_is_in(const struct image *);
 MUST_USE bool saved_vm_write(const struct machine *, int commands, int memory, struct problem *);
 /* Opens the two files for reading, if they are of such a machine. */
 MUST_USE bool saved_vm_open(const struct machine *, int *memory, int *state, struct problem *);
+/* The names that the sandbox had looked up. An address depends only on its name, so a new gateway
+ * knows the old addresses again once it has been asked for those names, if its policy has them. */
+MUST_USE bool saved_vm_write_names(struct slice names, struct problem *);
+void saved_vm_look_up_names(void);
 void saved_vm_remove(void);

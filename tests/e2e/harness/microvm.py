@@ -2,6 +2,7 @@
 import importlib.util
 import pathlib
 import subprocess
+import time
 
 import pytest
 
@@ -17,6 +18,15 @@ def debian_kernel():
     machine = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(machine)
     return machine.unpack_kernel()
+
+
+def await_boot(sandbox):
+    """Until the command has said "ready"."""
+    deadline = time.monotonic() + BOOT_SECONDS
+    while "ready" not in sandbox.stdout:
+        assert sandbox.process.poll() is None and time.monotonic() < deadline, sandbox.stderr
+        time.sleep(0.1)
+    return sandbox
 
 
 def settings_fixture():
