@@ -5,12 +5,12 @@
 #include "sandbox/control/managed.h"
 #include "sandbox/environment.h"
 #include "sandbox/plan_image.h"
+#include "sandbox/plan_limits.h"
 #include "sandbox/runtime.h"
 
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
-#include <sys/sysinfo.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -40,16 +40,6 @@ const char *const *plan_scratch(const struct plan *plan)
     return plan->spec->user_account ? paths : paths + 2;
 }
 
-enum { DEFAULT_PIDS = 4096 };
-
-static const struct sandbox_limits strict_limits = {
-    .millicpus = 1000,
-    .memory_bytes = 512 * MIB,
-    .pids = 128,
-    .disk_bytes = 512 * MIB,
-    .timeout_ms = 5 * 60 * 1000,
-};
-
 const char *path_beneath(const char *path, const char *directory)
 {
     size_t len = strlen(directory);
@@ -57,40 +47,13 @@ const char *path_beneath(const char *path, const char *directory)
     return beneath ? path + len : NULL;
 }
 
-static void fill_limits(struct sandbox_limits *limits, const struct sandbox_limits *from)
+static void choose_limits(struct plan *plan)
 {
-    if (!limits->millicpus)
-        limits->millicpus = from->millicpus;
-    if (!limits->memory_bytes)
-        limits->memory_bytes = from->memory_bytes;
-    if (!limits->pids)
-        limits->pids = from->pids;
-    if (!limits->disk_bytes)
-        limits->disk_bytes = from->disk_bytes;
-    if (!limits->timeout_ms)
-        limits->timeout_ms = from->timeout_ms;
-}
-
-static bool choose_limits(struct plan *plan, struct problem *problem)
-{
-    struct sysinfo host;
-    if (sysinfo(&host) != 0)
-        return problem_errno(problem, "cannot learn the size of this host's memory");
-    uint64_t mebibytes = (uint64_t)host.totalram * host.mem_unit / MIB;
-    struct sandbox_limits defaults = {
-        .memory_bytes = mebibytes * 3 / 4 * MIB,
-        .disk_bytes = mebibytes / 2 * MIB,
-        .pids = DEFAULT_PIDS,
-    };
-    if (plan->runtime->default_memory_bytes)
-        defaults.memory_bytes = plan->runtime->default_memory_bytes;
-    plan->asked = plan->spec->limits;
-    if (plan->strict)
-        fill_limits(&plan->asked, &strict_limits);
-    plan->limits = plan->asked;
-    fill_limits(&plan->limits, &defaults);
+    plan->asked = plan_limits_asked(plan->spec);
+    plan->limits = plan_limits_of(plan->spec);
+    if (!plan->asked.memory_bytes && plan->runtime->default_memory_bytes)
+        plan->limits.memory_bytes = plan->runtime->default_memory_bytes;
     plan->limits.pids += plan->runtime->own_threads;
-    return true;
 }
 
 static const char *keep(struct plan *plan, const char *text)
@@ -247,10 +210,11 @@ bool plan_make(struct plan *plan, const struct sandbox_spec *spec, const char *i
     keep_command(plan, command);
     const char *home = getenv("HOME");
     plan->caller_home = home && home[0] == '/' && home[1] ? keep(plan, home) : NULL;
-    return plan_choose_system(plan, problem) && choose_limits(plan, problem) &&
-           check_standard_streams(plan, problem) && resolve_shares(plan, problem) &&
-           plan_apply_image(plan, problem) && resolve_programs(plan, problem) &&
-           devices_resolve(plan, problem) && plan->runtime->check(plan, problem);
+    choose_limits(plan);
+    return plan_choose_system(plan, problem) && check_standard_streams(plan, problem) &&
+           resolve_shares(plan, problem) && plan_apply_image(plan, problem) &&
+           resolve_programs(plan, problem) && devices_resolve(plan, problem) &&
+           plan->runtime->check(plan, problem);
 }
 
 void plan_free(struct plan *plan)

@@ -11,6 +11,7 @@ struct network {
     struct loop *loop;
     const struct policy *policy;
     struct buf parent_password;
+    const struct endpoint *avoided;
     const char *extra_ca_file;
     struct upstream *upstream;
     bool configured;
@@ -52,6 +53,12 @@ void network_also_trust(struct network *network, const char *path)
     network->configured = false;
 }
 
+void network_avoid(struct network *network, const struct endpoint *listener)
+{
+    network->avoided = listener;
+    network->configured = false;
+}
+
 static bool read_files(struct arena *arena, const char *const *paths, size_t count,
                        struct slice *joined, struct problem *problem)
 {
@@ -85,6 +92,8 @@ static bool configure(struct network *network, struct problem *problem)
         .parent_password = buf_slice(&network->parent_password),
         .etc_hosts = read_if_present(&arena, "/etc/hosts"),
         .resolv_conf = read_if_present(&arena, "/etc/resolv.conf"),
+        .listeners = network->avoided,
+        .listener_count = network->avoided != NULL,
     };
     if (!network->upstream)
         network->upstream = upstream_new(network->loop);

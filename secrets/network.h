@@ -6,6 +6,7 @@
 #include "base/problem.h"
 #include "base/slice.h"
 
+struct endpoint;
 struct network;
 struct policy;
 
@@ -17,4 +18,6 @@ void network_follow(struct network *network, const struct policy *policy,
                     struct slice parent_password);
 /* One more file of CA certificates, or NULL. Borrows the path. */
 void network_also_trust(struct network *network, const char *path);
+/* A listener of yett's own, which no guarded request may reach. Borrows it. */
+void network_avoid(struct network *network, const struct endpoint *listener);
 struct upstream *network_upstream(struct network *network, struct problem *problem); /* Or NULL. */

@@ -1,6 +1,8 @@
 #include "api/http/server.h"
 #include "api/process/state.h"
 #include "api/routes/routes.h"
+#include "api/templates/build.h"
+#include "api/templates/snapshot.h"
 #include "gateway/confine.h"
 
 #include <sys/prctl.h>
@@ -43,6 +45,7 @@ int api_process_run(struct service *service)
                       .endpoint = service->endpoint,
                       .directory = service->directory,
                       .audit_path = audit[0] == '/' ? audit : NULL,
+                      .has_id_range = service->has_id_range,
                       .keys = &service->keys};
     prctl(PR_SET_NAME, "yett-api");
     signal(SIGPIPE, SIG_IGN);
@@ -54,11 +57,12 @@ int api_process_run(struct service *service)
     /* Adopting comes first: a supervisor cannot check who a confined process is. */
     struct problem problem;
     struct api_server *server = NULL;
-    if (sandboxes_adopt(&api, &problem) && confine_memory(&problem))
+    if (catalog_open(&api, &problem) && sandboxes_adopt(&api, &problem) && confine_memory(&problem))
         server =
             api_server_open(&api, api.loop, listener, &api.spec->listen, routes_dispatch, &problem);
     if (server) {
         templates_open(&api);
+        builds_end_leftovers(&api);
         channel_send(api.launcher, (struct message){json_pack("{ss}", "type", "ready")});
         loop_run(api.loop);
     } else {
@@ -66,7 +70,10 @@ int api_process_run(struct service *service)
     }
     int status = server ? EXIT_SUCCESS : SERVICE_BAD_INPUT;
     api_server_close(server);
+    snapshots_abandon(&api);
+    builds_cancel(&api, NULL, NULL, "the service was stopped during the build; build again");
     sandboxes_release(&api);
+    catalog_close(&api);
     templates_close(&api);
     channel_free(api.launcher);
     loop_free(api.loop);

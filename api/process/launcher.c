@@ -1,5 +1,6 @@
 #include "api/http/members.h"
 #include "api/process/state.h"
+#include "api/sandboxes/template.h"
 #include "base/dispatch.h"
 #include "base/file.h"
 #include "gateway/keeper/keeper.h"
@@ -16,8 +17,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* A paused sandbox's image has the sandbox's id as its name. No key can have this one. */
-#define PAUSED_OWNER "_paused"
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3. */
 
 static int share_guest(void)
@@ -49,13 +48,13 @@ void launcher_open(struct service *service)
 
 void launcher_forget(const struct message *order)
 {
-    struct image_name name = {message_text(order, "id"), PAUSED_OWNER};
+    struct image_name name = {message_text(order, "id"), API_IMAGE_OWNER};
     struct problem problem;
     if (!image_exists(name) || fork() != 0)
         return;
     closefrom(STDERR_FILENO + 1);
     if (image_remove(name, &problem) == IMAGE_FAILED)
-        say("cannot remove the files of the sandbox %s: %s", name.reference, problem.text);
+        say("cannot remove the saved files %s: %s", name.reference, problem.text);
     _exit(EXIT_SUCCESS);
 }
 
@@ -86,6 +85,11 @@ static bool choose_spec(const struct service *service, const json_t *launch,
         return problem_set(problem, "the policy no longer has the template %s; put it back", name);
     *spec = template->sandbox;
     spec->remove = spec->user_account = true;
+    spec->limits = launch_limits(service->policy->api, launch);
+    if (*json_text(launch, "contents")) {
+        spec->image = json_flag(launch, "image", false) ? json_text(launch, "contents") : NULL;
+        spec->image_owner = API_IMAGE_OWNER;
+    }
     if (!spec->user && (spec->image || service->has_id_range))
         spec->user = MANAGED_USER;
     spec->limits.timeout_ms = 0; /* It is the longest that a caller may ask for. */
@@ -96,19 +100,29 @@ static int supervise(struct service *service, struct message *order, struct sand
 {
     const char *policy = json_string_value(json_object_get(order->json, "policy"));
     const char *saved = message_text(order, "saved");
+    const json_t *launch = json_object_get(order->json, "launch");
+    AUTO_FREE char *folder = path_join(service->directory, "contents");
+    AUTO_FREE char *contents = path_join(folder, json_text(launch, "contents"));
+    AUTO_BUF struct buf variables = {0};
+    launch_add_variables(launch, &variables);
     struct launch_managed managed = {
         .channel = message_take_fd(order, 0),
         .pooled = !policy,
         .saved_path = saved,
         .guest = service->guest,
         .paused_image = message_text(order, "id"),
-        .paused_owner = PAUSED_OWNER,
+        .paused_owner = API_IMAGE_OWNER,
+        .user = json_text(launch, "user"),
+        .directory = json_text(launch, "directory"),
+        .variables = buf_slice(&variables),
     };
     if (message_flag(order, "resuming") && spec->image) {
         spec->image = managed.paused_image;
-        spec->image_owner = PAUSED_OWNER;
+        spec->image_owner = API_IMAGE_OWNER;
     } else if (message_flag(order, "resuming")) {
         managed.restore_path = saved;
+    } else if (*json_text(launch, "contents") && !spec->image) {
+        managed.restore_path = contents;
     }
     setsid();
     prctl(PR_SET_NAME, "yett-supervisor");

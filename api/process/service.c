@@ -156,7 +156,10 @@ static void on_signal(struct service *service)
     } else if (info.ssi_signo != SIGHUP) {
         stop(service);
     } else if (service->api > 0 && !service->stopping) {
+        struct problem ignored; /* The keeper reports it. */
         kill(service->keeper, SIGHUP);
+        service->reload =
+            policy_source_reread(service->source, &ignored) ? RELOAD_READ : RELOAD_FAILED;
         UNUSED bool sent =
             message_send(service->orders, (struct message){json_pack("{ss}", "type", "reloaded")});
     }
@@ -209,6 +212,8 @@ static int on_order(struct service *service)
         print_variables(service);
     else if (message_is(&order, "forget"))
         launcher_forget(&order);
+    else if (message_is(&order, "pull"))
+        pull_start(service, &order);
     else if (message_is(&order, "launch"))
         status = launcher_launch(service, &order);
     message_release(&order);

@@ -7,6 +7,10 @@
 
 #include <signal.h>
 
+/* Of the images that the service makes, each named by the id of a paused sandbox or of contents
+ * (api/templates/contents.h). No caller ever gives such a name. */
+#define API_IMAGE_OWNER "_api"
+
 enum { SERVICE_BAD_INPUT = 2, SERVICE_FAILED = 125 };
 
 struct service {
@@ -20,7 +24,8 @@ struct service {
     bool has_id_range; /* Sandboxes can have both root and another user. */
     int orders;        /* Between the first process and the API process. */
     sigset_t caller_mask;
-    pid_t keeper, api; /* 0 for none. */
+    pid_t keeper, api;                                       /* 0 for none. */
+    enum { RELOAD_NONE, RELOAD_READ, RELOAD_FAILED } reload; /* Of `source`, at the last SIGHUP. */
     bool stopping;
     int status;
 };
@@ -34,8 +39,13 @@ int api_process_run(struct service *);
  *           those, policy: absent for a pool} and the supervisor's end of its channel. */
 int launcher_launch(struct service *, struct message *order);
 void launcher_open(struct service *); /* Before the first launch. */
-/* forget {id}: removes the image that a pause made, if there is one. */
+/* forget {id}: removes the image of that name, if there is one. */
 void launcher_forget(const struct message *order);
+
+/* pull.c. Forks a process for `pull` {source, id, path: of its contents, policy, key} and its end
+ * of a channel. That reads `login` {user} with the password as its bytes, and sends `progress`, and
+ * then `pulled` or `failed`, with text as their bytes. */
+void pull_start(const struct service *, const struct message *order);
 
 /* environment.c. Wipes every variable that only the keeper needs. */
 void environment_reduce(const struct api_spec *);

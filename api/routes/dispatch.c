@@ -8,7 +8,8 @@ static void serve_health(struct api_request *r)
 static const struct route own_routes[] = {{"GET", "/health", serve_health, ROUTE_OPEN}, {0}};
 
 static const struct route *const tables[] = {
-    own_routes, usage_routes, listing_routes, sandbox_routes, template_routes, unbuilt_routes,
+    own_routes,      usage_routes,    listing_routes, sandbox_routes,
+    snapshot_routes, template_routes, build_routes,   unbuilt_routes,
 };
 
 struct api_wait *route_wait(struct api_request *r, void (*done)(void *, json_t *, const char *))

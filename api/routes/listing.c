@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-enum { PAGE_MOST = 100 };
-
 static json_t *describe(const struct api_sandbox *sandbox)
 {
     json_t *record = sandbox->record, *limits = json_object_get(record, "limits");

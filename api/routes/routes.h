@@ -3,7 +3,9 @@
 
 #include "api/http/members.h"
 #include "api/sandboxes/record.h"
-#include "api/sandboxes/template.h"
+#include "api/templates/catalog.h"
+
+enum { PAGE_MOST = 100 };
 
 enum route_flag {
     ROUTE_OPEN = 1 << 0,    /* It needs no key. */
@@ -21,8 +23,8 @@ struct route {
 };
 
 /* dispatch.c lists the tables. The first row that matches is used. */
-extern const struct route sandbox_routes[], listing_routes[], usage_routes[], template_routes[],
-    unbuilt_routes[];
+extern const struct route sandbox_routes[], listing_routes[], usage_routes[], snapshot_routes[],
+    template_routes[], build_routes[], unbuilt_routes[];
 
 void routes_dispatch(struct api_request *);
 void route_handle(struct api_request *); /* Runs its route, or runs it again after a wait. */
@@ -45,3 +47,16 @@ MUST_USE bool sandbox_read_timeout(struct api_request *, const json_t *launch, i
 /* network.c. These check a `network` in place, and answer 400 or 501 if it cannot be honoured. */
 MUST_USE bool network_check_new(struct api_request *, json_t *network);
 void network_update(struct api_request *);
+
+/* page.c. Takes `item`, and adds it to `rows`, which is an array. */
+void page_add(json_t *rows, int64_t created_ms, const char *id, json_t *item);
+/* The items that the query's `limit` and `nextToken` ask for; or NULL, having answered. */
+json_t *page_take(struct api_request *, const json_t *rows, int64_t usual_limit);
+
+/* templates.c. Those that fail have answered. */
+MUST_USE bool templates_parse(struct api_request *, const char *text, struct template_reference *);
+MUST_USE bool templates_check_tags(struct api_request *, const json_t *tags);
+MUST_USE bool templates_check_room(struct api_request *, const char *name, const json_t *tags);
+MUST_USE bool templates_save(struct api_request *, json_t *entry);
+json_t *templates_find_own(struct api_request *, const char *text, struct template_reference *);
+json_t *templates_describe(const struct api *, const json_t *entry, const json_t *build);

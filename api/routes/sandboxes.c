@@ -134,7 +134,7 @@ static void create(struct api_request *r)
         !read_lifecycle(r, &on_timeout, &auto_resume))
         return;
     const char *name = json_object_get(body, "templateID") ? json_text(body, "templateID") : "base";
-    struct api_template *template = template_find(r->api, r->key, name);
+    struct api_template storage, *template = catalog_template(r->api, r->key, name, &storage);
     if (!template) {
         api_fail(r, 404, "template '%.200s' not found; GET /templates lists them", name);
         return;

@@ -31,11 +31,5 @@ const struct route unbuilt_routes[] = {
     {NULL, "/secrets/**", refuse_secrets, ROUTE_STREAMS},
     {NULL, "/nodes/**", refuse_other, ROUTE_STREAMS},
     {NULL, "/events/**", refuse_other, ROUTE_STREAMS},
-    {NULL, "/snapshots", refuse_other, ROUTE_STREAMS},
-    {NULL, "/templates/**", refuse_other, ROUTE_STREAMS},
-    {NULL, "/v2/templates/**", refuse_other, ROUTE_STREAMS},
-    {NULL, "/v3/templates/**", refuse_other, ROUTE_STREAMS},
-    {"POST", "/sandboxes/*/fork", refuse_other, ROUTE_SANDBOX},
-    {"POST", "/sandboxes/*/snapshots", refuse_other, ROUTE_SANDBOX},
     {0},
 };

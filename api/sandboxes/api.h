@@ -15,10 +15,12 @@ struct api {
     const char *audit_path; /* Where the gateway writes events; NULL if that is no file. */
     struct api_keys *keys;
     struct channel *launcher; /* To the process that forks supervisors. */
+    bool has_id_range;        /* Sandboxes on the host's system have root. */
 
-    struct link templates;
-    struct link sandboxes; /* All, those in pools and those that are ending included. */
-    struct table by_id;    /* Those that a caller can name. */
-    size_t supervised;     /* How many have a supervisor. */
+    struct catalog *catalog; /* Callers' templates: see api/templates/catalog.h. */
+    struct link templates;   /* The policy's. */
+    struct link sandboxes;   /* All, those in pools and those that are ending included. */
+    struct table by_id;      /* Those that a caller can name. */
+    size_t supervised;       /* How many have a supervisor. */
     size_t starting;
 };

@@ -45,7 +45,10 @@ static bool add_key(struct api_keys *keys, const struct api_key_spec *spec, stru
         buf_add(copy, secret);
 
     struct api_key *key = &keys->all[keys->count++];
-    *key = (struct api_key){.policy = spec->policy, .quota = spec->sandboxes};
+    *key = (struct api_key){.policy = spec->policy,
+                            .quota = spec->sandboxes,
+                            .template_quota =
+                                spec->templates ? spec->templates : API_DEFAULT_TEMPLATES};
     digest_sha256(secret, key->hash);
     AUTO_BUF struct buf owner = {0};
     hex_encode(&owner, (struct slice){key->hash, OWNER_HASH_BYTES});

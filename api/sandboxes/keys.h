@@ -15,6 +15,7 @@ struct api_key {
     const char *policy;
     uint64_t quota;  /* Of sandboxes, paused ones included; 0 for none. */
     uint64_t in_use; /* Against that quota. */
+    uint64_t template_quota;
     bool skips_pool; /* Its policy hands in files, which a started sandbox cannot take. */
 };
 

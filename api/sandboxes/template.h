@@ -15,9 +15,10 @@ struct api_template {
     struct link link;
     struct api *api;
     char *name;
-    const struct api_key *owner; /* NULL for one of the policy's, which every key may use. */
     /* Stored with each sandbox, and sent to the launcher (api/process/state.h):
-     * {template: the policy's on which it is based, start: [words], ready: [words]}. */
+     * {template: the policy's on which it is based, start: [words], ready: [words]}. A caller's
+     * template adds `contents` (api/templates/contents.h) and whether they are an `image`; `user`,
+     * `directory` and `env` for commands; and `limits` {cpuCount, memoryMB}. */
     json_t *launch;
     int64_t created_ms, last_used_ms;
     uint64_t uses;
@@ -29,13 +30,12 @@ struct api_template {
     int64_t pause_ms; /* After a failure to start one. */
 };
 
-/* Takes `launch`. */
-struct api_template *template_add(struct api *, const char *name, const struct api_key *owner,
-                                  json_t *launch);
-/* The key's own, or else the policy's; or NULL. A name may end in ":default". */
-struct api_template *template_find(const struct api *, const struct api_key *, const char *name);
+/* One of the policy's, or NULL. A name may end in ":default". */
+struct api_template *template_find(const struct api *, const char *name);
+/* The policy's template's, as far as the launch's own lower them. */
+struct sandbox_limits launch_limits(const struct api_spec *, const json_t *launch);
+void launch_add_variables(const json_t *launch, struct buf *list); /* As in guest/protocol.h. */
 int64_t template_longest_timeout_ms(const struct api *, const json_t *launch);
-void template_free(struct api_template *); /* Its pool must be empty. */
 
 void templates_open(struct api *); /* Adds the policy's, and starts to fill their pools. */
 void templates_close(struct api *);

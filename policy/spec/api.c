@@ -63,7 +63,7 @@ static bool read_key(struct reader *reader, const struct node *node, const struc
 {
     const struct node *source, *ruleset = node_get(node, "policy");
     key->policy = "";
-    if (!read_map(reader, node, NAMES("key", "name", "policy", "sandboxes")) ||
+    if (!read_map(reader, node, NAMES("key", "name", "policy", "sandboxes", "templates")) ||
         !read_required(reader, node, "key", &source))
         return false;
     if (source->kind != NODE_MAP || !node_get(source, "file") == !node_get(source, "env"))
@@ -74,6 +74,7 @@ static bool read_key(struct reader *reader, const struct node *node, const struc
         !read_string(reader, node_get(source, "env"), &key->env) ||
         !read_name(reader, node_get(node, "name"), &key->name) ||
         !read_string(reader, ruleset, &key->policy) ||
+        !read_number(reader, node_get(node, "templates"), 1, API_MOST_TEMPLATES, &key->templates) ||
         !read_number(reader, node_get(node, "sandboxes"), 1, API_MOST_SANDBOXES, &key->sandboxes))
         return false;
     return policy_ruleset(policy, slice_of(key->policy)) ||

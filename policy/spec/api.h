@@ -9,7 +9,9 @@ enum {
     API_DEFAULT_SANDBOXES = 2000,
     API_MOST_SANDBOXES = 100 * 1000,
     API_MOST_KEYS = 10 * 1000,
-    API_NAME_BYTES = 64, /* Of a key or a template. */
+    API_NAME_BYTES = 64,         /* Of a key or a template. */
+    API_DEFAULT_TEMPLATES = 200, /* Of a key, with its snapshots. */
+    API_MOST_TEMPLATES = 10 * 1000,
     API_MOST_POOLED = 1000,
 };
 
@@ -18,6 +20,7 @@ struct api_key_spec {
     const char *file, *env; /* Where the key is: one of the two. */
     const char *policy;     /* Known to exist; "" for the top-level rules. */
     uint64_t sandboxes;     /* Its quota; 0 for none. */
+    uint64_t templates;     /* Its quota of those and of snapshots; 0 for the default. */
 };
 
 struct template_spec {

@@ -16,6 +16,7 @@
  *   -> run      {end_ms, on_timeout}: resumes it if it is frozen, and sets its deadline.
  *   -> pause    {memory}: saves its files, and then keeps it frozen or ends it. One that is
  *               frozen can still drop its memory.
+ *   -> snapshot {image, path}: saves its files as a pause does, under these names, and goes on.
  *   -> rules    {rules: a change, as in gateway/attachment.h, echo: returned if that succeeds}
  *   -> metrics  The result is a list of [wall_ms, cpu_permille, memory_bytes, disk_bytes].
  *   -> pooled   Has no answer. The template's commands have run, which `yett ps` then shows.

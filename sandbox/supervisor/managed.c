@@ -5,6 +5,7 @@
 #include "sandbox/control/managed.h"
 #include "sandbox/environment.h"
 #include "sandbox/fs/saved.h"
+#include "sandbox/supervisor/managed_snapshots.h"
 #include "sandbox/supervisor/state.h"
 
 #include <fcntl.h>
@@ -44,6 +45,7 @@ struct managed {
     int store;     /* -1 with an image. */
     json_t *pause; /* The question that waits for the files to be saved. */
     bool saving;   /* It is pausing without its memory. */
+    struct managed_snapshots snapshots;
 
     struct sample *samples; /* A ring. */
     size_t sample_count;
@@ -76,10 +78,18 @@ static void answer(struct managed *m, const json_t *question, const char *refusa
                         "echo", refusal ? NULL : json_object_get(question, "echo"))});
 }
 
+/* It is frozen meanwhile, but for its manager and its deadline it is running. */
+static bool is_in_snapshot(const struct managed *m)
+{
+    return json_array_size(m->snapshots.questions) > 0;
+}
+
 static void send_state(struct supervisor *s)
 {
     struct managed *m = s->managed;
-    const char *state = m->saving ? "saving" : s->paused ? "frozen" : "running";
+    const char *state = m->saving                         ? "saving"
+                        : s->paused && !is_in_snapshot(m) ? "frozen"
+                                                          : "running";
     send_message(m, (struct message){json_pack("{ss ss sI}", "type", "state", "state", state,
                                                "end_ms", (json_int_t)m->end_ms)});
 }
@@ -193,7 +203,7 @@ static void set_deadline(struct managed *m, const json_t *terms)
 void managed_on_pause_changed(struct supervisor *s)
 {
     struct managed *m = s->managed;
-    if (!m || m->phase != CLAIMED)
+    if (!m || m->phase != CLAIMED || is_in_snapshot(m))
         return;
     if (!s->paused)
         unlink(s->launch->managed->saved_path);
@@ -311,7 +321,8 @@ static void on_run(void *owner, struct message *message)
 {
     struct supervisor *s = owner;
     set_deadline(s->managed, message->json);
-    supervisor_resume(s);
+    if (!is_in_snapshot(s->managed))
+        supervisor_resume(s);
     send_state(s);
     answer(s->managed, message->json, NULL, NULL);
 }
@@ -322,6 +333,22 @@ static void on_pause(void *owner, struct message *message)
     struct problem problem;
     if (!pause_and_save(s, message_flag(message, "memory"), message->json, &problem))
         answer(s->managed, message->json, problem.text, NULL);
+}
+
+static void on_snapshot_done(struct supervisor *s, const json_t *question, const char *refusal)
+{
+    answer(s->managed, question, refusal, NULL);
+    if (s->paused && s->phase == PHASE_RUNNING)
+        managed_on_pause_changed(s); /* `yett pause` came meanwhile. */
+}
+
+static void on_snapshot(void *owner, struct message *message)
+{
+    struct supervisor *s = owner;
+    struct managed *m = s->managed;
+    m->snapshots =
+        (struct managed_snapshots){s, m->store, on_snapshot_done, m->snapshots.questions};
+    managed_snapshots_add(&m->snapshots, message->json);
 }
 
 static void on_rules_changed(void *owner, const char *refusal)
@@ -418,6 +445,10 @@ static const struct message_row rows[] = {
      on_run,
      {SERIAL, {"end_ms", MEMBER_AMOUNT}, {"on_timeout", MEMBER_TEXT}}},
     {"pause", IN_PHASE(CLAIMED), on_pause, {SERIAL, {"memory", MEMBER_FLAG}}},
+    {"snapshot",
+     IN_PHASE(CLAIMED),
+     on_snapshot,
+     {SERIAL, {"image", MEMBER_TEXT}, {"path", MEMBER_TEXT}}},
     {"rules", IN_PHASE(CLAIMED), on_rules, {SERIAL, {"rules", MEMBER_OBJECT}}},
     {"metrics", IN_PHASE(CLAIMED), on_metrics, {SERIAL}},
     {"pooled", IN_PHASE(UNCLAIMED), on_pooled},
@@ -473,7 +504,7 @@ void managed_on_started(struct supervisor *s)
         json_pack("{ss s{sI sI sI sb} sb sI}", "type", "ready", "limits", "cpus",
                   (json_int_t)cpu_count(&s->plan), "memory_bytes", (json_int_t)limits->memory_bytes,
                   "disk_bytes", (json_int_t)limits->disk_bytes, "image", s->plan.image != NULL,
-                  "paused", s->paused, "end_ms", (json_int_t)m->end_ms);
+                  "paused", s->paused && !is_in_snapshot(m), "end_ms", (json_int_t)m->end_ms);
     send_message(m, (struct message){ready, .fds = {far_end}, .fd_count = 1});
 }
 
@@ -561,6 +592,7 @@ void managed_end(struct supervisor *s, const char *reason)
     json_decref(m->attached);
     json_decref(m->claim);
     json_decref(m->pause);
+    json_decref(m->snapshots.questions);
     close_descriptor(&m->store);
     buf_free(&m->leases);
     free(m->samples);

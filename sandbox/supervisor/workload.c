@@ -54,6 +54,9 @@ bool workload_set_up(struct supervisor *s, const struct message *attached, struc
     AUTO_BUF struct buf environment = {.sensitive = true};
     if (!environment_build(&environment, &s->plan, attached->json, attached->bytes, problem))
         return false;
+    const struct launch_managed *managed = s->launch->managed;
+    if (managed)
+        buf_add(&environment, managed->variables);
     buf_add(&environment, variables);
     environment_say_if_another_runs(&s->plan);
     /* The supervisor enforces both limits. The guest's are for while that is suspended. */
@@ -69,6 +72,10 @@ bool workload_set_up(struct supervisor *s, const struct message *attached, struc
         setup.user = MANAGED_USER;
     if (s->managed && !s->plan.spec->workspace && (!s->plan.image || !s->plan.workspace[1]))
         setup.directory = "~";
+    if (managed && *managed->user)
+        setup.user = managed->user;
+    if (managed && *managed->directory)
+        setup.directory = managed->directory;
     return guest_start(s->workload.guest, &setup, &events, s, problem) != NULL;
 }
 
