@@ -237,7 +237,7 @@ API = mapping(
     listen=either(TEXT, mapping(AN_ADDRESS, address=TEXT, cert=TEXT, key=TEXT)),
     domain=TEXT, sandboxes=NUMBER,
     keys=list_of(mapping({"key": FROM_ENV}, key=mapping(FROM_ENV, file=TEXT, env=TEXT), name=TEXT,
-                         policy=TEXT, sandboxes=NUMBER)))
+                         policy=TEXT, sandboxes=NUMBER, templates=NUMBER)))
 
 POLICY = needing("version", mapping(
     {"version": 1}, version={"enum": [1, "1"]}, **RULESET,
