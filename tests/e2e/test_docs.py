@@ -6,6 +6,12 @@ import pytest
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("bench/*.md")])
+LIMIT_ROW = re.compile(r"^\| (.+?) \|(.*)\|$", re.MULTILINE)
+
+
+def section(title):
+    """Of docs/testing.md."""
+    return (ROOT / "docs/testing.md").read_text().split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
 def anchors(page):
@@ -21,12 +27,24 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("page, where", [("testing.md", r"^- .*"), ("limits.md", r"[^|]*\|$")])
-def test_the_tests_that_are_named_exist(page, where):
+def test_the_tests_that_are_named_exist():
     files = [path for path in ROOT.glob("tests/**/*") if path.suffix in (".py", ".c")]
     known = {name for path in files for name in (path.name, f"{path.parent.name}/{path.name}")}
     for path in files:
         known.update(re.findall(r"(?:def|void) (\w+)\(", path.read_text()))
-    places = re.findall(where, (ROOT / "docs" / page).read_text(), re.MULTILINE)
-    named = set(re.findall(r"`([\w./]+_[\w./]+)`", "\n".join(places)))
-    assert len(named) > 20 and named - known == set()
+    promises = re.findall(r"^- .*", section("The promises"), re.MULTILINE)
+    for places in (promises, [test for _, test in LIMIT_ROW.findall(section("The limits"))]):
+        named = set(re.findall(r"`([\w./]+_[\w./]+)`", "\n".join(places)))
+        assert len(named) > 20 and named - known == set()
+
+
+def test_the_limits_that_are_said_to_be_tested_exist():
+    limits = re.findall(r"^\| (.+?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    tested = {limit for limit, _ in LIMIT_ROW.findall(section("The limits"))}
+    assert len(tested) > 100 and tested - set(limits) == set()
+
+
+def test_the_users_pages_name_no_test():
+    for page in PAGES:
+        if page.name not in ("testing.md", "CONTRIBUTING.md"):
+            assert not re.findall(r"`[\w/]*(?:test_\w+|_test\.c)", page.read_text()), page.name
