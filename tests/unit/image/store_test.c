@@ -100,6 +100,9 @@ static int start(void **state UNUSED)
 
 static int stop(void **state UNUSED)
 {
+    /* If start() failed there is no registry, and kill() would signal other processes. */
+    if (registry <= 0)
+        return 0;
     kill(registry, SIGKILL);
     waitpid(registry, NULL, 0);
     return !remove_tree(AT_FDCWD, home);
