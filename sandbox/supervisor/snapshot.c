@@ -112,11 +112,17 @@ bool snapshot_is_possible(const struct supervisor *s, struct problem *problem)
     if (!s->plan.image)
         return problem_set(problem, "the sandbox runs on the host's system, and a snapshot needs "
                                     "one that was started with --image");
-    if (s->plan.runtime->save && s->plan.strict)
-        return problem_set(problem, "a microVM's memory is saved in its root, which --profile "
-                                    "strict makes read-only; make the snapshot without that");
     return !s->snapshot.process ||
            problem_set(problem, "another snapshot of the sandbox is being made; wait for it");
+}
+
+/* A sandbox that the API has paused keeps its memory by staying frozen. What the pause saves is for
+ * starting it afresh. */
+static bool keeps_memory(const struct supervisor *s, struct image_name name)
+{
+    const struct launch_managed *managed = s->launch->managed;
+    return s->plan.runtime->save && !(managed && managed->paused_image &&
+                                      strcmp(name.reference, managed->paused_image) == 0);
 }
 
 bool snapshot_start(struct supervisor *s, struct image_name name,
@@ -124,16 +130,20 @@ bool snapshot_start(struct supervisor *s, struct image_name name,
 {
     bool resumes = !s->paused;
     int ends[2] = {-1, -1};
+    bool with_memory = keeps_memory(s, name);
+    if (with_memory && s->plan.strict)
+        return problem_set(problem, "a microVM's memory is saved in its root, which --profile "
+                                    "strict makes read-only; make the snapshot without that");
     if (!snapshot_is_possible(s, problem) || !supervisor_pause(s, problem))
         return false;
     const struct runtime *runtime = s->plan.runtime;
     AUTO_BUF struct buf names = {0};
-    if (runtime->save && s->attachment)
+    if (with_memory && s->attachment)
         attachment_list_names(s->attachment, &names);
-    int memory = runtime->save
+    int memory = with_memory
                      ? runtime->save(&s->jail.freezer, s->jail.link, buf_slice(&names), problem)
                      : -1;
-    pid_t process = (!runtime->save || memory >= 0) && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    pid_t process = (!with_memory || memory >= 0) && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (process == 0)
         work(s, name, ends[1], memory);
     close_descriptor(&ends[1]);
@@ -141,7 +151,7 @@ bool snapshot_start(struct supervisor *s, struct image_name name,
         problem_errno(problem, "cannot start the process that makes a snapshot");
         close_descriptor(&ends[0]);
         close_descriptor(&memory);
-        if (resumes || runtime->save)
+        if (resumes || with_memory)
             supervisor_resume(s);
         return false;
     }

@@ -93,3 +93,10 @@ def test_root_in_the_vm_is_held_by_the_policy_and_a_panic_is_reported(run, origi
                timeout=BOOT_SECONDS)
     assert done.stdout.split() == ["0", "ok", "refused", "read-only"] and not other.requests
     assert done.returncode == 125 and "the microVM ended: Kernel panic" in done.stderr
+
+
+@pytest.mark.vm
+def test_a_vm_that_hangs_is_ended(run, settings):
+    done = run("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger", MICROVM,
+               "--user", "root", policy=settings, timeout=BOOT_SECONDS)
+    assert done.returncode == 125 and "has not answered for 60 seconds" in done.stderr

@@ -24,8 +24,9 @@ bool vmm_find(struct problem *problem)
     for (size_t i = 0; i < COUNT_OF(places); i++)
         if (access(program = places[i], X_OK) == 0)
             return true;
-    return problem_set(problem, "--runtime microvm needs " PROGRAM ", in /usr/bin or "
-                                "/usr/local/bin (apt install qemu-system-x86)");
+    return problem_set(
+        problem, "--runtime microvm needs " PROGRAM ", in /usr/bin or "
+                 "/usr/local/bin, and a kernel (apt install qemu-system-x86 linux-image-amd64)");
 }
 
 struct command {
