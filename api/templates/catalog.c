@@ -76,7 +76,7 @@ json_t *catalog_tagged(const json_t *entry, const char *tag)
 struct api_template *catalog_template(struct api *api, const struct api_key *key,
                                       const char *reference, struct api_template *storage)
 {
-    struct template_reference parsed;
+    struct template_reference parsed = {0};
     struct problem ignored;
     json_t *entry = catalog_parse(key, reference, &parsed, &ignored)
                         ? catalog_find(api, key, parsed.name)

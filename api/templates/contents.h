@@ -26,4 +26,4 @@ json_t *contents_capture(struct api_sandbox *, const struct contents_hold *, str
 struct api_sandbox *contents_start(struct api *, struct api_key *, const char *name, json_t *launch,
                                    json_t *terms);
 
-void contents_sweep(void *api); /* The callback of the catalog's `sweep`. */
+void contents_sweep(void *owner); /* The callback of the catalog's `sweep`; `owner` is the api. */
