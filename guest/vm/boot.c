@@ -199,7 +199,7 @@ static _Noreturn void become_guest(int restores)
     require(file_read(VM_SETTINGS_FILE, SETTINGS_BYTES, &bytes, &problem) &&
                 bytes.len >= sizeof settings,
             "read the settings");
-    memcpy(&settings, buf_slice(&bytes).at, sizeof settings);
+    memcpy(&settings, buf_text(&bytes), sizeof settings);
     int program = open(VM_GUEST_FILE, O_RDONLY | O_CLOEXEC);
     int port = dup(boot_open_port(VM_PORT_GUEST));
     set_up_network(&settings);

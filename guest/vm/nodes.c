@@ -131,7 +131,7 @@ static bool prepend(char *path, size_t *start, const char *name)
     }
     *start -= len + 1;
     path[*start] = '/';
-    memcpy(path + *start + 1, name, len);
+    memcpy(path + *start + 1, name, len); // NOLINT(bugprone-not-null-terminated-result)
     return true;
 }
 
@@ -159,12 +159,13 @@ int node_hold(const struct node *node)
                : -1;
 }
 
-void node_detach(struct node *node, int held)
+void node_detach(struct node *node, int *held)
 {
     if (!node)
         return;
     drop_name(node);
-    node->removed = held;
+    node->removed = *held;
+    *held = -1;
 }
 
 void node_move(struct node *node, struct node *parent, const char *name)

@@ -32,7 +32,7 @@ MUST_USE bool node_path(const struct node *, const char *name, char path[PATH_MA
 
 /* Before a name is removed: a descriptor for node_detach, or -1. These take a NULL node too. */
 int node_hold(const struct node *);
-void node_detach(struct node *, int held);
+void node_detach(struct node *, int *held); /* Takes it, and leaves -1. */
 /* After a rename. The new name must have no node. */
 void node_move(struct node *, struct node *parent, const char *name);
 void node_exchange(struct node *, struct node *);

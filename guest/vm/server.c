@@ -249,8 +249,7 @@ static bool do_remove(struct request *r)
     AUTO_CLOSE int held = node_hold(node);
     if (unlinkat(AT_FDCWD, r->path, r->header->opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0) != 0)
         return false;
-    node_detach(node, held);
-    held = -1;
+    node_detach(node, &held);
     return true;
 }
 
@@ -275,8 +274,7 @@ static bool do_rename(struct request *r)
         node_exchange(from, to);
         return true;
     }
-    node_detach(to, held);
-    held = -1;
+    node_detach(to, &held);
     node_move(from, parent, name);
     return true;
 }

@@ -75,7 +75,7 @@ def test_ports_terminals_strictness_and_memory(run, yett, settings):
     assert lines(yett("exec", "box", "--", "sh", "-c", "script -qec tty /dev/null; cp /bin/true .; "
                       "./true; echo $?")) == ["/dev/pts/0", "126"]
     assert box.audit.wait(type="resource")["memory_bytes"] > 0
-    yett("exec", "box", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=300M", "count=1")
+    yett("exec", "box", "--", *python("kept = [b'x' * (20 << 20) for _ in range(20)]"))
     assert box.wait() == 137 and "ran out of memory at its limit of 256 MiB" in box.stderr
 
 

@@ -9,13 +9,28 @@ settings = settings_fixture()
 subordinate_ids = ids_fixture()
 
 
-@pytest.mark.vm
-def test_a_pause_keeps_memory_only_if_asked(api, settings, yett, site, tmp_path):
-    data = site.home / "data"
-    environment = {"XDG_DATA_HOME": data}
+@pytest.fixture
+def service(api, settings, yett, site, tmp_path):
+    environment = {"XDG_DATA_HOME": site.home / "data"}
     images.store(lambda *words, **options: yett(*words, **options, env=environment), tmp_path,
-                 SMALL, [images.system(*PROGRAMS)])
-    service = api({**settings, "sandbox": {"runtime": "microvm", "image": SMALL}}, env=environment)
+                 SMALL, [images.system(*PROGRAMS, "mkfifo")])
+    return api({**settings, "sandbox": {"runtime": "microvm", "image": SMALL}}, env=environment)
+
+
+@pytest.mark.vm
+def test_a_variable_survives_a_fork_and_the_copies_then_differ(service):
+    box = service.create()
+    service.shell(box, """cd /tmp; mkfifo in out; value=kept
+        while read word <in; do value=$value-$word; echo $value >out; done >/dev/null 2>&1 &""")
+    answer = service.call("POST", f"/sandboxes/{box['sandboxID']}/fork", {"count": 2})
+    assert answer.status == 201, answer.body
+    for word, copy in zip(("one", "two"), answer.json, strict=True):
+        assert service.shell(copy["sandbox"], f"cd /tmp; echo {word} >in; cat out").split() == [
+            f"kept-{word}"]
+
+
+@pytest.mark.vm
+def test_a_pause_keeps_memory_only_if_asked(service):
     box = service.create()
     path = f"/sandboxes/{box['sandboxID']}"
     assert service.inside(box, "POST", "/files?path=/tmp/file", b"file\n",

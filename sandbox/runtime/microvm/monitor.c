@@ -281,8 +281,9 @@ static bool order_and_wait(struct monitor *m, enum vm_order_kind kind, int unwan
 
 static bool save_file_tables(const struct monitor *m, struct problem *problem)
 {
-    char error = 0;
+    uint8_t error = 0;
     if (send(m->server_control, &error, 1, MSG_NOSIGNAL) != 1 ||
+        poll(&(struct pollfd){m->server_control, POLLIN}, 1, HANG_PINGS * PING_MS) <= 0 ||
         read(m->server_control, &error, 1) != 1)
         error = EPIPE;
     errno = error;
