@@ -39,7 +39,9 @@ def test_the_tests_that_are_named_exist():
 
 
 def test_the_limits_that_are_said_to_be_tested_exist():
-    limits = re.findall(r"^\| (.+?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    text = (ROOT / "docs/limits.md").read_text()
+    limits = re.findall(r"^\| (.+?) \|", text, re.MULTILINE)
+    limits += [f"**{title}**" for title in re.findall(r"^## (.*)", text, re.MULTILINE)]
     tested = {limit for limit, _ in LIMIT_ROW.findall(section("The limits"))}
     assert len(tested) > 100 and tested - set(limits) == set()
 
