@@ -60,7 +60,17 @@ if(YETT_TESTS)
   endforeach()
   yett_pytest(e2e_slow -m slow --numprocesses 8)
   set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")
-  set_tests_properties(e2e_package PROPERTIES LABELS "e2e;once")
+  # These spend their time in other programs, so they run without sanitizers.
+  foreach(name api_clients api_sdk_suite clients clients_packages docs docs_guides docs_reference
+               docs_schema image_boundary package report sandbox_gvisor secrets_aws soak watch
+               watch_questions)
+    set_tests_properties(e2e_${name} PROPERTIES LABELS "e2e;once")
+  endforeach()
+  # So do these, and they take too long for ./dev test.
+  foreach(name agents_real api_scale image_interop image_packages package_age sandbox_git_everyday
+               sandbox_git_planted)
+    set_tests_properties(e2e_${name} PROPERTIES LABELS "e2e;once;long" COST 500)
+  endforeach()
 endif()
 
 # tests/fuzz/NAME_fuzz.c is a libFuzzer target, with seeds in tests/fuzz/seeds/NAME.
