@@ -49,6 +49,7 @@ endfunction()
 
 if(YETT_TESTS)
   file(GLOB files CONFIGURE_DEPENDS e2e/test_*.py)
+  list(FILTER files EXCLUDE REGEX "/test_api_sdk_suite\\.py$") # It needs the SDK's source.
   foreach(source IN LISTS files)
     string(REGEX REPLACE ".*/test_(.*)\\.py$" "e2e_\\1" name ${source})
     yett_pytest(${name} -m "not slow and not vm and not deploy" ${source})
@@ -61,14 +62,14 @@ if(YETT_TESTS)
   yett_pytest(e2e_slow -m slow --numprocesses 8)
   set_tests_properties(e2e_slow PROPERTIES COST 1000 LABELS "e2e;once")
   # These spend their time in other programs, so they run without sanitizers.
-  foreach(name api_clients api_sdk_suite clients clients_packages docs docs_guides docs_reference
+  foreach(name api_clients clients clients_packages docs docs_guides docs_reference
                docs_schema image_boundary package report sandbox_gvisor secrets_aws soak watch
                watch_questions)
     set_tests_properties(e2e_${name} PROPERTIES LABELS "e2e;once")
   endforeach()
   # So do these, and they take too long for ./dev test.
-  foreach(name agents_real api_scale image_interop image_packages package_age sandbox_git_everyday
-               sandbox_git_planted)
+  foreach(name agents_real api_scale image_interop image_packages microvm package_age
+               sandbox_git_everyday sandbox_git_planted)
     set_tests_properties(e2e_${name} PROPERTIES LABELS "e2e;once;long" COST 500)
   endforeach()
 endif()

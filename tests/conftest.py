@@ -9,3 +9,10 @@ pytest.register_assert_rewrite("harness")
 def pytest_configure():
     from harness import isolation  # Only now, so that its assertions are rewritten.
     isolation.reexecute()
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """ctest runs every file, and a file may hold only tests that another command runs."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and reporter.stats.get("deselected"):
+        session.exitstatus = pytest.ExitCode.OK
