@@ -37,8 +37,7 @@ json_t *json_path_find(json_t *json, bool is_pointer, struct slice path)
         return find_in_array(json, is_pointer, path);
     const char *name;
     json_t *member;
-    json_object_foreach(json, name, member)
-    {
+    json_object_foreach (json, name, member) {
         struct slice rest = path;
         json_t *found = json_path_take(&rest, is_pointer, slice_of(name))
                             ? json_path_find(member, is_pointer, rest)

@@ -80,8 +80,7 @@ void value_add_fields(struct secret_value *value, json_t *object)
 {
     const char *name;
     json_t *member;
-    json_object_foreach(object, name, member)
-    {
+    json_object_foreach (object, name, member) {
         add_member(value, slice_of(name), member);
     }
 }

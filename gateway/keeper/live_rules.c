@@ -243,8 +243,7 @@ static bool is_shallow(json_t *value, int levels)
 {
     const char *name;
     json_t *member;
-    json_object_foreach(value, name, member)
-    {
+    json_object_foreach (value, name, member) {
         if (!levels || !is_shallow(member, levels - 1))
             return false;
     }

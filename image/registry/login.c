@@ -124,8 +124,7 @@ static bool search_document(json_t *root, const struct reference *reference, str
                           problem);
     size_t best_rank = 0;
     json_t *entry, *auths = json_object_get(root, "auths");
-    json_object_foreach(auths, key, entry)
-    {
+    json_object_foreach (auths, key, entry) {
         size_t rank = key_rank(slice_of(key), reference);
         best = rank > best_rank ? entry : best;
         best_rank = GREATER(rank, best_rank);

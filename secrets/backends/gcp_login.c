@@ -166,8 +166,7 @@ static void ask_for_subject_token(struct job *job, const json_t *source)
         job_fail(job, JOB_FAILED, "its credential_source has over %d headers", MAX_SOURCE_HEADERS);
         return;
     }
-    json_object_foreach(headers, name, value)
-    {
+    json_object_foreach (headers, name, value) {
         call_add_field(&call, arena_copy(&job->arena, slice_of(name)).at,
                        keep_text(job, headers, name));
     }
