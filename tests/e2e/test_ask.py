@@ -13,10 +13,12 @@ from harness.agent_models import ANSWER, AgentModel
 from harness.agents import Project
 from harness.dns import Resolver
 from harness.git_server import GitServer
+from harness.microvm import BOOT_SECONDS, MICROVM, settings_fixture
 from harness.sandboxes import python
 from harness.watching import user_fixture
 
 user = user_fixture()
+microvm_settings = settings_fixture()
 SEND_ANSWER = python("""
     import json, socket, struct, sys
     text = json.dumps({"type": "answer", "id": sys.argv[2], "answer": sys.argv[3]}).encode()
@@ -95,6 +97,24 @@ def test_git_goes_on_after_one_answer_for_the_run(run, origin, person, tmp_path,
     assert person.answer(person.next_question(), "run")
     assert (sandbox.wait(), sandbox.stdout) == (0, "hello\n")
     assert [event["answer"] for event in sandbox.audit.events(type="answer")] == ["run"]
+
+
+@pytest.mark.vm
+def test_curl_git_and_a_tunnel_wait_in_a_microvm(run, origin, raw_origin, person, tmp_path,
+                                                 microvm_settings):
+    origin("api.test")
+    origin("git.test", GitServer(tmp_path).create("app"))
+    raw_origin("db.test", lambda wire: wire.send(b"greeting"), port=5432)
+    asks = ["api.test/1", "api.test/2", "git.test", "tcp://db.test:5432"]
+    sandbox = run.start("""curl -s --http1.1 https://api.test/1; curl -s --http2 https://api.test/2
+        git clone -q https://git.test/app.git; cat app/README
+        bash -c 'head -c8 </dev/tcp/db.test/5432'""", MICROVM,
+                        policy={**microvm_settings, "ask": asks})
+    for ask in asks:
+        question, = wait_until(lambda: [one for one in person.questions() if ask in one["url"]],
+                               timeout=BOOT_SECONDS)
+        assert person.answer(question, "run")
+    assert (sandbox.wait(), sandbox.stdout) == (0, "okokhello\ngreeting")
 
 
 def test_an_agent_goes_on_after_an_answer(binary, site, origin, person, spawn):
