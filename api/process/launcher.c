@@ -148,7 +148,7 @@ static int supervise(struct service *service, struct message *order, struct sand
 int launcher_launch(struct service *service, struct message *order)
 {
     struct problem problem;
-    struct sandbox_spec spec;
+    struct sandbox_spec spec = {0};
     if (order->fd_count != 1)
         return -1;
     if (!choose_spec(service, json_object_get(order->json, "launch"), &spec, &problem))

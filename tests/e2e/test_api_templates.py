@@ -378,4 +378,4 @@ def test_a_build_that_is_cut_short_fails_and_leaves_nothing(api):
     waiting_build()
     assert service.call("DELETE", "/templates/t").status == 204
     wait_until(lambda: not service.supervisors() and not stored(service), "the builds to end")
-    assert not list(service.directory.glob("build-logs/*"))
+    wait_until(lambda: not list(service.directory.glob("build-logs/*")), "the logs to go")

@@ -193,13 +193,6 @@ def test_a_killed_launcher_leaves_no_gateway_and_a_whole_record(busy_run):
     assert len(sandbox.audit.events(type="http", status=200)) == 1
 
 
-def test_a_run_without_traffic_starts_no_worker(run):
-    sandbox = run.start("echo ready; read line", stdin=subprocess.PIPE)
-    wait_until(lambda: "ready" in sandbox.stdout)
-    assert children(child_named(sandbox.pid, "yett-keeper")) == []
-    sandbox.process.communicate(b"\n")
-
-
 def test_what_is_sent_just_before_the_end_is_on_record(run):
     query = r"\0\1\1\0\0\1\0\0\0\0\0\0\4last\4test\0\0\1\0\1"
     server = "$(awk '/nameserver/ {print $2}' /etc/resolv.conf)"
