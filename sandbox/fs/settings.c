@@ -141,14 +141,14 @@ static void find_account(const struct plan *plan, struct account *account)
 /* Programs tell a fresh start by it. A mount in /proc would keep another from being mounted. */
 static bool write_boot_id(const struct plan *plan, struct problem *problem)
 {
-    const char *source = SANDBOX_OWN_DIRECTORY "/boot_id";
+    const char *source = SETTINGS_BOOT_ID;
     AUTO_BUF struct buf id = {0};
-    if (!plan_on_host_kernel(plan) || plan->spec->nested)
+    if (plan->spec->nested)
         return true;
     return file_read("/proc/sys/kernel/random/uuid", KIB, &id, problem) &&
            (write_new(source, buf_slice(&id), 0444) ||
             problem_errno(problem, "cannot write %s", source)) &&
-           mask_if_present("/proc/sys/kernel/random/boot_id", source, problem);
+           (!plan_on_host_kernel(plan) || mask_if_present(KERNEL_BOOT_ID, source, problem));
 }
 
 static bool add_user_account(const struct plan *plan, struct problem *problem)

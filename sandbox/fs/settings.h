@@ -4,6 +4,10 @@
 #include "sandbox/fs/account.h"
 #include "sandbox/net/network.h"
 
+/* The first, where a sandbox has it, is shown in place of the second. */
+#define SETTINGS_BOOT_ID SANDBOX_OWN_DIRECTORY "/boot_id"
+#define KERNEL_BOOT_ID "/proc/sys/kernel/random/boot_id"
+
 #define SETTINGS_RESOLVER "nameserver " NETWORK_GATEWAY_V4 "\noptions edns0\n"
 #define SETTINGS_HOSTS                                                                             \
     "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"                              \

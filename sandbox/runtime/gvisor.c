@@ -7,6 +7,7 @@
 #include "sandbox/coverage.h"
 #include "sandbox/fs/image_root.h"
 #include "sandbox/fs/root.h"
+#include "sandbox/fs/settings.h"
 #include "sandbox/fs/tree.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
@@ -142,7 +143,8 @@ static bool describe_mounts(json_t *mounts, const struct plan *plan)
         if (!add_mount(mounts, plan, plan->shares[i].target, plan->shares[i].target,
                        plan->shares[i].kind != SHARE_READ_ONLY))
             return false;
-    return add_mount(mounts, plan, ROOT_EMPTY_DIRECTORY, GVISOR_DIRECTORY, false);
+    return add_mount(mounts, plan, SETTINGS_BOOT_ID, KERNEL_BOOT_ID, false) &&
+           add_mount(mounts, plan, ROOT_EMPTY_DIRECTORY, GVISOR_DIRECTORY, false);
 }
 
 static bool write_bundle(const struct plan *plan, struct problem *problem)

@@ -7,7 +7,19 @@ import pytest
 from harness import images, need, need_root, wait_until
 from harness.api import SDK
 from harness.envd import Envd, collect, encoded
+from harness.image_runs import runtime_fixture
 from harness.process import PATIENCE
+
+runtime_flags = runtime_fixture()
+
+
+def test_each_start_has_a_boot_id_of_its_own(api, runtime_flags):
+    service = api({"sandbox": {"runtime": "gvisor" if runtime_flags else "native"}})
+    first, second = service.node("""
+        const read = async box =>
+            (await box.commands.run('cat /proc/sys/kernel/random/boot_id')).stdout
+        return [await read(await Sandbox.create()), await read(await Sandbox.create())]""")
+    assert len(first) == len(second) == 37 and first != second
 
 
 @pytest.mark.parametrize("runtime, tls", [("native", False), ("native", True), ("gvisor", True)])
