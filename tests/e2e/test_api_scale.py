@@ -48,18 +48,23 @@ def test_idle_sandboxes_are_small(api, binary):
 def test_cycles_leave_nothing(api):
     need_root()
     service = api(root=True)
-    seconds = []
+    seconds, supervisors = [], set()
 
     def cycle(count):
         for _ in range(count):
             began = time.monotonic()
             box = service.create()
             seconds.append(time.monotonic() - began)
+            supervisors.update(children_of(service.pid).values())
             kill(service, box)
         wait_until(lambda: "yett-supervisor" not in children_of(service.pid))
 
     def held():
-        return [*map(descriptors, descendants(service.pid))], {*service.home.rglob("*")}
+        mounts = [read_text(f"/proc/{pid}/mountinfo") for pid in descendants(service.pid)]
+        cgroups = [path for path in pathlib.Path("/sys/fs/cgroup").rglob("yett-[0-9]*")
+                   if int(path.name.split("-")[1]) in supervisors]
+        return ([*map(descriptors, descendants(service.pid))], {*service.home.rglob("*")}, mounts,
+                cgroups)
     cycle(2)
     first, first_bytes = held(), [*map(memory, descendants(service.pid))]
     cycle(int(os.environ.get("YETT_API_CYCLES", 10)))

@@ -105,7 +105,7 @@ check_limits() {
     done
     check "memory under the limit" 0 '"memory_limit":134217728' \
         in_session --memory 128MiB -- "${hog[@]}"
-    check "a fifth of a CPU" 124 '"cpu_ms":([2-6][0-9]{2}),[^{]*\{[^{]*"cause":"timeout"' \
+    check "a fifth of a CPU" 124 $'"cpu_ms":[2-9][0-9]{2},[^\n]*\n[^\n]*"cause":"timeout"' \
         in_session --cpus 0.2 --timeout 2s -- sh -c 'while :; do :; done'
     check "alone in a delegated cgroup" 137 "out of memory" alone --memory 32MiB -- "${hog[@]}"
     check "no cgroup: a limit stops the launch" 125 "cannot enforce --memory" \

@@ -18,6 +18,9 @@ import tempfile
 
 CACHE = pathlib.Path(__file__).resolve().parents[2] / "build" / "vm"
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p"]
+SANDBOX_MODULES = ["crc32c_generic", "nft_chain_nat", "nft_nat", "nft_ct", "nft_limit",
+                   "nft_objref", "nft_reject_inet", "overlay", "loop", "ext4"]
+QUEUE_MODULES = ["nfnetlink_queue", "nft_queue", "nft_compat", "xt_NFQUEUE"]
 KEPT = ["*/vmlinuz*", "*/kernel/net/*", "*/kernel/fs/*", "*/kernel/lib/*", "*/kernel/crypto/*",
         "*/virtio*", "*/net_failover.ko*", "*/block/loop.ko*"]
 
