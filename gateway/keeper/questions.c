@@ -189,7 +189,7 @@ static void decide(struct question *question, bool approved, const char *by)
     bool for_all = !approved || message_flag(&question->asked, "only_reads");
     record_answer(question, approved ? "once" : "no", by);
     do {
-        struct waiter *waiter = CONTAINER_OF(list_first(&question->waiters), struct waiter, link);
+        struct waiter *waiter = CONTAINER_OF(list_pop(&question->waiters), struct waiter, link);
         tell_thread(waiter->key, approved ? NULL : "this needs approval, and the answer was no");
         if (remove_waiter(waiter))
             return;
