@@ -108,12 +108,12 @@ struct exchange {
     bool dial_begun;    /* Its name may have gone to a resolver. */
     bool uploading;     /* A request whose client has more of the body to send. */
     bool active;        /* Since the last check of its age. */
-    int64_t active_us;
-    bool owns_url; /* The URL is in the arena, not in a policy's route. */
+    bool owns_url;      /* The URL is in the arena, not in a policy's route. */
     /* It was relaying when its policy was replaced. Its outgoing head must not be sent again. */
     bool outlived_policy;
-    uint64_t ticket; /* Not 0 while it waits for approval. */
     bool approved;
+    int64_t active_us;
+    uint64_t ticket; /* Not 0 while it waits for approval. */
     struct chain chain;
     struct upstream_wait dial;
     struct endpoint address; /* From STAGE_RELAYING on. */

@@ -168,8 +168,7 @@ static bool show_file(struct reader *reader, const char *name, struct problem *p
         (fstat(reader->fd, &open_now) == 0 && named.st_ino == open_now.st_ino))
         return true;
     close_descriptor(&reader->fd);
-    reader->fd = fd;
-    fd = -1;
+    reader->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     reader->past_header = false;
     reader->files_begun++;
     buf_free(&reader->unread);

@@ -58,7 +58,8 @@ bool mask_renewal_start(struct mask_renewal *renewal, const struct plan *plan, s
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return problem_errno(problem, "cannot make a socket pair");
     AUTO_CLOSE int far_end = ends[1];
-    pid_t process = fork();
+    /* Not fork, after which ThreadSanitizer starts a thread, and setns then fails. */
+    pid_t process = user_fork(0, problem);
     if (process == 0)
         renew(plan, masks, user_namespace, mount_namespace, far_end);
     if (process < 0) {

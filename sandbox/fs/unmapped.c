@@ -87,7 +87,7 @@ void unmapped_copy_up(const struct host_user *user, int lower, int upper)
                             .bytes_left = UNMAPPED_COPY_BYTES};
     buf_add_byte(&search.queue, '\0');
     while (search.queue.len && search.entries_left) {
-        AUTO_FREE char *path = must_have(strdup(buf_slice(&search.queue).at));
+        AUTO_FREE char *path = must_have(strdup(buf_text(&search.queue)));
         buf_drop(&search.queue, strlen(path) + 1);
         search_directory(&search, path);
     }

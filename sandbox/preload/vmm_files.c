@@ -24,7 +24,8 @@ int open64(const char *path, int flags, ...)
 }
 
 /* What a fortified program calls when it gives no mode. */
-int __open64_2(const char *path, int flags) // NOLINT(bugprone-reserved-identifier)
+int __open64_2(const char *path, int flags); // NOLINT(bugprone-reserved-identifier)
+int __open64_2(const char *path, int flags)  // NOLINT(bugprone-reserved-identifier)
 {
     return open64(path, flags, 0);
 }

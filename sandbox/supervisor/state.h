@@ -238,7 +238,7 @@ const char *events_cause_name(enum end_cause);
 
 /* questions.c. The first is the attachment's hook. An answer that grants a rule sets `*change`, for
  * attachment_change_rules. */
-void questions_list(void *supervisor, json_t *list);
+void questions_list(void *owner, json_t *list);
 MUST_USE bool questions_answer(struct supervisor *, const char *id, const char *answer,
                                json_t **change, struct problem *);
 

@@ -100,7 +100,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     make_pair(rig.client);
     make_pair(rig.thread);
     rig.keeper.supervisor_fd = rig.supervisor[1];
-    keeper_open(&rig.keeper, must_have((void *)policy_compile(&source, &problem)));
+    run.policy = must_have((void *)policy_compile(&source, &problem));
+    keeper_open(&rig.keeper, run.policy);
     while (rig.keeper.phase == KEEPER_STARTING)
         turn(&rig, 1);
     INVARIANT(rig.keeper.phase == KEEPER_SERVING);

@@ -109,7 +109,7 @@ static void test_a_saved_copy_restores_exactly_the_names_that_were_kept(UNUSED v
     static struct address addresses[NAMES_USED];
     for (size_t r = 0; r < COUNT_OF(ranges); r++) {
         AUTO_FREE struct saved_names *saved = must_calloc(1, sizeof *saved);
-        struct name_map before = {0}, after = {0};
+        struct name_map before = {NULL}, after = {NULL};
         assert_true(name_map_keep_saved(&before, saved));
         for (size_t i = 0; i < NAMES_USED; i++)
             addresses[i] = map_number(&before, ranges[r], i);
