@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 enum { READ_STEP_BYTES = 16 * KIB };
+#define DRAFT_MARK "~draft~"
 
 bool fd_read_all(int fd, size_t max_bytes, struct buf *out)
 {
@@ -64,7 +66,7 @@ static char *concatenate(const char *first, const char *between, const char *sec
 bool file_write(const char *path, struct slice bytes, mode_t mode, enum file_clash clash,
                 struct problem *problem)
 {
-    AUTO_FREE char *draft = concatenate(path, ".", "XXXXXX");
+    AUTO_FREE char *draft = concatenate(path, DRAFT_MARK, "XXXXXX");
     AUTO_CLOSE int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return problem_errno(problem, "cannot write %s", path);
@@ -74,6 +76,17 @@ bool file_write(const char *path, struct slice bytes, mode_t mode, enum file_cla
     unlink(draft);
     errno = cause;
     return written || problem_errno(problem, "cannot write %s", path);
+}
+
+void directory_remove_drafts(const char *path)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));)
+        if (strstr(entry->d_name, DRAFT_MARK))
+            unlinkat(dirfd(directory), entry->d_name, 0);
+    closedir(directory);
 }
 
 bool directory_make(const char *path, mode_t mode, struct problem *problem)

@@ -12,9 +12,11 @@ MUST_USE bool fd_read_all(int fd, size_t max_bytes, struct buf *out); /* Sets er
 MUST_USE bool fd_write_all(int fd, struct slice bytes);               /* Sets errno. */
 
 enum file_clash { FILE_REPLACE, FILE_KEEP_EXISTING /* Fails with errno EEXIST. */ };
-/* The file appears whole or not at all. */
+/* The file appears whole or not at all. A killed process can leave a draft beside it. */
 MUST_USE bool file_write(const char *path, struct slice bytes, mode_t mode, enum file_clash,
                          struct problem *);
+/* Only for a directory that no other process is writing in. */
+void directory_remove_drafts(const char *path);
 
 MUST_USE bool directory_make(const char *path, mode_t mode, struct problem *); /* With parents. */
 

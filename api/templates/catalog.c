@@ -319,7 +319,10 @@ bool catalog_open(struct api *api, struct problem *problem)
         if (!directory_make(path, 0700, problem))
             return false;
     }
+    AUTO_FREE char *logs = path_join(api->directory, "build-logs");
     AUTO_FREE char *folder = path_join(api->directory, "templates");
+    directory_remove_drafts(logs);
+    directory_remove_drafts(folder);
     AUTO_BUF struct buf names = {0};
     if (!guest_directory_names(AT_FDCWD, folder, &names))
         return problem_errno(problem, "cannot read %s", folder);

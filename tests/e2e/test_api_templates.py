@@ -366,9 +366,13 @@ def test_a_build_that_is_cut_short_fails_and_leaves_nothing(api):
     [box] = service.call("GET", "/sandboxes").json
     assert service.call("DELETE", f"/sandboxes/{box['sandboxID']}").status == 204
     assert "was lost" in await_build(service, path)["reason"]["message"]
+    # What a process leaves if it is killed while it writes a file.
+    drafts = [service.directory / folder / "x.json~draft~abcdef"
+              for folder in ("build-logs", "templates")]
     for number in signal.SIGKILL, signal.SIGTERM:
         path = waiting_build()
-        service.restart(number)
+        service.restart(number, meanwhile=lambda: [draft.touch() for draft in drafts])
+        assert not any(draft.exists() for draft in drafts)
         assert "during the build" in await_build(service, path)["reason"]["message"]
     status = build(service, "t", fromTemplate="base", steps=run("seq 20000"))
     assert status["status"] == "ready"
