@@ -13,6 +13,11 @@ struct image_commit {
     /* Absolute paths, as the sandbox sees them, with no link in them. The image has what the base
      * has there. Ends with NULL, or is NULL. */
     const char *const *leave_out;
+    /* May be NULL. A directory in the root that is of use only with the files that it was saved
+     * with, as a VM's memory is. It has the topmost layer to itself, and such a layer of the base
+     * is dropped, so they do not pile up. The upper directory's is copied only if asked. */
+    const char *transient;
+    bool with_transient;
     /* Each member that is not NULL replaces the base's. */
     struct image_config config;
     const char *note; /* May be NULL. */

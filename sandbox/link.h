@@ -13,6 +13,7 @@
  * and at any time `failed`, with the reason as its raw bytes. The link closes when the init becomes
  * the runtime, so the workload never holds it. A microVM's init stays, and goes on to these:
  *
+ *   <- restored       it resumes the image's memory; this may come before `confined`
  *   -> save           and the socket that runtime.h describes; the raw bytes are the names
  *   <- out_of_memory  the VM's kernel has run out */
 #pragma once

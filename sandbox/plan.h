@@ -19,6 +19,13 @@ enum { PLAN_RUNTIME_FILES = 3 };
 
 enum share_kind { SHARE_READ_ONLY, SHARE_WRITABLE, SHARE_COPY_ON_WRITE };
 
+/* What becomes of the memory that a microVM's snapshot has. */
+enum image_memory {
+    MEMORY_COPIED,  /* It is restored, with an identity of its own. */
+    MEMORY_RESUMED, /* It is restored as the sandbox that was paused. */
+    MEMORY_IGNORED,
+};
+
 /* A part of the host that the user asked to show. */
 struct share {
     const char *source; /* With no link in it. */
@@ -59,6 +66,8 @@ struct plan {
     bool strict;
     bool pinned; /* No cgroup enforces --cpus, so affinity does. */
     bool detached;
+    bool awaits_claim; /* Nothing answers on its network until `yett api` gives it to a caller. */
+    enum image_memory image_memory;
     bool inherits; /* The command gets the caller's standard streams themselves. */
     bool terminal; /* The command stays in the caller's process group, on its terminal. */
     sigset_t caller_mask;

@@ -13,6 +13,7 @@ enum runtime_feature {
     /* It runs programs of the host, which an image does not have. With an image, `start` must call
      * image_root_enter_outer (sandbox/fs/image_root.h) to reach them. */
     RUNTIME_HOST_PROGRAMS = 1 << 1,
+    RUNTIME_LINUX = 1 << 2, /* The workload's kernel is Linux: the host's, or one of its own. */
     RUNTIME_DEVICES =
         1 << 7, /* Its own kernel can pass some devices on. `check` refuses the others. */
 };

@@ -71,8 +71,13 @@ static void on_deadline(void *owner)
 static void start_deadline(struct process *process)
 {
     int64_t end_ms = json_count(process->label, "end_ms", 0), now = clock_wall_ms();
-    if (end_ms > 0)
-        timer_start(&process->deadline, GREATER(end_ms, now) - now);
+    if (end_ms <= 0)
+        return;
+    /* One that was restored from saved memory has its time again, as one that was frozen does. */
+    int64_t timeout_ms = GREATER(json_count(process->label, "timeout_ms", 0), 0);
+    int64_t started_ms = json_count(process->inside->sandbox->record, "started_ms", 0);
+    int64_t left_ms = GREATER(end_ms - now, timeout_ms - GREATER(now - started_ms, 0));
+    timer_start(&process->deadline, GREATER(left_ms, 0));
 }
 
 static void on_started(void *owner, uint32_t pid)

@@ -15,10 +15,12 @@ enum { API_DESCRIPTORS_EACH = 8 };
 static void on_parent_message(void *owner, struct message *message)
 {
     struct api *api = owner;
-    if (message)
-        pools_replace(api);
-    else
+    if (!message) {
         loop_stop(api->loop);
+        return;
+    }
+    pools_replace(api);
+    timer_start(&api->catalog->sweep, 0);
 }
 
 static void raise_descriptor_limit(const struct api_spec *spec)

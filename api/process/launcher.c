@@ -112,14 +112,16 @@ static int supervise(struct service *service, struct message *order, struct sand
         .guest = service->guest,
         .paused_image = message_text(order, "id"),
         .paused_owner = API_IMAGE_OWNER,
+        .resuming = message_flag(order, "resuming"),
+        .reboots = message_flag(order, "reboots"),
         .user = json_text(launch, "user"),
         .directory = json_text(launch, "directory"),
         .variables = buf_slice(&variables),
     };
-    if (message_flag(order, "resuming") && spec->image) {
+    if (managed.resuming && spec->image) {
         spec->image = managed.paused_image;
         spec->image_owner = API_IMAGE_OWNER;
-    } else if (message_flag(order, "resuming")) {
+    } else if (managed.resuming) {
         managed.restore_path = saved;
     } else if (*json_text(launch, "contents") && !spec->image) {
         managed.restore_path = contents;

@@ -218,8 +218,11 @@ static void on_resumed(void *request, json_t *result, const char *failure)
 
 static void resume_for(struct api_request *r, int64_t timeout_ms)
 {
-    if (r->sandbox->state != SANDBOX_SAVED || check_room(r, NULL))
-        sandbox_run_for(r->sandbox, timeout_ms, route_wait(r, on_resumed));
+    bool is_saved = r->sandbox->state == SANDBOX_SAVED;
+    if (is_saved && !check_room(r, NULL))
+        return;
+    r->sandbox->reboots = is_saved && !json_flag(r->json, "memory", true);
+    sandbox_run_for(r->sandbox, timeout_ms, route_wait(r, on_resumed));
 }
 
 static void resume(struct api_request *r)

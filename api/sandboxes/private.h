@@ -18,10 +18,12 @@ void sandbox_take_ready(struct api_sandbox *, struct message *ready);
 
 /* start.c */
 void start_launch(struct api_sandbox *);
-void start_on_ready(struct api_sandbox *); /* The guest is open. */
+/* The guest is open. A restored one runs the processes that its image had saved. */
+void start_on_ready(struct api_sandbox *, bool restored);
 void start_claim(struct api_sandbox *);
 
 /* pool.c */
 struct api_sandbox *pool_take(struct api_template *); /* Or NULL. */
+json_t *pool_launch(const struct api_template *);     /* From its snapshot, if it has one. */
 void pool_on_ready(struct api_sandbox *);
 void pool_on_lost(struct api_sandbox *, const char *why);

@@ -61,6 +61,18 @@ void saved_files_remove(const struct api *api, const char *id)
         say("cannot remove %s: %s", path, strerror(errno));
 }
 
+void contents_new_id(char id[CONTENTS_ID_BYTES + 1])
+{
+    AUTO_BUF struct buf random = {0};
+    api_random_hex(&random, CONTENTS_ID_BYTES / 2);
+    snprintf(id, CONTENTS_ID_BYTES + 1, "c%.*s", CONTENTS_ID_BYTES - 1, buf_text(&random));
+}
+
+char *contents_path(const struct api *api, const char *id)
+{
+    return path_of(api, "contents", id, "");
+}
+
 static bool list_folder(const struct api *api, const char *name, struct buf *names,
                         struct problem *problem)
 {

@@ -5,6 +5,7 @@
  *   audit.jsonl        the gateway's events, unless the policy names a file
  *   sandboxes/ID.json  a record
  *   saved/ID           the files of a paused sandbox, which its supervisor writes
+ *   contents/ID        what a snapshot or a build starts from: see api/templates/contents.h
  *
  * A record is a JSON object:
  *
@@ -20,7 +21,7 @@
 
 #include "api/sandboxes/sandbox.h"
 
-enum { RECORD_VERSION = 1, RECORD_BYTES = 8 * MIB };
+enum { RECORD_VERSION = 1, RECORD_BYTES = 8 * MIB, CONTENTS_ID_BYTES = 24 };
 
 enum record_durability { RECORD_UNTIL_REBOOT, RECORD_DURABLE };
 
@@ -33,6 +34,9 @@ json_t *records_read(const struct api *, struct problem *);
 char *saved_files_path(const struct api *, const char *id); /* For free(). */
 bool saved_files_exist(const struct api *, const char *id);
 void saved_files_remove(const struct api *, const char *id);
+
+void contents_new_id(char id[CONTENTS_ID_BYTES + 1]);
+char *contents_path(const struct api *, const char *id); /* For free(). */
 
 /* What the record's `network` and `internet` ask of the gateway (gateway/attachment.h). */
 json_t *record_rules(const json_t *record);

@@ -215,7 +215,7 @@ void sandbox_take_ready(struct api_sandbox *sandbox, struct message *ready)
 static void on_ready(void *sandbox, struct message *message)
 {
     sandbox_take_ready(sandbox, message);
-    start_on_ready(sandbox);
+    start_on_ready(sandbox, message_flag(message, "restored"));
 }
 
 static void on_answer(void *owner, struct message *message)

@@ -22,8 +22,8 @@ enum api_sandbox_state {
     SANDBOX_POOLED,
     SANDBOX_RUNNING,
     SANDBOX_FROZEN, /* Paused with its processes. */
-    SANDBOX_SAVING, /* Paused without them, and its supervisor is leaving. */
-    SANDBOX_SAVED,  /* Paused: only its files are left. */
+    SANDBOX_SAVING, /* Paused, and its supervisor is leaving. */
+    SANDBOX_SAVED,  /* Paused: only its files are left, and perhaps a microVM's memory. */
     SANDBOX_ENDING,
 };
 
@@ -33,8 +33,9 @@ struct api_sandbox {
     enum api_sandbox_state state;
     struct api_key *key; /* NULL in a pool, or if its key has been removed from the policy. */
     json_t *record;
+    bool reboots; /* Set for one resume, which then starts from the files and no saved memory. */
 
-    /* Open while it is running or frozen. A stream survives a pause that keeps memory. */
+    /* Open while it is running or frozen. A stream survives being frozen. */
     struct guest *guest;
     /* What api/inside/ keeps for this guest. `free_inside` is called, if it is set, after the
      * requests in flight have been interrupted and before the guest is closed. */
@@ -53,7 +54,7 @@ struct api_sandbox {
     struct channel *supervisor;
     struct link waits;
     int64_t last_serial;
-    struct api_wait claim;
+    struct api_wait claim;        /* Or, before that, the snapshot for its pool. */
     struct guest_stream *command; /* The template's `start` or `ready`. */
     struct timer deadline, retry;
     struct task release;

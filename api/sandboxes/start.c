@@ -29,10 +29,11 @@ void start_launch(struct api_sandbox *sandbox)
     }
     AUTO_CLOSE int far_end = ends[1];
     AUTO_FREE char *saved = saved_files_path(api, sandbox->id);
-    json_t *order =
-        json_pack("{ss ss sO ss sb ss*}", "type", "launch", "id", sandbox->id, "launch",
-                  json_object_get(sandbox->record, "launch"), "saved", saved, "resuming",
-                  sandbox->resuming, "policy", sandbox->key ? sandbox->key->policy : NULL);
+    json_t *order = json_pack("{ss ss sO ss sb sb ss*}", "type", "launch", "id", sandbox->id,
+                              "launch", json_object_get(sandbox->record, "launch"), "saved", saved,
+                              "resuming", sandbox->resuming, "reboots", sandbox->reboots, "policy",
+                              sandbox->key ? sandbox->key->policy : NULL);
+    sandbox->reboots = false;
     channel_send(api->launcher, (struct message){order, .fds = {far_end}, .fd_count = 1});
     sandbox_connect_supervisor(sandbox, ends[0]);
     timer_start(&sandbox->deadline, API_START_MS);
@@ -147,12 +148,15 @@ static void on_start_running(void *owner, UNUSED uint32_t pid)
     check_ready(sandbox);
 }
 
-void start_on_ready(struct api_sandbox *sandbox)
+void start_on_ready(struct api_sandbox *sandbox, bool restored)
 {
     static const struct guest_stream_events events = {.on_started = on_start_running,
                                                       .on_end = on_command_failed};
     timer_init(&sandbox->retry, sandbox->api->loop, check_ready, sandbox);
-    if (!spawn(sandbox, "start", &events))
+    const json_t *launch = json_object_get(sandbox->record, "launch");
+    if (restored && (sandbox->resuming || json_flag(launch, "started", false)))
+        finish(sandbox);
+    else if (!spawn(sandbox, "start", &events))
         check_ready(sandbox);
 }
 
@@ -190,10 +194,11 @@ struct api_sandbox *sandbox_create(struct api *api, struct api_key *key,
 {
     struct api_sandbox *sandbox = key->skips_pool ? NULL : pool_take(template);
     bool from_pool = sandbox != NULL;
+    json_t *launch = key->skips_pool ? template->launch : pool_launch(template);
     if (from_pool)
         sandbox_set_state(sandbox, SANDBOX_STARTING);
     else
-        sandbox = sandbox_new(api, json_pack("{sO}", "launch", template->launch), SANDBOX_STARTING);
+        sandbox = sandbox_new(api, json_pack("{sO}", "launch", launch), SANDBOX_STARTING);
     sandbox->from_pool = from_pool;
     template->uses++;
     template->last_used_ms = clock_wall_ms();

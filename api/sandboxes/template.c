@@ -63,6 +63,7 @@ static void template_free(struct api_template *template)
     timer_stop(&template->refill);
     list_remove(&template->link);
     json_decref(template->launch);
+    json_decref(template->snapshot);
     free(template->name);
     free(template);
 }

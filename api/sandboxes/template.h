@@ -1,7 +1,7 @@
 /* What sandboxes are made from, and the pool of started ones that each may have. */
 #pragma once
 
-#include "api/sandboxes/api.h"
+#include "api/sandboxes/record.h"
 
 enum {
     API_LONGEST_TIMEOUT_MS = 24 * 60 * 60 * 1000, /* Unless the template has a `timeout`. */
@@ -18,7 +18,8 @@ struct api_template {
     /* Stored with each sandbox, and sent to the launcher (api/process/state.h):
      * {template: the policy's on which it is based, start: [words], ready: [words]}. A caller's
      * template adds `contents` (api/templates/contents.h) and whether they are an `image`; `user`,
-     * `directory` and `env` for commands; and `limits` {cpuCount, memoryMB}. */
+     * `directory` and `env` for commands; and `limits` {cpuCount, memoryMB}. With `started`, the
+     * contents were saved after `start` and `ready`. */
     json_t *launch;
     int64_t created_ms, last_used_ms;
     uint64_t uses;
@@ -28,6 +29,10 @@ struct api_template {
     size_t pooled_count, filling_count;
     struct timer refill;
     int64_t pause_ms; /* After a failure to start one. */
+    /* A pool of microVMs boots one, and restores the others from its snapshot. */
+    bool wants_snapshot;                     /* It has none, and has not failed to make one. */
+    char snapshot_id[CONTENTS_ID_BYTES + 1]; /* Of the contents, from when they are asked for. */
+    json_t *snapshot;                        /* The launch that starts from them, once saved. */
 };
 
 /* One of the policy's, or NULL. A name may end in ":default". */
@@ -41,4 +46,5 @@ void templates_open(struct api *); /* Adds the policy's, and starts to fill thei
 void templates_close(struct api *);
 
 void pool_open(struct api_template *, size_t size);
-void pools_replace(struct api *); /* After a reload, which may have changed the CA. */
+/* After a reload, which may have changed the CA. Their snapshots then need sweeping. */
+void pools_replace(struct api *);

@@ -416,6 +416,7 @@ void build_start(struct api *api, const struct build_order *order)
     json_array_extend(build->steps, order->steps);
     json_object_del(launch, "start");
     json_object_del(launch, "ready");
+    json_object_del(launch, "started");
     if (order->start)
         json_object_update_new(build->commands, json_pack("{so s[]}", "start",
                                                           step_shell_words(order->start), "ready"));

@@ -9,9 +9,7 @@
 
 void contents_hold_new(struct api *api, struct contents_hold *hold)
 {
-    AUTO_BUF struct buf random = {0};
-    api_random_hex(&random, CONTENTS_ID_BYTES / 2);
-    snprintf(hold->id, sizeof hold->id, "c%.*s", CONTENTS_ID_BYTES - 1, buf_text(&random));
+    contents_new_id(hold->id);
     list_append(&api->catalog->holds, &hold->link);
 }
 
@@ -19,12 +17,6 @@ void contents_release(struct api *api, struct contents_hold *hold)
 {
     list_remove(&hold->link);
     timer_start(&api->catalog->sweep, 0);
-}
-
-char *contents_path(const struct api *api, const char *id)
-{
-    AUTO_FREE char *folder = path_join(api->directory, "contents");
-    return path_join(folder, id);
 }
 
 json_t *contents_capture(struct api_sandbox *sandbox, const struct contents_hold *hold,
@@ -36,7 +28,7 @@ json_t *contents_capture(struct api_sandbox *sandbox, const struct contents_hold
     json_object_update(env, json_object_get(launch, "env"));
     json_object_update(env, json_object_get(record, "env"));
     json_object_update_new(
-        launch, must_have(json_pack("{ss sb so}", "contents", hold->id, "image",
+        launch, must_have(json_pack("{ss sb sb so}", "contents", hold->id, "started", true, "image",
                                     json_flag(json_object_get(record, "limits"), "image", false),
                                     "env", env)));
     AUTO_FREE char *path = contents_path(sandbox->api, hold->id);
@@ -79,6 +71,9 @@ void contents_sweep(void *owner)
     if (api->catalog->has_unreadable || !guest_directory_names(AT_FDCWD, folder, &names))
         return;
     json_auto_t *kept = list_kept(api->catalog);
+    LIST_EACH (link, &api->templates)
+        json_object_set(kept, CONTAINER_OF(link, struct api_template, link)->snapshot_id,
+                        json_true());
     json_auto_t *starting = must_have(json_object());
     LIST_EACH (link, &api->sandboxes) {
         const struct api_sandbox *sandbox = CONTAINER_OF(link, struct api_sandbox, link);

@@ -2,13 +2,13 @@
  * contents/ID in the service's directory: saved files (sandbox/fs/saved.h), or an empty file that
  * stands for the stored image of that name.
  *
- * A set is removed once no build in the catalog, no hold and no starting sandbox names it. A
- * sandbox that has started no longer needs it. */
+ * A set is removed once no build in the catalog, no hold, no pool and no starting sandbox names it.
+ * A sandbox that has started no longer needs it. */
 #pragma once
 
-#include "api/sandboxes/sandbox.h"
+#include "api/sandboxes/record.h"
 
-enum { CONTENTS_ID_BYTES = 24, CONTENTS_SWEEP_AGAIN_MS = 1000 };
+enum { CONTENTS_SWEEP_AGAIN_MS = 1000 };
 
 struct contents_hold {
     struct link link;
@@ -17,7 +17,6 @@ struct contents_hold {
 
 void contents_hold_new(struct api *, struct contents_hold *); /* Under a new id. */
 void contents_release(struct api *, struct contents_hold *);  /* Harmless if it holds none. */
-char *contents_path(const struct api *, const char *id);      /* For free(). */
 
 /* Saves a running sandbox's files under the hold's id. Returns the `launch` that will start from
  * them, with the sandbox's variables, once the wait has succeeded. */

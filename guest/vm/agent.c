@@ -80,10 +80,10 @@ static enum vm_order_kind take_order(const struct agent *agent)
     struct vm_order order;
     require(read_exactly(agent->control, &order, sizeof order), "hear from the host");
     bool is_new = order.kind == VM_BOOT || order.kind == VM_RESTORED;
-    if (is_new) {
+    if (is_new)
         reseed(&order);
+    if (is_new && !order.keeps_boot_id)
         write_boot_id(&order);
-    }
     /* The time in an order is already old, so it never puts a running clock back. */
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);

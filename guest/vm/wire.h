@@ -25,7 +25,7 @@
 #define VM_ADDRESS "192.0.0.20"
 
 /* It changes with this file, and with the format of what the file server saves. */
-enum { VM_VERSION = 1 };
+enum { VM_VERSION = 2 };
 enum { VM_CACHE_SECONDS = 1 }; /* So long may the VM miss a change that the host makes. */
 enum vm_port { VM_PORT_GUEST = 1, VM_PORT_FILES, VM_PORT_CONTROL };
 enum { VM_TRANSFER_BYTES = 128 * KIB, VM_MESSAGE_BYTES = VM_TRANSFER_BYTES + 8 * KIB };
@@ -51,6 +51,7 @@ struct vm_order {
     uint64_t kind;
     int64_t seconds, nanoseconds;
     uint8_t seed[32], boot_id[16]; /* For BOOT and RESTORED. */
+    uint64_t keeps_boot_id;        /* It is the sandbox that was paused, and not a copy. */
 };
 
 /* The file server's descriptors. To a byte on the second it saves its tables, and answers with an

@@ -266,6 +266,18 @@ bool config_add_step(json_t *config, const char *step, const char *diff_id,
            problem_set(problem, "an image's user, directory, variables and command must be UTF-8");
 }
 
+void config_drop_layer(json_t *config)
+{
+    json_t *history = json_object_get(config, "history"), *diff_ids = config_diff_ids(config);
+    json_array_remove(diff_ids, json_array_size(diff_ids) - 1);
+    for (size_t i = json_array_size(history); i-- > 0;) {
+        if (!json_is_true(json_object_get(json_array_get(history, i), "empty_layer"))) {
+            json_array_remove(history, i);
+            return;
+        }
+    }
+}
+
 void document_write(const json_t *document, struct buf *out)
 {
     AUTO_FREE char *text = must_have(json_dumps(document, JSON_COMPACT));

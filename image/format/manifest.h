@@ -34,5 +34,6 @@ MUST_USE bool config_read_settings(const json_t *settings, struct arena *, struc
 /* Notes a step in the history, which may add a layer. Fails on text that is not UTF-8. */
 MUST_USE bool config_add_step(json_t *config, const char *step, const char *diff_id /* or NULL */,
                               const struct image_config *changes, struct problem *);
+void config_drop_layer(json_t *config); /* The topmost, and the step that added it. */
 
 void document_write(const json_t *, struct buf *out);

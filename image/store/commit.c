@@ -6,11 +6,15 @@
 #include "image/store/record.h"
 #include "image/tree/walk.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
+#define STEP "yett snapshot" /* In the image's history. */
+
 struct copier {
     const struct image_commit *commit;
+    bool only_transient;
     int directories[TREE_DEPTH + 1]; /* The copy's, by depth. */
     /* Set only when the host's root copies between two ranges, outside any user namespace. */
     uint32_t id_shift, root_id;
@@ -62,15 +66,20 @@ static bool run_copy(void *argument, struct problem *problem)
     struct copier *copier = argument;
     for (size_t i = 1; i < COUNT_OF(copier->directories); i++)
         copier->directories[i] = -1;
-    struct walk walk = {copy_entry, finish_directory, copier, copier->commit->leave_out,
-                        &copier->usage};
+    struct walk walk = {copy_entry,
+                        finish_directory,
+                        copier,
+                        copier->commit->leave_out,
+                        &copier->usage,
+                        copier->commit->transient,
+                        copier->only_transient};
     bool done = walk_tree(&walk, copier->commit->upper, problem);
     for (size_t i = 1; i < COUNT_OF(copier->directories); i++)
         close_descriptor(&copier->directories[i]);
     return done || problem_prefix(problem, "cannot copy the sandbox's files");
 }
 
-static bool add_upper(struct draft *draft, const struct image_commit *commit,
+static bool add_upper(struct draft *draft, const struct image_commit *commit, bool only_transient,
                       struct problem *problem)
 {
     const struct id_map *map = &draft->store.map;
@@ -86,6 +95,7 @@ static bool add_upper(struct draft *draft, const struct image_commit *commit,
         return problem_errno(problem, "cannot open the new layer");
     struct copier *copier = shared_memory_new(sizeof *copier);
     *copier = (struct copier){.commit = commit,
+                              .only_transient = only_transient,
                               .directories = {tree},
                               .id_shift = map->users.root - upper_map->users.root,
                               .root_id = shift ? map->users.root : 0,
@@ -97,20 +107,54 @@ static bool add_upper(struct draft *draft, const struct image_commit *commit,
     return done;
 }
 
-static bool commit_draft(struct draft *draft, const struct image_commit *commit,
-                         struct image_name name, struct problem *problem)
+static bool top_layer_has_only(const struct draft *draft, const char *name)
 {
-    bool has_files = commit->upper >= 0;
-    if (!draft_add_image(draft, commit->base, problem) ||
-        (has_files && !add_upper(draft, commit, problem)))
+    const char *layer = draft->layers[draft->count - 1].name;
+    DIR *top = fdopendir(layer_open(&draft->store, layer, "", O_RDONLY | O_DIRECTORY));
+    if (!top)
+        return false;
+    bool has_it = false, has_other = false;
+    for (struct dirent *entry; (entry = readdir(top));) {
+        if (strcmp(entry->d_name, name) == 0)
+            has_it = true;
+        else if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            has_other = true;
+    }
+    closedir(top);
+    return has_it && !has_other;
+}
+
+static bool add_layer(struct draft *draft, const struct image_commit *commit, bool only_transient,
+                      json_t *config, struct problem *problem)
+{
+    if (!add_upper(draft, commit, only_transient, problem))
         return false;
     /* The true diff_id is known once the layer is packed, and a push puts it in. */
     char stand_in[DIGEST_BYTES];
     digest_of(slice_of(draft->layers[draft->count - 1].name), stand_in);
+    return config_add_step(config, STEP, stand_in, &commit->config, problem);
+}
+
+static bool add_changes(struct draft *draft, const struct image_commit *commit, json_t *config,
+                        struct problem *problem)
+{
+    if (commit->upper < 0)
+        return config_add_step(config, STEP, NULL, &commit->config, problem);
+    if (commit->transient && top_layer_has_only(draft, commit->transient)) {
+        draft_drop_stored(draft);
+        config_drop_layer(config);
+    }
+    return add_layer(draft, commit, false, config, problem) &&
+           (!commit->with_transient || add_layer(draft, commit, true, config, problem));
+}
+
+static bool commit_draft(struct draft *draft, const struct image_commit *commit,
+                         struct image_name name, struct problem *problem)
+{
     json_auto_t *config =
         config_parse(commit->base->record->config, commit->base->layer_count, problem);
-    if (!config || !config_add_step(config, "yett snapshot", has_files ? stand_in : NULL,
-                                    &commit->config, problem))
+    if (!config || !draft_add_image(draft, commit->base, problem) ||
+        !add_changes(draft, commit, config, problem))
         return false;
     AUTO_BUF struct buf text = {0};
     document_write(config, &text);

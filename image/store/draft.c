@@ -81,6 +81,12 @@ bool draft_add_image(struct draft *draft, const struct image *image, struct prob
     return true;
 }
 
+void draft_drop_stored(struct draft *draft)
+{
+    INVARIANT(draft->count && !draft->is_new[draft->count - 1]);
+    draft->layers[--draft->count] = (struct layer){0};
+}
+
 bool draft_add_empty(struct draft *draft, struct problem *problem)
 {
     if (!has_room(draft, problem) ||

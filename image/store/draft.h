@@ -29,6 +29,7 @@ MUST_USE bool draft_add_archive(struct draft *, const struct descriptor *, const
                                 struct problem *);
 /* Adds all the layers of an image that is open. */
 MUST_USE bool draft_add_image(struct draft *, const struct image *, struct problem *);
+void draft_drop_stored(struct draft *); /* The topmost, which must not be a new one. */
 
 struct tree_usage draft_usage_beneath(const struct draft *, size_t layer);
 /* Unpacks a new layer's archive, once those beneath are unpacked. It must match the layer's

@@ -37,8 +37,11 @@ static const char *earlier_link(struct walker *w, ino_t inode)
     return NULL;
 }
 
-static bool is_left_out(const struct walker *w)
+static bool is_left_out(const struct walker *w, size_t depth)
 {
+    if (depth == 0 && w->walk->apart &&
+        (strcmp(w->walk->apart, w->path) == 0) != w->walk->only_apart)
+        return true;
     for (const char *const *path = w->walk->leave_out; path && *path; path++)
         if (**path == '/' && strcmp(*path + 1, w->path) == 0)
             return true;
@@ -98,7 +101,7 @@ static bool walk_directory(struct walker *w, int directory, size_t depth)
         if (done && (size_t)snprintf(w->path + len, room, "%s%s", len ? "/" : "", name) >= room)
             done = problem_set(w->problem, "/%.*s... is longer than %d bytes", NAME_MAX, w->path,
                                PATH_MAX - 1);
-        done = done && (is_left_out(w) || walk_entry(w, directory, name, depth));
+        done = done && (is_left_out(w, depth) || walk_entry(w, directory, name, depth));
         free(entries[i]);
     }
     free(entries);

@@ -20,6 +20,8 @@ struct walk {
     void *context;
     const char *const *leave_out; /* Absolute paths. Ends with NULL, or is NULL. */
     struct tree_usage *usage;
+    const char *apart; /* May be NULL. This name in the top is left out, */
+    bool only_apart;   /* or else every other name there is. */
 };
 
 /* Skips sockets, and devices that are not whiteouts. */

@@ -197,7 +197,7 @@ static bool make_skeleton(const struct plan *plan)
         if (symlink(links[i][1], links[i][0]) != 0)
             return false;
     /* No mode stops root, but it cannot open a device here. Anyone may make device 0. */
-    bool as_device = plan->user.has_root && plan_on_host_kernel(plan);
+    bool as_device = plan->user.has_root && (plan->runtime->features & RUNTIME_LINUX);
     return mknod(ROOT_SHUT_FILE, as_device ? S_IFCHR : S_IFREG, 0) == 0;
 }
 

@@ -10,18 +10,29 @@
 /* Even an empty file uses up an inode. */
 enum { BLOCK_BYTES = 512, LEAST_FILE_BYTES = 4 * KIB, MOST_TOLD_APART = 4096 };
 
-static bool add_entry(void *bytes, const struct scan_entry *entry)
+struct tree {
+    const char *except;
+    uint64_t bytes;
+};
+
+static bool add_entry(void *context, const struct scan_entry *entry)
 {
+    struct tree *tree = context;
+    if (entry->depth == 0 && tree->except && strcmp(entry->name, tree->except) == 0)
+        return false;
     const struct stat *status = &entry->status;
     uint64_t names = S_ISDIR(status->st_mode) ? 1 : GREATER(status->st_nlink, 1U);
     uint64_t own = (uint64_t)status->st_blocks * BLOCK_BYTES;
-    *(uint64_t *)bytes += GREATER(own, (uint64_t)LEAST_FILE_BYTES) / names;
+    tree->bytes += GREATER(own, (uint64_t)LEAST_FILE_BYTES) / names;
     return true;
 }
 
-bool disk_usage_add_tree(int directory, uint64_t *bytes)
+bool disk_usage_add_tree(int directory, const char *except, uint64_t *bytes)
 {
-    return scan_tree(directory, add_entry, bytes);
+    struct tree tree = {except};
+    bool whole = scan_tree(directory, add_entry, &tree);
+    *bytes += tree.bytes;
+    return whole;
 }
 
 struct unlinked {

@@ -166,6 +166,7 @@ static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
 
 static void start(const struct plan *plan, int link, int channel, struct problem *problem)
 {
+    machine.restores &= plan->image_memory != MEMORY_IGNORED;
     monitor_run(plan, machine, link, channel, problem);
 }
 
@@ -187,7 +188,7 @@ static int save(struct freezer *freezer, int link, struct slice names, struct pr
 const struct runtime runtime_microvm = {
     .name = "microvm",
     .title = "microVM",
-    .features = RUNTIME_HOST_PROGRAMS,
+    .features = RUNTIME_HOST_PROGRAMS | RUNTIME_LINUX,
     .own_threads = OWN_THREADS,
     .own_memory_bytes = 384 * MIB,
     .default_memory_bytes = 1024 * MIB,

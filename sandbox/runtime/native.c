@@ -102,7 +102,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
 const struct runtime runtime_native = {
     .name = "native",
     .title = "namespaces",
-    .features = RUNTIME_HOST_KERNEL,
+    .features = RUNTIME_HOST_KERNEL | RUNTIME_LINUX,
     .check = check,
     .start = start,
     .pause = freezer_pause,

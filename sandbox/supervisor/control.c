@@ -127,7 +127,7 @@ static void on_snapshot(void *owner, struct message *request)
     struct supervisor *s = client->supervisor;
     struct image_name name = {message_text(request, "name"), s->plan.spec->image_owner};
     struct problem why;
-    if (snapshot_start(s, name, answer_late, client, &why))
+    if (snapshot_start(s, name, SNAPSHOT_ALL, answer_late, client, &why))
         client->phase = CLIENT_WAITING;
     else
         answer(client, why.text);

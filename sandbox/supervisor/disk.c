@@ -1,6 +1,7 @@
 /* Enforces --disk on what a sandbox writes to a disk of the host. A child process measures, since
  * that can take long, and needs rights over the sandbox's files. */
 #include "base/clock.h"
+#include "guest/vm/wire.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/limits/disk_usage.h"
 #include "sandbox/scan.h"
@@ -21,10 +22,12 @@ static _Noreturn void measure(struct supervisor *s, int result)
     int trees[] = {s->plan.upper.path ? s->plan.upper.changes : -1, s->jail.changes};
     int kept[] = {result, s->jail.proc, trees[0], trees[1]};
     descriptors_close_others(kept, COUNT_OF(kept));
+    /* A VM cannot reach the place where its memory is saved. */
+    const char *except[] = {s->plan.runtime->save ? VM_SAVED_NAME : NULL, NULL};
     uint64_t bytes = 0;
     disk_usage_add_unlinked(s->jail.proc, &bytes);
     for (size_t i = 0; i < COUNT_OF(trees); i++)
-        if (trees[i] >= 0 && !disk_usage_add_tree(trees[i], &bytes))
+        if (trees[i] >= 0 && !disk_usage_add_tree(trees[i], except[i], &bytes))
             _exit(EXIT_FAILURE);
     _exit(write(result, &bytes, sizeof bytes) != sizeof bytes);
 }

@@ -64,6 +64,11 @@ static void on_out_of_memory(void *owner, UNUSED struct message *message)
     limits_end_out_of_memory(owner);
 }
 
+static void on_restored(void *owner, UNUSED struct message *message)
+{
+    ((struct supervisor *)owner)->jail.restored = true;
+}
+
 static void on_renewal_ended(void *owner, UNUSED short ready)
 {
     struct supervisor *s = owner;
@@ -159,6 +164,7 @@ static const struct message_row rows[] = {
     {"image", IN_PHASE(EXPECT_MASKED), on_image, {{"device", MEMBER_AMOUNT}}},
     {"masked", IN_PHASE(EXPECT_MASKED), on_masked, .least_fds = 2, .most_fds = 3},
     {"confined", IN_PHASE(EXPECT_MASKED) | IN_PHASE(EXPECT_CONFINED), on_confined, .most_fds = 1},
+    {"restored", ANY_PHASE, on_restored},
     {"out_of_memory", IN_PHASE(EXPECT_CLOSE), on_out_of_memory},
     {"failed", ANY_PHASE, on_failed},
     {0},

@@ -16,6 +16,8 @@ struct launch_managed {
     const char *paused_image, *paused_owner;
     const char *saved_path;
     const char *restore_path; /* Saved files to start from, or NULL. */
+    bool resuming;            /* The image, or those files, are what its own pause saved. */
+    bool reboots;             /* It starts from the image's files, even if that has memory. */
     /* A caller's defaults for commands, which only the guest reads. Each may be empty. */
     const char *user, *directory;
     struct slice variables; /* A list, as in guest/protocol.h. */

@@ -88,7 +88,7 @@ static const struct message_row rows[] = {
      {SERIAL, {"end_ms", MEMBER_AMOUNT}, {"on_timeout", MEMBER_TEXT}}},
     {"pause", IN_PHASE(CLAIMED), managed_on_pause, {SERIAL, {"memory", MEMBER_FLAG}}},
     {"snapshot",
-     IN_PHASE(CLAIMED),
+     IN_PHASE(UNCLAIMED) | IN_PHASE(CLAIMED),
      managed_on_snapshot,
      {SERIAL, {"image", MEMBER_TEXT}, {"path", MEMBER_TEXT}}},
     {"rules", IN_PHASE(CLAIMED), on_rules, {SERIAL, {"rules", MEMBER_OBJECT}}},
@@ -142,12 +142,14 @@ void managed_on_started(struct supervisor *s)
                         "cannot connect the API to the guest");
         return;
     }
+    jail_read_failure(s); /* `restored` may not have been read yet. */
     const struct sandbox_limits *limits = &s->plan.limits;
-    json_t *ready = json_pack(
-        "{ss s{sI sI sI sb} sb sI}", "type", "ready", "limits", "cpus",
-        (json_int_t)managed_cpu_count(&s->plan), "memory_bytes", (json_int_t)limits->memory_bytes,
-        "disk_bytes", (json_int_t)limits->disk_bytes, "image", s->plan.image != NULL, "paused",
-        s->paused && !managed_is_in_snapshot(m), "end_ms", (json_int_t)m->end_ms);
+    json_t *ready =
+        json_pack("{ss s{sI sI sI sb} sb sI sb}", "type", "ready", "limits", "cpus",
+                  (json_int_t)managed_cpu_count(&s->plan), "memory_bytes",
+                  (json_int_t)limits->memory_bytes, "disk_bytes", (json_int_t)limits->disk_bytes,
+                  "image", s->plan.image != NULL, "paused", s->paused && !managed_is_in_snapshot(m),
+                  "end_ms", (json_int_t)m->end_ms, "restored", s->jail.restored);
     managed_send(m, (struct message){ready, .fds = {far_end}, .fd_count = 1});
 }
 
@@ -195,6 +197,10 @@ bool managed_begin(struct supervisor *s, struct problem *problem)
     struct plan *plan = &s->plan;
     if (plan_on_host_kernel(plan) && !plan->strict && !plan->programs && !plan->spec->trace)
         plan->shared_guest = GREATER(s->launch->managed->guest, 0);
+    plan->awaits_claim = true;
+    plan->image_memory = s->launch->managed->reboots    ? MEMORY_IGNORED
+                         : s->launch->managed->resuming ? MEMORY_RESUMED
+                                                        : MEMORY_COPIED;
     timer_init(&s->managed->deadline, s->loop, managed_on_deadline, s);
     open_channel(s, s->launch->managed->channel);
     if (!listing_create(s, problem))

@@ -79,7 +79,8 @@ static bool pause_and_save(struct supervisor *s, bool keep_memory, json_t *quest
                            "the sandbox is paused already, or its files are not saved yet");
     if (!saves && !keep_memory && question)
         return false;
-    m->saving = saves && !keep_memory;
+    bool saves_memory = keep_memory && snapshot_can_keep_memory(s);
+    m->saving = saves && (!keep_memory || saves_memory);
     if (!supervisor_pause(s, problem)) {
         m->saving = false;
         return false;
@@ -95,7 +96,8 @@ static bool pause_and_save(struct supervisor *s, bool keep_memory, json_t *quest
         bool saved =
             saved_write(&s->plan, s->jail.user_namespace, m->store, terms->saved_path, problem);
         on_saved(s, saved ? NULL : problem->text);
-    } else if (!snapshot_start(s, name, on_saved, s, problem)) {
+    } else if (!snapshot_start(s, name, saves_memory ? SNAPSHOT_ALL : SNAPSHOT_FILES, on_saved, s,
+                               problem)) {
         on_saved(s, problem->text);
     }
     return true;

@@ -56,9 +56,10 @@ static void serve(struct managed_snapshots *queue)
     while (json_array_size(queue->questions)) {
         struct problem problem;
         struct image_name name = {first_text(queue, "image"), s->launch->managed->paused_owner};
-        bool ok = check_possible(s, &problem) &&
-                  (s->plan.image ? snapshot_start(s, name, on_committed, queue, &problem)
-                                 : save_files(queue, &problem));
+        bool ok =
+            check_possible(s, &problem) &&
+            (s->plan.image ? snapshot_start(s, name, SNAPSHOT_ALL, on_committed, queue, &problem)
+                           : save_files(queue, &problem));
         if (ok && s->plan.image)
             return;
         answer_first(queue, ok ? NULL : problem.text);

@@ -22,7 +22,7 @@ struct managed {
     enum on_timeout on_timeout;
     int store;     /* -1 with an image. */
     json_t *pause; /* The question that waits for the files to be saved. */
-    bool saving;   /* It is pausing without its memory. */
+    bool saving;   /* It is pausing, and then ends. */
     struct managed_snapshots snapshots;
 
     struct sample *samples; /* A ring. */

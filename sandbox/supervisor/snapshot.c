@@ -1,6 +1,7 @@
 /* Makes an image of a running sandbox's files. The sandbox is paused while a child process copies
  * its upper directory, so the supervisor goes on serving. */
 #include "base/file.h"
+#include "guest/vm/wire.h"
 #include "image/commit.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/fs/own_files.h"
@@ -30,7 +31,8 @@ static bool list_left_out(const struct supervisor *s, struct buf *list, struct p
            problem_set(problem, "cannot list yett's own files in the sandbox");
 }
 
-static bool commit(const struct supervisor *s, struct image_name name, struct problem *problem)
+static bool commit(const struct supervisor *s, struct image_name name, bool with_memory,
+                   struct problem *problem)
 {
     struct buf list = {0}, paths = {0};
     if (!list_left_out(s, &list, problem))
@@ -46,7 +48,9 @@ static bool commit(const struct supervisor *s, struct image_name name, struct pr
         prctl(PR_SET_DUMPABLE, 1);
     struct image_commit changes = {.base = s->plan.image,
                                    .upper = s->plan.upper.changes,
-                                   .leave_out = (const char *const *)buf_slice(&paths).at};
+                                   .leave_out = (const char *const *)buf_slice(&paths).at,
+                                   .transient = VM_SAVED_NAME,
+                                   .with_transient = with_memory};
     return image_commit(&changes, name, problem);
 }
 
@@ -65,7 +69,7 @@ static _Noreturn void work(struct supervisor *s, struct image_name name, int res
     descriptors_close_others(kept, COUNT_OF(kept));
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     struct problem problem;
-    if (await_memory(memory, &problem) && commit(s, name, &problem))
+    if (await_memory(memory, &problem) && commit(s, name, memory >= 0, &problem))
         problem.text[0] = '\0';
     _exit(write(result, problem.text, strlen(problem.text) + 1) < 0);
 }
@@ -116,21 +120,17 @@ bool snapshot_is_possible(const struct supervisor *s, struct problem *problem)
            problem_set(problem, "another snapshot of the sandbox is being made; wait for it");
 }
 
-/* A sandbox that the API has paused keeps its memory by staying frozen. What the pause saves is for
- * starting it afresh. */
-static bool keeps_memory(const struct supervisor *s, struct image_name name)
+bool snapshot_can_keep_memory(const struct supervisor *s)
 {
-    const struct launch_managed *managed = s->launch->managed;
-    return s->plan.runtime->save && !(managed && managed->paused_image &&
-                                      strcmp(name.reference, managed->paused_image) == 0);
+    return s->plan.runtime->save && s->plan.image && !s->plan.strict;
 }
 
-bool snapshot_start(struct supervisor *s, struct image_name name,
+bool snapshot_start(struct supervisor *s, struct image_name name, enum snapshot_kind kind,
                     void (*on_done)(void *, const char *), void *owner, struct problem *problem)
 {
     bool resumes = !s->paused;
     int ends[2] = {-1, -1};
-    bool with_memory = keeps_memory(s, name);
+    bool with_memory = kind == SNAPSHOT_ALL && s->plan.runtime->save;
     if (with_memory && s->plan.strict)
         return problem_set(problem, "a microVM's memory is saved in its root, which --profile "
                                     "strict makes read-only; make the snapshot without that");

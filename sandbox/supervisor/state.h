@@ -53,6 +53,7 @@ struct jail {
     int link, channel, netfilter, queue, handshakes, proc, changes, user_namespace;
     struct buf own_files; /* Of an image's root: see sandbox/fs/own_files.h. */
     dev_t image_device;
+    bool restored; /* Its processes came from the image's memory. */
     struct watch link_watch, renewal_watch, queue_watch, handshake_watch, listener_watch;
 };
 
@@ -84,6 +85,8 @@ struct disk_watch {
     int64_t began_ms;
     uint64_t bytes; /* As last measured. */
 };
+
+enum snapshot_kind { SNAPSHOT_FILES, SNAPSHOT_ALL /* Memory too, if the runtime saves that. */ };
 
 struct snapshot {
     pid_t process; /* While one is being made. The rest is set only then. */
@@ -221,7 +224,8 @@ void disk_watch_stop(struct disk_watch *);
 
 /* snapshot.c. If it starts, `on_done` is called once, later, with NULL for success. */
 MUST_USE bool snapshot_is_possible(const struct supervisor *, struct problem *);
-MUST_USE bool snapshot_start(struct supervisor *, struct image_name,
+bool snapshot_can_keep_memory(const struct supervisor *);
+MUST_USE bool snapshot_start(struct supervisor *, struct image_name, enum snapshot_kind,
                              void (*on_done)(void *owner, const char *refusal), void *owner,
                              struct problem *);
 void snapshot_cancel(struct supervisor *);

@@ -176,6 +176,7 @@ static void send_order(const struct monitor *m, enum vm_order_kind kind)
     struct vm_order order = {kind, now.tv_sec, now.tv_nsec};
     INVARIANT(getentropy(order.seed, sizeof order.seed) == 0 &&
               getentropy(order.boot_id, sizeof order.boot_id) == 0);
+    order.keeps_boot_id = kind == VM_RESTORED && m->plan->image_memory == MEMORY_RESUMED;
     send(m->control, &order, sizeof order, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -299,7 +300,7 @@ static bool serve_save(struct monitor *m, struct problem *problem)
     if (!message_receive(m->link, -1, &storage, &request) || request.fd_count != 1)
         return problem_set(problem, "the supervisor has gone");
     if (order_and_wait(m, VM_HOLD, -1, &why) &&
-        saved_vm_write(&m->machine, m->commands, m->machine.restores ? -1 : m->memory, &why) &&
+        saved_vm_write(&m->machine, m->vmm, m->commands, m->memory, &why) &&
         saved_vm_write_names(request.bytes, &why) && save_file_tables(m, &why))
         why.text[0] = '\0';
     send(request.fds[0], why.text, strlen(why.text) + 1, MSG_NOSIGNAL);
@@ -384,7 +385,8 @@ static bool restore(struct monitor *m, struct problem *problem)
             problem->text);
         return boot(m, problem);
     }
-    saved_vm_look_up_names();
+    link_send(m->link, json_pack("{ss}", "type", "restored"), NULL, 0);
+    saved_vm_look_up_names(m->plan->awaits_claim);
     if (!start_server(m, problem) || !vmm_continue(m->commands, problem) ||
         !order_and_wait(m, VM_RESTORED, old_port, problem) ||
         !vmm_replace_guest_port(m->commands, m->channel, problem))

@@ -70,8 +70,8 @@ static void add_machine(struct command *command, const struct machine *machine)
     add(command, "-smp", "%u", machine->cpus);
     add(command, "-m", "%" PRIu64 "M", machine->memory_mebibytes);
     add(command, "-object",
-        "memory-backend-file,id=ram,size=%" PRIu64 "M,mem-path=/proc/self/fd/%d,share=%s",
-        machine->memory_mebibytes, number_of(VMM_MEMORY), machine->restores ? "off" : "on");
+        "memory-backend-file,id=ram,size=%" PRIu64 "M,mem-path=/proc/self/fd/%d,share=on",
+        machine->memory_mebibytes, number_of(VMM_MEMORY));
     if (machine->restores) {
         add(command, "-incoming", "defer");
         return;

@@ -6,12 +6,12 @@
 #include "guest/vm/wire.h"
 #include "image/image.h"
 #include "sandbox/net/network.h"
+#include "sandbox/runtime/microvm/memory.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,25 +30,12 @@ bool saved_vm_is_in(const struct image *image)
     return lstat(buf_text(&path), &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Pages that the VM never touched stay holes. */
-static bool copy_memory(int from, int to)
-{
-    for (off_t at = 0, end; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
-        if ((end = lseek(from, at, SEEK_HOLE)) < 0 || lseek(to, at, SEEK_SET) < 0)
-            return false;
-        while (at < end)
-            if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
-                return false;
-    }
-    return errno == ENXIO;
-}
-
 static int create(const char *path)
 {
     return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 }
 
-bool saved_vm_write(const struct machine *machine, int commands, int memory,
+bool saved_vm_write(const struct machine *machine, pid_t vmm, int commands, int memory,
                     struct problem *problem)
 {
     saved_vm_remove();
@@ -59,9 +46,10 @@ bool saved_vm_write(const struct machine *machine, int commands, int memory,
     AUTO_CLOSE int description = create(MACHINE_FILE);
     if (state >= 0 && !vmm_save(commands, state, problem))
         return false;
+    uint64_t bytes = machine->memory_mebibytes * MIB;
     return (state >= 0 && fd_write_all(description, slice_of(machine->description)) &&
-            ftruncate(copy, (off_t)(machine->memory_mebibytes * MIB)) == 0 &&
-            (memory < 0 || copy_memory(memory, copy))) ||
+            ftruncate(copy, (off_t)bytes) == 0 && memory_copy_file(memory, copy) &&
+            (!machine->restores || memory_copy_written(vmm, MEMORY_FILE, bytes, copy))) ||
            problem_errno(problem, "cannot save the microVM's memory");
 }
 
@@ -101,7 +89,7 @@ bool saved_vm_write_names(struct slice names, struct problem *problem)
 }
 
 /* RFC 1035 section 4.1: one question, for an IPv4 address. */
-static bool look_up(int resolver, struct slice name)
+static bool look_up(int resolver, struct slice name, int wait_ms)
 {
     AUTO_BUF struct buf query = {0};
     buf_add(&query, SLICE("\0\0\1\0\0\1\0\0\0\0\0\0"));
@@ -112,24 +100,36 @@ static bool look_up(int resolver, struct slice name)
     }
     buf_add(&query, SLICE("\0\0\1\0\1"));
     return send(resolver, buf_slice(&query).at, query.len, 0) > 0 &&
-           poll(&(struct pollfd){resolver, POLLIN}, 1, LOOKUP_MS) > 0 &&
+           poll(&(struct pollfd){resolver, POLLIN}, 1, wait_ms) > 0 &&
            recv(resolver, &(char){0}, 1, 0) > 0;
 }
 
-void saved_vm_look_up_names(void)
+static void look_up_all(struct slice names, int first_wait_ms)
 {
     const struct sockaddr_in gateway = {
         AF_INET, htons(NETWORK_DNS_PORT), {inet_addr(NETWORK_GATEWAY_V4)}};
+    AUTO_CLOSE int resolver = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (connect(resolver, (const struct sockaddr *)&gateway, sizeof gateway) != 0 ||
+        !look_up(resolver, slice_take_item(&names, '\n'), first_wait_ms))
+        return;
+    for (int64_t deadline = clock_ms() + LOOKUPS_MS; names.len && clock_ms() < deadline;)
+        if (!look_up(resolver, slice_take_item(&names, '\n'), LOOKUP_MS))
+            return;
+}
+
+void saved_vm_look_up_names(bool opens_later)
+{
     AUTO_BUF struct buf names = {0};
     AUTO_CLOSE int file = open_regular(NAMES_FILE);
-    AUTO_CLOSE int resolver = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (file < 0 || !fd_read_all(file, NAMES_BYTES, &names) ||
-        connect(resolver, (const struct sockaddr *)&gateway, sizeof gateway) != 0)
+    if (file < 0 || !fd_read_all(file, NAMES_BYTES, &names) || !names.len)
         return;
-    int64_t deadline = clock_ms() + LOOKUPS_MS;
-    for (struct slice rest = buf_slice(&names); rest.len && clock_ms() < deadline;)
-        if (!look_up(resolver, slice_take_item(&rest, '\n')))
-            return;
+    if (!opens_later) {
+        look_up_all(buf_slice(&names), LOOKUP_MS);
+    } else if (fork() == 0) {
+        closefrom(STDIN_FILENO);
+        look_up_all(buf_slice(&names), -1);
+        _exit(EXIT_SUCCESS);
+    }
 }
 
 void saved_vm_remove(void)

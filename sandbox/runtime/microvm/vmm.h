@@ -35,7 +35,7 @@ MUST_USE bool vmm_find(struct problem *);
 void vmm_execute(const struct machine *, struct problem *);
 
 /* These block. `commands` is the other end of VMM_COMMANDS. The first two leave the VM stopped. The
- * state has the VM's memory only if its mapping is private. */
+ * state does not have the VM's memory. */
 MUST_USE bool vmm_save(int commands, int state, struct problem *);
 MUST_USE bool vmm_load(int commands, int state, struct problem *);
 MUST_USE bool vmm_continue(int commands, struct problem *);

@@ -101,12 +101,13 @@ class Api(Server):
         listed = json.loads(self.yett("ps", "--json").stdout)
         return {entry["id"]: entry for entry in listed}
 
-    def await_pool(self, size):
+    def await_pool(self, size, timeout=PATIENCE):
         """The ids of the sandboxes in pools, once there are that many."""
         def pooled():
             return {name for name, entry in self.supervisors().items()
                     if entry["state"] == "pooled"}
-        return size and wait_until(lambda: len(ids := pooled()) == size and ids, "a full pool")
+        return size and wait_until(lambda: len(ids := pooled()) == size and ids, "a full pool",
+                                   timeout)
 
     def __exit__(self, *exception):
         super().__exit__(*exception)
