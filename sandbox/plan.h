@@ -47,7 +47,7 @@ struct plan {
     const char *user_name; /* Whom commands run as. NULL unless the sandbox has root. */
     struct image *image;   /* NULL for the host's system. */
     struct upper upper;    /* Made by the supervisor, if there is an image. */
-    int shared_guest;      /* If not 0, the guest is run from this file, and not from a copy. */
+    int guest_file;        /* If not 0, the guest is run from this file, and not from a copy. */
     /* What the runtime needs from the host. The jail's init inherits those that are not 0. */
     int runtime_files[PLAN_RUNTIME_FILES];
     time_t made;

@@ -13,29 +13,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
-
-#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3. */
-
-static int share_guest(void)
-{
-    int file = memfd_create(GUEST_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
-    if (file < 0 && errno == EINVAL)
-        file = memfd_create(GUEST_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (file >= 0 &&
-        !(fd_write_all(file, guest_program()) &&
-          fcntl(file, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) == 0))
-        close_descriptor(&file);
-    return file;
-}
 
 void launcher_open(struct service *service)
 {
     struct id_map map;
     struct problem why;
-    service->guest = share_guest();
+    service->guest = guest_file_create();
+    if (service->guest >= 0 && !guest_file_fill(service->guest))
+        close_descriptor(&service->guest);
     if (id_map_choose(&map, &why) && map.kind != ID_MAP_SINGLE) {
         service->has_id_range = true;
         return;

@@ -45,10 +45,11 @@ static void records_free(struct records *records)
     free(records->entries);
 }
 
-static void prune(const char *directory)
+void audit_runs_prune(const char *record)
 {
+    AUTO_FREE char *directory = must_have(strndup(record, strrchr(record, '/') - record));
     CLEANUP(records_free) struct records records = records_list(directory);
-    for (size_t i = 0; i + AUDIT_RUNS_KEPT <= records.count; i++) {
+    for (size_t i = 0; i + AUDIT_RUNS_KEPT < records.count; i++) {
         AUTO_FREE char *path = path_join(directory, records.entries[i]->d_name);
         AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
         if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
@@ -109,7 +110,6 @@ char *audit_run_create(const char *id, struct problem *problem)
         problem_prefix(problem, "there is no place for the run's record (name one with --audit)");
         return NULL;
     }
-    prune(directory);
 
     char now[RFC3339_BYTES];
     rfc3339_format(clock_wall_ms(), now);

@@ -181,6 +181,21 @@ static bool catch_signals(struct keeper *keeper, struct problem *problem)
     return true;
 }
 
+static void prune_records(void *keeper)
+{
+    audit_runs_prune(((struct keeper *)keeper)->run_audit_path);
+}
+
+static char *create_run_record(struct keeper *keeper, struct problem *problem)
+{
+    char *path = audit_run_create(keeper->run->id, problem);
+    /* After the answer to `attach`, which the launch is waiting for. */
+    timer_init(&keeper->prune, keeper->loop, prune_records, keeper);
+    if (path)
+        timer_start(&keeper->prune, 1);
+    return path;
+}
+
 static bool open_audit(struct keeper *keeper, const struct policy *policy, struct problem *problem)
 {
     const char *path = keeper_audit_path(keeper, policy);
@@ -188,7 +203,7 @@ static bool open_audit(struct keeper *keeper, const struct policy *policy, struc
     if (keeper->run) {
         path = keeper->run->audit ? keeper->run->audit : path;
         path = keeper->run_audit_path =
-            path ? must_have(strdup(path)) : audit_run_create(keeper->run->id, problem);
+            path ? must_have(strdup(path)) : create_run_record(keeper, problem);
         if (!path)
             return false;
         keeper->monitor = audit_monitor_new(keeper->run->verbose);
@@ -240,6 +255,7 @@ static void close_audit(struct keeper *keeper)
     if (keeper->sink && keeper->run && !keeper->run->quiet)
         audit_monitor_summarize(keeper->monitor, keeper->run_audit_path);
     audit_monitor_free(keeper->monitor);
+    timer_stop(&keeper->prune);
     free(keeper->run_audit_path);
 }
 

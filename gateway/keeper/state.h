@@ -77,6 +77,7 @@ struct keeper {
     bool authority_generated; /* It exists only in memory. */
     struct secret_store *store;
     char *run_audit_path; /* A run keeps one file. `yett serve` follows its policy. */
+    struct timer prune;   /* Of earlier runs' records. */
     struct audit_monitor *monitor;
     struct audit_sink *sink;
     struct audit_log *log;

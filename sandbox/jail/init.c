@@ -69,8 +69,8 @@ static void close_inherited(const struct plan *plan, int link, int channel)
     size_t count = 4;
     for (size_t i = 0; i < plan->share_count; i++)
         kept[count++] = plan->shares[i].tree;
-    if (plan->shared_guest)
-        kept[count++] = plan->shared_guest;
+    if (plan->guest_file)
+        kept[count++] = plan->guest_file;
     for (size_t i = 0; i < PLAN_RUNTIME_FILES; i++)
         if (plan->runtime_files[i])
             kept[count++] = plan->runtime_files[i];
@@ -135,8 +135,8 @@ static bool build_root(struct init *init)
 static bool add_programs(struct init *init)
 {
     const struct runtime *runtime = init->plan->runtime;
-    return (init->plan->shared_guest || file_write(RUNTIME_GUEST_PATH, guest_program(), 0555,
-                                                   FILE_KEEP_EXISTING, &init->problem)) &&
+    return (init->plan->guest_file || file_write(RUNTIME_GUEST_PATH, guest_program(), 0555,
+                                                 FILE_KEEP_EXISTING, &init->problem)) &&
            (!runtime->add_files || runtime->add_files(init->plan, &init->problem));
 }
 

@@ -92,8 +92,8 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
     char *arguments[] = {GUEST_NAME, number, number, NULL}, *variables[] = {NULL};
     bool passed = fcntl(channel, F_SETFD, 0) == 0;
-    if (passed && plan->shared_guest)
-        fexecve(plan->shared_guest, arguments, variables);
+    if (passed && plan->guest_file)
+        fexecve(plan->guest_file, arguments, variables);
     else if (passed)
         execve(RUNTIME_GUEST_PATH, arguments, variables);
     problem_errno(problem, "cannot start the sandbox's guest");

@@ -1,5 +1,6 @@
 /* The supervisor's side of the jail: starts the init, takes what it hands out (sandbox/link.h), and
  * ends it. */
+#include "guest/host/program.h"
 #include "sandbox/git/renames.h"
 #include "sandbox/jail/init.h"
 #include "sandbox/link.h"
@@ -239,10 +240,24 @@ static bool fork_init(struct supervisor *s, struct cgroup_entries *entries, stru
     return init > 0;
 }
 
+/* Chooses how the init gets the guest. Returns a file that is still to be filled, or -1. */
+static int choose_guest_file(struct supervisor *s)
+{
+    struct plan *plan = &s->plan;
+    /* Other runtimes, Landlock and tracing know the guest by its path. */
+    if (!plan_on_host_kernel(plan) || plan->strict || plan->programs || plan->spec->trace)
+        return -1;
+    const struct launch_managed *managed = s->launch->managed;
+    int empty = managed ? -1 : guest_file_create();
+    plan->guest_file = GREATER(managed ? managed->guest : empty, 0);
+    return empty;
+}
+
 bool jail_create(struct supervisor *s, struct problem *problem)
 {
     struct jail *jail = &s->jail;
     CLEANUP(close_entries) struct cgroup_entries entries = {0};
+    AUTO_CLOSE int empty_guest = choose_guest_file(s);
     /* cgroup_join says why the order depends on the version. */
     int version = jail->cgroup.place.version;
     if ((version == 2 && !make_cgroup(s, &entries, problem)) || !fork_init(s, &entries, problem) ||
@@ -257,6 +272,9 @@ bool jail_create(struct supervisor *s, struct problem *problem)
         return false;
     link_send(jail->link, json_pack("{ss si}", "type", "cgroup", "version", version), entries.fds,
               entries.count);
+    /* While the init builds the jail. It runs nothing before `start`. */
+    if (empty_guest >= 0 && !guest_file_fill(empty_guest))
+        return problem_errno(problem, "cannot make the sandbox's guest");
     if (managed_sweeps(s))
         cgroup_sweep(&jail->cgroup);
     if (s->plan.image && managed_sweeps(s))

@@ -193,10 +193,7 @@ bool managed_begin(struct supervisor *s, struct problem *problem)
     s->managed = must_calloc(1, sizeof *s->managed);
     s->managed->leases.sensitive = true;
     s->managed->store = -1;
-    /* Landlock and tracing know the guest by its path. */
     struct plan *plan = &s->plan;
-    if (plan_on_host_kernel(plan) && !plan->strict && !plan->programs && !plan->spec->trace)
-        plan->shared_guest = GREATER(s->launch->managed->guest, 0);
     plan->awaits_claim = true;
     plan->image_memory = s->launch->managed->reboots    ? MEMORY_IGNORED
                          : s->launch->managed->resuming ? MEMORY_RESUMED

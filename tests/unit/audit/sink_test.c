@@ -380,6 +380,7 @@ static void test_old_runs_are_pruned_unless_they_are_open(UNUSED void **state)
         snprintf(id, sizeof id, "b/%03zu", i);
         paths[i] = audit_run_create(id, &problem);
         close(creat(paths[i], 0600));
+        audit_runs_prune(paths[i]);
     }
     assert_int_equal(access(running, F_OK), 0);
     for (size_t i = 0; i < COUNT_OF(paths); i++)
