@@ -112,7 +112,7 @@ def main() -> bool:
     parser.add_argument("--repeat", type=int, default=5, help="turns for each peer")
     parser.add_argument("--seconds", type=int, default=1, help="length of one timed run")
     parser.add_argument("--baseline", type=lambda p: Path(p).resolve(),
-                        help="another yett binary, to compare launches with")
+                        help="another yett binary, to compare with")
     parser.add_argument("--docs", action="store_true",
                         help="run just what the documentation shows, and rewrite its figures")
     parser.add_argument("--json", type=lambda p: Path(p).resolve(),

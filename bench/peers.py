@@ -14,6 +14,8 @@ class Peer(NamedTuple):
 PROXIES = {
     "yett": Peer("yett serve --policy @CONF@", "yett.yaml", connect=True, h2=True, h2_origin=True,
                  scrubs=True),
+    "baseline": Peer("./baseline serve --policy @CONF@", "yett.yaml", connect=True, h2=True,
+                     h2_origin=True, scrubs=True),
     "nginx": Peer("nginx -p @DIR@ -c @CONF@", "nginx.conf", h2=True),
     "haproxy": Peer("haproxy -db -f @CONF@", "haproxy.cfg", h2=True, h2_origin=True),
     "squid": Peer("squid -N -d1 -n peerbench -f @CONF@", "squid.conf", connect=True),
