@@ -43,7 +43,9 @@ struct registry_options {
     /* Whether to look in the caller's Docker and containers auth files, and run their helpers. */
     bool stored_logins;
     struct registry_login login; /* If `user` is set, this is used instead. */
-    bool plain_http; /* Use http:// for the registry. On loopback that is tried anyway. */
+    bool plain_http;    /* Use http:// for the registry. On loopback that is tried anyway. */
+    bool shares_layers; /* The source is trusted, so no stored layer is fetched for an owner. */
+    const char *title;  /* An annotation for a manifest that is pushed. May be NULL. */
 };
 
 /* Stores the image under `name`; with a NULL reference there, under `source`. For a name with an
@@ -55,6 +57,17 @@ MUST_USE bool image_pull(const char *source, struct image_name name,
 MUST_USE bool image_push(struct image_name, const char *destination,
                          const struct registry_options *, char digest[DIGEST_BYTES],
                          struct problem *);
+
+/* One file that is no image, as an OCI artifact of that media type. The source of a pull is a
+ * digest, and the file appears whole or not at all. */
+MUST_USE bool artifact_push(const char *path, const char *type, const char *destination,
+                            const struct registry_options *, char digest[DIGEST_BYTES],
+                            struct problem *);
+MUST_USE bool artifact_pull(const char *source, const char *type, const char *path,
+                            const struct registry_options *, struct problem *);
+/* Of an image or an artifact, by digest. One that is absent is no failure. */
+MUST_USE bool manifest_delete(const char *reference, const struct registry_options *,
+                              struct problem *);
 
 /* `path` is a root file system's tar, a `docker save` archive, or an OCI layout as a directory or
  * a tar. An archive may be compressed with gzip or zstd. "-" is standard input. */

@@ -32,7 +32,7 @@ void ledger_use_store(struct ledger_store *store)
 
 struct ledger_store *ledger_store_for(const struct tenant *tenant)
 {
-    return tenant->kind == TENANT_ATTACHED ? NULL : thread_store;
+    return tenant->kind == TENANT_ATTACHED && !tenant->in_fleet ? NULL : thread_store;
 }
 
 static void free_ledger(struct tenant_part *part)

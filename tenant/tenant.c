@@ -120,6 +120,7 @@ static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_te
     tenant->began_ms = clock_ms();
     tenant->names = &block->names;
     tenant->asks_unlisted = terms->asks_unlisted;
+    tenant->in_fleet = terms->in_fleet;
     block->throttle.bytes_per_second = terms->bandwidth;
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
     tenant->references = 1;

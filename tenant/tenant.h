@@ -31,10 +31,11 @@ struct tenant {
     /* These never change. */
     enum tenant_kind kind;
     const char *id;
-    const char *ruleset;       /* Its name under `policies:`; "" for the top level. */
-    uint64_t serial;           /* Never reused: the key for pools, caches and leases. */
-    int64_t began_ms;          /* On the steady clock. */
-    bool asks_unlisted;        /* What no rule matches waits for approval. */
+    const char *ruleset; /* Its name under `policies:`; "" for the top level. */
+    uint64_t serial;     /* Never reused: the key for pools, caches and leases. */
+    int64_t began_ms;    /* On the steady clock. */
+    bool asks_unlisted;  /* What no rule matches waits for approval. */
+    bool in_fleet; /* An attached one that may go on at another gateway, so the store counts it. */
     struct name_map *names;    /* What its synthetic addresses stand for. */
     struct throttle *throttle; /* NULL if its bandwidth has no limit. */
     struct quota *quota;       /* Its share of the descriptors; may be NULL. */
@@ -89,7 +90,7 @@ struct tenant_terms {
     int64_t expires_wall_ms; /* It ends then; 0 for never. The latest that was asked for counts. */
     int64_t issued_wall_ms;  /* These two are a token's. */
     uint64_t key_mark;
-    bool asks_unlisted;
+    bool asks_unlisted, in_fleet;
 };
 
 struct tenants;

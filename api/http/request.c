@@ -2,6 +2,17 @@
 
 #include "base/encoding.h"
 
+void api_waits_call(struct link *waits, json_t *result, const char *failure)
+{
+    struct link due = {0};
+    for (struct link *link; (link = list_pop(waits));)
+        list_append(&due, link);
+    for (struct link *link; (link = list_pop(&due));) {
+        struct api_wait *wait = CONTAINER_OF(link, struct api_wait, link);
+        wait->done(wait->owner, result, failure);
+    }
+}
+
 static void free_request(void *owner)
 {
     struct api_request *r = owner;

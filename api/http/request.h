@@ -39,6 +39,9 @@ struct api_wait {
     int64_t serial;
 };
 
+/* Takes each wait out of the list, and calls it. One that waits there again is left for later. */
+void api_waits_call(struct link *waits, json_t *result, const char *failure);
+
 struct api_request {
     struct api *api;
     struct arena arena;
@@ -53,6 +56,10 @@ struct api_request {
     const char *parameters[API_PARAMETERS]; /* What the route's '*'s matched, decoded. */
     struct api_sandbox *sandbox;
     uint16_t port; /* Into a sandbox. */
+    /* In a fleet: the ids of the nodes that it has been to, joined by ','; and whether the last of
+     * them only asks what this node has (api/fleet/survey.h). */
+    struct slice via;
+    bool is_survey;
 
     struct api_wait wait;  /* Cancelled when the request is released. */
     struct link in_flight; /* Among those into its sandbox. */

@@ -108,7 +108,7 @@ static void on_accepted(void *owner, int fd, UNUSED const struct endpoint *peer)
     }
 }
 
-static SSL_CTX *load_tls(const struct listen_spec *listen, struct problem *problem)
+SSL_CTX *api_server_load_tls(const struct listen_spec *listen, struct problem *problem)
 {
     AUTO_BUF struct buf chain = {0};
     AUTO_BUF struct buf key = {.sensitive = true};
@@ -122,15 +122,9 @@ static SSL_CTX *load_tls(const struct listen_spec *listen, struct problem *probl
     return context;
 }
 
-struct api_server *api_server_open(struct api *api, struct loop *loop, int listener,
-                                   const struct listen_spec *listen,
-                                   void (*serve)(struct api_request *), struct problem *problem)
+struct api_server *api_server_open(struct api *api, struct loop *loop, int listener, SSL_CTX *tls,
+                                   void (*serve)(struct api_request *))
 {
-    SSL_CTX *tls = listen->cert ? load_tls(listen, problem) : NULL;
-    if (listen->cert && !tls) {
-        close(listener);
-        return NULL;
-    }
     struct api_server *server = must_calloc(1, sizeof *server);
     *server = (struct api_server){api, loop, serve, .tls = tls};
     acceptor_open(&server->acceptor, loop, listener, on_accepted, server);

@@ -1,6 +1,7 @@
 /* Starts the code interpreter, whose program is in api/data/. It comes through standard input, so
  * it is in no file of the sandbox. The program writes "ready" once it listens, and then lives on by
  * itself. */
+#include "api/data_files.h"
 #include "api/inside/state.h"
 
 enum { INTERPRETER_START_MS = 60 * 1000, INTERPRETER_WORDS_BYTES = 512 };
@@ -70,16 +71,12 @@ static void on_late(void *start)
 
 static void send_sources(struct guest_stream *stream)
 {
-    static const struct {
-        const char *name, *bytes;
-        size_t len;
-    } files[] = {
-#include "api_data.inc"
-    };
     json_auto_t *sources = json_object();
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        json_object_set_new(sources, files[i].name,
-                            must_have(json_stringn(files[i].bytes, files[i].len)));
+    for (const char *const *name = NAMES("interpreter.py", "kernel.py", "kernel.js", "kernel.bash");
+         *name; name++) {
+        struct slice source = api_data_file(*name);
+        json_object_set_new(sources, *name, must_have(json_stringn(source.at, source.len)));
+    }
     AUTO_FREE char *text = must_have(json_dumps(sources, JSON_COMPACT));
     guest_write(stream, slice_of(text)); /* They fit in one window. */
     guest_write_eof(stream);

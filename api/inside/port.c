@@ -2,6 +2,7 @@
  * The codec needs a socket, so a socket pair joins it to the guest's stream. The request's body is
  * not read until the port has accepted, so it can wait for the code interpreter to start. */
 #include "api/http/members.h"
+#include "api/http/relay.h"
 #include "api/inside/state.h"
 #include "guest/host/bridge.h"
 #include "http/connection.h"
@@ -17,7 +18,7 @@ struct forward {
     struct guest_bridge *bridge;
     int socket; /* Until the port has accepted. */
     struct http_connection *connection;
-    struct http_stream *origin;
+    struct api_relay relay;
     struct task failure;
     bool started_interpreter;
 };
@@ -28,8 +29,7 @@ static void finish(void *owner)
     forward->request = NULL;
     task_cancel(&forward->failure);
     close_descriptor(&forward->socket);
-    if (forward->origin)
-        http_stream_release(forward->origin);
+    api_relay_stop(&forward->relay);
     if (forward->bridge)
         guest_bridge_free(forward->bridge);
     if (forward->connection)
@@ -47,62 +47,15 @@ static void fail(struct forward *forward, unsigned status, const char *why)
     finish(forward);
 }
 
-static size_t pass_data(struct http_stream *to, struct slice bytes)
-{
-    if (http_stream_congested(to))
-        return 0;
-    http_stream_send_data(to, bytes);
-    return bytes.len;
-}
-
-static void on_response_head(void *owner, struct http_head *head)
-{
-    struct api_request *r = ((struct forward *)owner)->request;
-    if (head->status < 200 && head->status != 101)
-        return;
-    r->replied = true;
-    http_stream_send_head(r->stream, head);
-}
-
-static size_t on_response_data(void *owner, struct slice bytes)
-{
-    return pass_data(((struct forward *)owner)->request->stream, bytes);
-}
-
-static void on_response_end(void *owner, struct http_fields *trailers)
-{
-    struct forward *forward = owner;
-    http_stream_send_end(forward->request->stream, trailers);
-    api_cut(forward->request);
-    finish(forward);
-}
-
-static void on_origin_drained(void *owner)
-{
-    api_resume_body(((struct forward *)owner)->request);
-}
-
-static void on_origin_failed(void *owner, const struct http_failure *failure)
+static void on_relayed(void *forward, const char *failure)
 {
     struct problem why;
-    problem_set(&why, "The sandbox's port gave no whole HTTP response: %s",
-                failure->why ? failure->why : fault_name(failure->fault));
-    fail(owner, 502, why.text);
-}
-
-static size_t on_request_data(void *owner, struct slice bytes)
-{
-    return pass_data(((struct forward *)owner)->origin, bytes);
-}
-
-static void on_request_end(void *owner)
-{
-    http_stream_send_end(((struct forward *)owner)->origin, NULL);
-}
-
-static void on_client_drained(void *owner)
-{
-    http_stream_resume(((struct forward *)owner)->origin);
+    if (!failure) {
+        finish(forward);
+        return;
+    }
+    problem_set(&why, "The sandbox's port gave no whole HTTP response: %s", failure);
+    fail(forward, 502, why.text);
 }
 
 static void on_connection_closed(void *owner, UNUSED const struct http_failure *failure)
@@ -146,12 +99,8 @@ static void on_connected(void *owner)
 {
     static const struct http_connection_handler connection_handler = {
         .on_room = on_room, .on_closed = on_connection_closed};
-    static const struct http_stream_handler origin_handler = {
-        on_response_head, on_response_data, on_response_end, on_origin_drained, on_origin_failed};
-    static const struct api_request_events events = {on_request_data, on_request_end,
-                                                     on_client_drained, finish};
-    static const char *const own_fields[] = {"Expect", "E2b-Sandbox-Id", "E2b-Sandbox-Port",
-                                             "X-Access-Token", "E2B-Traffic-Access-Token"};
+    static const char *const own_fields[] = {"E2b-Sandbox-Id", "E2b-Sandbox-Port", "X-Access-Token",
+                                             "E2B-Traffic-Access-Token"};
     struct forward *forward = owner;
     struct api_request *r = forward->request;
     struct stream *transport = stream_open(r->loop, forward->socket);
@@ -161,19 +110,18 @@ static void on_connected(void *owner)
             http_connect(transport, HTTP_1, (struct http_timeouts){PORT_IDLE_MS, PORT_IDLE_MS},
                          &connection_handler, forward);
     if (forward->connection)
-        forward->origin = http_connection_open_stream(forward->connection);
-    if (!forward->origin) {
+        forward->relay = (struct api_relay){r, http_connection_open_stream(forward->connection),
+                                            on_relayed, forward};
+    if (!forward->relay.origin) {
         task_schedule(r->loop, &forward->failure, fail_for_memory, forward);
         return;
     }
-    http_stream_set_owner(forward->origin, &origin_handler, forward);
-    api_follow(r, &events, forward);
     for (size_t i = 0; i < COUNT_OF(own_fields); i++)
         http_field_remove(&r->head->fields, slice_of(own_fields[i]));
     struct http_head head = *r->head;
     head.scheme = SLICE("http");
     mask_host(r, &head);
-    http_stream_send_head(forward->origin, &head);
+    api_relay_start(&forward->relay, &head);
 }
 
 static void dial(struct forward *);

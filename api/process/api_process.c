@@ -1,3 +1,4 @@
+#include "api/fleet/fleet.h"
 #include "api/http/server.h"
 #include "api/process/state.h"
 #include "api/routes/routes.h"
@@ -11,16 +12,18 @@
 /* In the gateway's worker, which needs the most. */
 enum { API_DESCRIPTORS_EACH = 8 };
 
-/* The first process sends `reloaded`, and closes the channel to end this one. */
+/* The first process sends `reloaded` or `drain`, and closes the channel to end this one. */
 static void on_parent_message(void *owner, struct message *message)
 {
     struct api *api = owner;
     if (!message) {
         loop_stop(api->loop);
-        return;
+    } else if (message_is(message, "drain")) {
+        fleet_drain(api->fleet);
+    } else {
+        pools_replace(api);
+        timer_start(&api->catalog->sweep, 0);
     }
-    pools_replace(api);
-    timer_start(&api->catalog->sweep, 0);
 }
 
 static void raise_descriptor_limit(const struct api_spec *spec)
@@ -34,6 +37,48 @@ static void raise_descriptor_limit(const struct api_spec *spec)
         say("warning: the limit on open files has room for about %zu sandboxes; raise it, or lower "
             "`api.sandboxes`",
             (size_t)(files.rlim_max / API_DESCRIPTORS_EACH));
+}
+
+static void tell_ready(void *owner)
+{
+    struct api *api = owner;
+    channel_send(api->launcher, (struct message){json_pack("{ss}", "type", "ready")});
+}
+
+static bool join_fleet(struct service *service, struct api *api, struct problem *problem)
+{
+    struct fleet_secrets secrets = {.store_password.sensitive = true};
+    bool done = fleet_secrets_receive(service, &secrets, problem) &&
+                fleet_open(api, &service->fleet_endpoint, &secrets, tell_ready, problem);
+    buf_free(&secrets.store_password);
+    explicit_bzero(&secrets, sizeof secrets);
+    return done;
+}
+
+/* NULL if there is no such listener. */
+static struct api_server *serve(struct api *api, int *listener, SSL_CTX *tls,
+                                void (*dispatch)(struct api_request *))
+{
+    int fd = *listener;
+    *listener = -1;
+    return fd < 0 ? NULL : api_server_open(api, api->loop, fd, tls, dispatch);
+}
+
+static void serve_until_stopped(struct service *service, struct api *api, SSL_CTX *tls)
+{
+    struct api_server *servers[] = {
+        serve(api, &service->listener, tls, routes_dispatch),
+        serve(api, &service->admin_listener, NULL, routes_dispatch_admin),
+        serve(api, &service->fleet_listener, api->fleet ? fleet_listener_tls(api->fleet) : NULL,
+              routes_dispatch_from_node),
+    };
+    templates_open(api);
+    builds_end_leftovers(api);
+    if (!api->fleet)
+        tell_ready(api);
+    loop_run(api->loop);
+    for (size_t i = 0; i < COUNT_OF(servers); i++)
+        api_server_close(servers[i]);
 }
 
 int api_process_run(struct service *service)
@@ -53,31 +98,26 @@ int api_process_run(struct service *service)
     signal(SIGPIPE, SIG_IGN);
     raise_descriptor_limit(api.spec);
     api.launcher = must_have(channel_open(api.loop, service->orders, on_parent_message, &api));
-    int listener = service->listener;
-    service->orders = service->listener = -1;
+    service->orders = -1;
 
     /* Adopting comes first: a supervisor cannot check who a confined process is. */
     struct problem problem;
-    struct api_server *server = NULL;
-    if (catalog_open(&api, &problem) && sandboxes_adopt(&api, &problem) && confine_memory(&problem))
-        server =
-            api_server_open(&api, api.loop, listener, &api.spec->listen, routes_dispatch, &problem);
-    if (server) {
-        templates_open(&api);
-        builds_end_leftovers(&api);
-        channel_send(api.launcher, (struct message){json_pack("{ss}", "type", "ready")});
-        loop_run(api.loop);
-    } else {
+    SSL_CTX *tls = NULL;
+    bool usable =
+        catalog_open(&api, &problem) && sandboxes_adopt(&api, &problem) &&
+        confine_memory(&problem) && (!api.spec->fleet || join_fleet(service, &api, &problem)) &&
+        (!api.spec->listen.cert || (tls = api_server_load_tls(&api.spec->listen, &problem)));
+    if (usable)
+        serve_until_stopped(service, &api, tls);
+    else
         say("%s", problem.text);
-    }
-    int status = server ? EXIT_SUCCESS : SERVICE_BAD_INPUT;
-    api_server_close(server);
     snapshots_abandon(&api);
-    builds_cancel(&api, NULL, NULL, "the service was stopped during the build; build again");
+    builds_abandon(&api);
+    fleet_close(&api);
     sandboxes_release(&api);
     catalog_close(&api);
     templates_close(&api);
     channel_free(api.launcher);
     loop_free(api.loop);
-    return status;
+    return usable ? EXIT_SUCCESS : SERVICE_BAD_INPUT;
 }

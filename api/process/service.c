@@ -79,6 +79,31 @@ static bool open_listener(struct service *service, struct problem *problem)
            problem_errno(problem, "cannot read the listener's address");
 }
 
+static bool open_other_listeners(struct service *service, struct problem *problem)
+{
+    const struct api_spec *spec = service->policy->api;
+    if (spec->admin &&
+        (service->admin_listener = net_listen(spec->admin, SOCK_STREAM, problem)) < 0)
+        return problem_prefix(problem, "choose another address for `api.admin`");
+    if (!spec->fleet)
+        return true;
+    service->fleet_listener = net_listen(&spec->fleet->listen, SOCK_STREAM, problem);
+    if (service->fleet_listener < 0)
+        return problem_prefix(problem, "choose another address for `api.fleet.listen`");
+    return (net_local_endpoint(service->fleet_listener, &service->fleet_endpoint) ||
+            problem_errno(problem, "cannot read the listener's address")) &&
+           transfer_check_repository(spec->fleet, problem);
+}
+
+/* Those that are for the API process alone. */
+static void close_api_descriptors(struct service *service)
+{
+    int *descriptors[] = {&service->listener, &service->admin_listener, &service->fleet_listener,
+                          &service->fleet_secrets};
+    for (size_t i = 0; i < COUNT_OF(descriptors); i++)
+        close_descriptor(descriptors[i]);
+}
+
 static bool take_signals(struct service *service, struct problem *problem)
 {
     sigset_t set;
@@ -115,8 +140,9 @@ static int become_keeper(struct service *service)
 {
     prctl(PR_SET_NAME, "yett-keeper");
     unsetenv("NOTIFY_SOCKET");
-    close_descriptor(&service->listener);
-    struct keeper_service terms = {service->control_path, service->audit_path, service->endpoint};
+    close_api_descriptors(service);
+    struct keeper_service terms = {service->control_path, service->audit_path, service->endpoint,
+                                   service->policy->api->fleet != NULL};
     return keeper_serve_api(service->source, policy_hold(service->policy), &terms);
 }
 
@@ -139,7 +165,8 @@ static void reap(struct service *service)
         if (WIFSIGNALED(status))
             say("the %s was killed by signal %d", is_keeper ? "gateway" : "API process",
                 WTERMSIG(status));
-        if (!service->status && (status || !service->stopping))
+        if (!service->status &&
+            (status || !(service->stopping || (service->draining && !is_keeper))))
             service->status = WIFEXITED(status) && status ? WEXITSTATUS(status) : SERVICE_FAILED;
         if (!service->stopping)
             stop(service);
@@ -153,6 +180,12 @@ static void on_signal(struct service *service)
         return;
     if (info.ssi_signo == SIGCHLD) {
         reap(service);
+    } else if (info.ssi_signo == SIGTERM && service->policy->api->fleet && service->api > 0 &&
+               !service->draining && !service->stopping) {
+        service->draining = true;
+        notify_stopping();
+        UNUSED bool sent =
+            message_send(service->orders, (struct message){json_pack("{ss}", "type", "drain")});
     } else if (info.ssi_signo != SIGHUP) {
         stop(service);
     } else if (service->api > 0 && !service->stopping) {
@@ -214,6 +247,8 @@ static int on_order(struct service *service)
         launcher_forget(&order);
     else if (message_is(&order, "pull"))
         pull_start(service, &order);
+    else if (message_is(&order, "transfer"))
+        transfer_start(service, &order);
     else if (message_is(&order, "launch"))
         status = launcher_launch(service, &order);
     message_release(&order);
@@ -234,7 +269,7 @@ static int start_api_process(struct service *service)
     close(ends[service->api != 0]);
     if (service->api == 0)
         return api_process_run(service);
-    close_descriptor(&service->listener);
+    close_api_descriptors(service);
     if (service->api < 0)
         stop(service);
     return IN_PARENT;
@@ -245,6 +280,8 @@ static int run(struct service *service)
     service->keeper = fork_child(service);
     if (service->keeper == 0)
         return become_keeper(service);
+    if (service->policy->api->fleet)
+        fleet_secrets_fetch(service);
     environment_reduce(service->policy->api);
     launcher_open(service);
     int child_status = IN_PARENT;
@@ -264,8 +301,8 @@ static int run(struct service *service)
 
 static void service_free(struct service *service)
 {
-    int *descriptors[] = {&service->lock, &service->listener, &service->signals, &service->orders,
-                          &service->guest};
+    int *descriptors[] = {&service->lock, &service->signals, &service->orders, &service->guest};
+    close_api_descriptors(service);
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         close_descriptor(descriptors[i]);
     api_keys_free(&service->keys);
@@ -280,13 +317,23 @@ int api_service_run(struct policy_source *source, const struct policy *policy,
                     struct endpoint listen)
 {
     CLEANUP(service_free)
-    struct service service = {source,     policy,         listen,        .own_key.sensitive = true,
-                              .lock = -1, .listener = -1, .signals = -1, .orders = -1,
-                              .guest = -1};
+    struct service service = {source,
+                              policy,
+                              listen,
+                              .own_key.sensitive = true,
+                              .lock = -1,
+                              .listener = -1,
+                              .signals = -1,
+                              .orders = -1,
+                              .guest = -1,
+                              .admin_listener = -1,
+                              .fleet_listener = -1,
+                              .fleet_secrets = -1};
     struct problem problem;
     if (lock_directory(&service, &problem) && name_control_socket(&service, &problem) &&
         api_keys_load(&service.keys, policy->api, service.directory, &service.own_key, &problem) &&
-        open_listener(&service, &problem) && take_signals(&service, &problem))
+        open_listener(&service, &problem) && open_other_listeners(&service, &problem) &&
+        take_signals(&service, &problem))
         return run(&service);
     say("%s", problem.text);
     return SERVICE_BAD_INPUT;

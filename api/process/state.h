@@ -21,12 +21,16 @@ struct service {
     struct api_keys keys;
     struct buf own_key;
     int lock, listener, signals, guest;
+    int admin_listener,
+        fleet_listener; /* These three are -1 if the policy does not ask for them. */
+    int fleet_secrets;  /* See fleet_secrets.c. Only the API process reads it. */
+    struct endpoint fleet_endpoint;
     bool has_id_range; /* Sandboxes can have both root and another user. */
     int orders;        /* Between the first process and the API process. */
     sigset_t caller_mask;
     pid_t keeper, api;                                       /* 0 for none. */
     enum { RELOAD_NONE, RELOAD_READ, RELOAD_FAILED } reload; /* Of `source`, at the last SIGHUP. */
-    bool stopping;
+    bool draining, stopping;
     int status;
 };
 
@@ -46,6 +50,21 @@ void launcher_forget(const struct message *order);
  * of a channel. That reads `login` {user} with the password as its bytes, and sends `progress`, and
  * then `pulled` or `failed`, with text as their bytes. */
 void pull_start(const struct service *, const struct message *order);
+
+/* transfer.c. Forks a process for `transfer` and its end of a channel. That uses the fleet's
+ * registry, and sends `done` {digest} unless it fails. The order is one of
+ *
+ *   {action: "push", id, path, image}   the file at `path`, or if `image` the stored image `id`
+ *   {action: "pull", id, path, image, digest}   for an image, `path` becomes an empty file
+ *   {action: "delete", digest} */
+void transfer_start(const struct service *, const struct message *order);
+MUST_USE bool transfer_check_repository(const struct fleet_spec *, struct problem *);
+
+/* fleet_secrets.c. The fleet's keys and the store's password may come from a backend, whose login
+ * the API process must not have. So a short-lived child fetches them, before environment_reduce. */
+struct fleet_secrets;
+void fleet_secrets_fetch(struct service *);
+MUST_USE bool fleet_secrets_receive(struct service *, struct fleet_secrets *, struct problem *);
 
 /* environment.c. Wipes every variable that only the keeper needs. */
 void environment_reduce(const struct api_spec *);

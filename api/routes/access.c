@@ -2,6 +2,8 @@
  *
  * The target is in the host name, PORT-ID.DOMAIN, or else in E2b-Sandbox-Id and E2b-Sandbox-Port. A
  * signed URL for /files may have neither, and is then for the sandbox whose token signed it. */
+#include "api/fleet/directory.h"
+#include "api/fleet/parking.h"
 #include "api/inside/inside.h"
 #include "api/routes/routes.h"
 #include "base/clock.h"
@@ -118,12 +120,22 @@ static void on_settled(void *request, UNUSED json_t *result, const char *failure
         enter(r);
 }
 
+static void on_moved(void *request, UNUSED json_t *result, UNUSED const char *failure)
+{
+    access_serve(request);
+}
+
 static void enter(struct api_request *r)
 {
     struct api_sandbox *sandbox = r->sandbox;
     const json_t *record = sandbox->record;
     struct problem problem;
-    if (sandbox_is_changing(sandbox)) {
+    if (!route_check_not_in_doubt(r))
+        return;
+    if (sandbox->move.state == MOVE_UNDER_WAY ||
+        (json_flag(record, "auto_resume", false) && sandbox_awaits_parking(sandbox))) {
+        sandbox_await(sandbox, route_wait(r, on_moved));
+    } else if (sandbox_is_changing(sandbox)) {
         sandbox_await(sandbox, route_wait(r, on_settled));
     } else if (sandbox->state == SANDBOX_RUNNING && sandbox->guest) {
         list_append(&sandbox->requests, &r->in_flight);
@@ -161,8 +173,54 @@ static bool target_in_host(struct api_request *r, struct slice *id)
     return true;
 }
 
+/* Empty if the request names none. */
+static struct slice target_id(struct api_request *r)
+{
+    struct slice id = api_header(r, "E2b-Sandbox-Id");
+    target_in_host(r, &id);
+    return id;
+}
+
+static void refuse_unknown(struct api_request *r)
+{
+    struct slice id = target_id(r);
+    if (id.len)
+        refuse_absent(r, id, "The sandbox was not found");
+    else
+        api_fail(r, 401, "invalid signature");
+}
+
+static void serve_again(struct api_request *r)
+{
+    access_serve(r);
+}
+
+static void on_taken(void *request, UNUSED json_t *result, const char *failure)
+{
+    if (failure)
+        api_fail(request, 503, "%s", failure);
+    else
+        access_serve(request);
+}
+
+static void on_parked(struct api_request *r, json_t *parked)
+{
+    struct api_sandbox view = parked_view(r->api, parked);
+    r->sandbox = &view;
+    if (!view.key) {
+        refuse_unknown(r);
+    } else if (check_access(r)) {
+        if (json_flag(view.record, "auto_resume", false))
+            route_take_parked(r, view.key, parked, on_taken);
+        else
+            enter(r);
+    }
+    r->sandbox = NULL;
+}
+
 bool access_serve(struct api_request *r)
 {
+    static const struct search_events events = {refuse_unknown, serve_again, on_parked};
     struct slice id = api_header(r, "E2b-Sandbox-Id"), port = api_header(r, "E2b-Sandbox-Port");
     struct signed_url url;
     r->port = API_ENVD_PORT;
@@ -171,12 +229,17 @@ bool access_serve(struct api_request *r)
     if (!id.len && !read_signed_url(r, &url))
         return false;
     r->sandbox = id.len ? sandbox_find(r->api, id) : find_signer(r, &url);
-    if (!r->sandbox && id.len)
-        refuse_absent(r, id, "The sandbox was not found");
-    else if (!r->sandbox)
-        api_fail(r, 401, "invalid signature");
-    else if (check_access(r))
+    if (r->is_survey) {
+        fleet_answer_search(r, r->sandbox != NULL);
+    } else if (!r->sandbox && r->api->fleet) {
+        /* As inside_serve does, so that the other node learns that the client has left. */
+        http_stream_forbid_half_close(r->stream);
+        fleet_search(r, id, &events);
+    } else if (!r->sandbox) {
+        refuse_unknown(r);
+    } else if (check_access(r)) {
         enter(r);
+    }
     return true;
 }
 

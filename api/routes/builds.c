@@ -1,4 +1,5 @@
 /* Requesting and starting a template's build, and following it. */
+#include "api/fleet/forward.h"
 #include "api/routes/routes.h"
 #include "api/templates/build.h"
 #include "api/templates/steps.h"
@@ -37,16 +38,21 @@ static void request_build(struct api_request *r)
     for (const char *const *name = NAMES("cpuCount", "memoryMB", "minFreeDiskMb"); *name; name++)
         if (json_count(r->json, *name, 0))
             json_object_set(limits, *name, json_object_get(r->json, *name));
-    const json_t *build = catalog_add_build(r->api, r->key, reference.name,
-                                            json_pack("{sO so}", "tags", tags, "limits", limits));
+    /* An upload names no build, so a template's unfinished builds are kept on one node. */
+    const json_t *earlier = route_unfinished_build(catalog_find(r->api, r->key, reference.name));
+    const char *node =
+        r->api->fleet ? fleet_choose_builder(r->api->fleet, json_text(earlier, "node")) : NULL;
+    const json_t *build =
+        catalog_add_build(r->api, r->key, reference.name,
+                          json_pack("{sO so ss*}", "tags", tags, "limits", limits, "node", node));
     json_t *entry = catalog_find(r->api, r->key, reference.name);
     json_auto_t *described = templates_describe(r->api, entry, build);
     json_object_set(described, "tags", tags);
     if (templates_save(r, entry))
-        api_reply_json(r, 202, json_incref(described));
+        templates_answer(r, 202, json_incref(described));
 }
 
-/* NULL, having answered, unless the path names one of the key's. */
+/* NULL, having answered or forwarded, unless the path names one of the key's for this node. */
 static json_t *find_build(struct api_request *r, json_t **entry)
 {
     struct template_reference reference;
@@ -54,7 +60,7 @@ static json_t *find_build(struct api_request *r, json_t **entry)
     json_t *build = catalog_build(*entry, r->parameters[1]);
     if (*entry && !build)
         api_fail(r, 404, "build '%.100s' not found", r->parameters[1]);
-    return build;
+    return build && route_forward_to_builder(r, *entry, build) ? NULL : build;
 }
 
 static bool check_steps(struct api_request *r, json_t *steps)
@@ -216,11 +222,13 @@ static void start_build(struct api_request *r)
         !apply_limits(r, json_object_get(build, "limits"), launch))
         return;
     order.launch = launch;
-    catalog_update_build(entry, build, json_pack("{ss}", "status", "building"));
+    catalog_update_build(
+        entry, build,
+        json_pack("{ss ss*}", "status", "building", "node", fleet_node_id(r->api->fleet)));
     if (!templates_save(r, entry))
         return;
     build_start(r->api, &order);
-    api_reply(r, 202, NULL, SLICE(""));
+    templates_answer(r, 202, NULL);
 }
 
 static void refuse_pushed_image(struct api_request *r)
@@ -233,8 +241,16 @@ static void refuse_pushed_image(struct api_request *r)
 static void give_upload_link(struct api_request *r)
 {
     struct template_reference reference;
-    if (templates_find_own(r, r->parameters[0], &reference))
-        upload_give_link(r);
+    const json_t *entry = templates_find_own(r, r->parameters[0], &reference);
+    if (entry && !route_forward_to_builder(r, entry, NULL))
+        upload_give_link(r, fleet_node_id(r->api->fleet));
+}
+
+static void receive_upload(struct api_request *r)
+{
+    const char *node = api_query(r, "node");
+    if (!node || !fleet_forward(r, node))
+        upload_receive(r);
 }
 
 struct log_filter {
@@ -319,13 +335,13 @@ static void get_logs(struct api_request *r)
 }
 
 const struct route build_routes[] = {
-    {"POST", "/v3/templates", request_build},
-    {"POST", "/v2/templates", request_build},
-    {"GET", "/templates/*/files/*", give_upload_link},
-    {"PUT", "/templates/*/files/*", upload_receive, ROUTE_OPEN | ROUTE_STREAMS},
-    {"POST", "/v2/templates/*/builds/*", start_build},
-    {"GET", "/templates/*/builds/*/status", get_status},
-    {"GET", "/templates/*/builds/*/logs", get_logs},
+    {"POST", "/v3/templates", request_build, ROUTE_CHANGES_CATALOG},
+    {"POST", "/v2/templates", request_build, ROUTE_CHANGES_CATALOG},
+    {"GET", "/templates/*/files/*", give_upload_link, ROUTE_READS_CATALOG},
+    {"PUT", "/templates/*/files/*", receive_upload, ROUTE_OPEN | ROUTE_STREAMS},
+    {"POST", "/v2/templates/*/builds/*", start_build, ROUTE_CHANGES_CATALOG},
+    {"GET", "/templates/*/builds/*/status", get_status, ROUTE_READS_CATALOG},
+    {"GET", "/templates/*/builds/*/logs", get_logs, ROUTE_READS_CATALOG},
     {"POST", "/templates", refuse_pushed_image},
     {"POST", "/templates/*", refuse_pushed_image},
     {"POST", "/templates/*/builds/*", refuse_pushed_image},

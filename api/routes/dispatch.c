@@ -1,11 +1,9 @@
+#include "api/fleet/directory.h"
+#include "api/fleet/forward.h"
 #include "api/routes/routes.h"
 
-static void serve_health(struct api_request *r)
-{
-    api_reply(r, 200, "text/plain; charset=utf-8", SLICE("Health check successful"));
-}
-
-static const struct route own_routes[] = {{"GET", "/health", serve_health, ROUTE_OPEN}, {0}};
+static const struct route own_routes[] = {{"GET", "/health", route_serve_readiness, ROUTE_OPEN},
+                                          {0}};
 
 static const struct route *const tables[] = {
     own_routes,      usage_routes,    listing_routes, sandbox_routes,
@@ -59,22 +57,40 @@ static void on_settled(void *request, UNUSED json_t *result, UNUSED const char *
     route_handle(request);
 }
 
+/* False if the request has been answered, or is to wait. */
+static bool find_sandbox(struct api_request *r)
+{
+    r->sandbox = sandbox_find(r->api, slice_of(r->parameters[0]));
+    if (r->is_survey)
+        fleet_answer_search(r, r->sandbox != NULL);
+    else if (!r->sandbox && r->api->fleet)
+        route_find_elsewhere(r);
+    else if (!r->sandbox || r->sandbox->key != r->key)
+        route_refuse_absent(r);
+    else if (sandbox_is_changing(r->sandbox) ||
+             (r->route->flags & ROUTE_RESUMES && sandbox_awaits_parking(r->sandbox)))
+        sandbox_await(r->sandbox, route_wait(r, on_settled));
+    else
+        return route_check_not_in_doubt(r);
+    return false;
+}
+
+static void run_handler(void *request, UNUSED json_t *result, const char *failure)
+{
+    struct api_request *r = request;
+    if (failure)
+        api_fail(r, 503, "%s", failure);
+    else if (!(r->route->flags & ROUTE_SANDBOX) || find_sandbox(r))
+        r->route->handle(r);
+}
+
 void route_handle(struct api_request *r)
 {
-    const struct route *route = r->route;
-    if (route->flags & ROUTE_SANDBOX) {
-        r->sandbox = sandbox_find(r->api, slice_of(r->parameters[0]));
-        if (!r->sandbox || r->sandbox->key != r->key) {
-            api_fail(r, 404, "sandbox \"%.100s\" doesn't exist or you don't have access to it",
-                     r->parameters[0]);
-            return;
-        }
-        if (sandbox_is_changing(r->sandbox)) {
-            sandbox_await(r->sandbox, route_wait(r, on_settled));
-            return;
-        }
-    }
-    route->handle(r);
+    unsigned flags = r->route->flags;
+    if (flags & (ROUTE_READS_CATALOG | ROUTE_CHANGES_CATALOG) && !r->is_survey)
+        catalog_refresh(r->api, r->key, flags & ROUTE_CHANGES_CATALOG, route_wait(r, run_handler));
+    else
+        run_handler(r, NULL, NULL);
 }
 
 static void on_body(struct api_request *r)
@@ -142,4 +158,10 @@ void routes_dispatch(struct api_request *r)
         else
             api_read_body(r, API_JSON_BYTES, on_body);
     }
+}
+
+void routes_dispatch_from_node(struct api_request *r)
+{
+    if (fleet_receive(r))
+        routes_dispatch(r);
 }

@@ -1,4 +1,5 @@
 /* Describing and listing sandboxes. */
+#include "api/fleet/directory.h"
 #include "api/routes/routes.h"
 #include "base/clock.h"
 
@@ -48,7 +49,8 @@ struct filter {
 
 struct match {
     struct position position;
-    const struct api_sandbox *sandbox;
+    const struct api_sandbox *sandbox; /* One of these two. */
+    json_t *item;
 };
 
 static void free_filter(struct filter *filter)
@@ -128,53 +130,110 @@ static bool passes(const struct filter *filter, const struct api_sandbox *sandbo
            (!filter->template || strcmp(filter->template, json_text(record, "template")) == 0);
 }
 
-static void reply_page(struct api_request *r, const struct filter *filter)
+static bool is_after_token(const struct filter *filter, const struct position *position)
 {
-    AUTO_FREE struct match *matches = must_calloc(r->key->in_use + 1, sizeof *matches);
-    size_t count = 0, running = 0;
     int direction = filter->ascending ? 1 : -1;
+    return !filter->after.id || direction * compare_positions(position, &filter->after) > 0;
+}
+
+static struct position position_of(const struct api_sandbox *sandbox)
+{
+    return (struct position){json_count(sandbox->record, "started_ms", 0), sandbox->id};
+}
+
+/* `others` has by id the items of a fleet's other sandboxes that belong after the token. A survey's
+ * answer is {items, running}, with one item more than a page, which shows that there are more. */
+static void reply_page(struct api_request *r, const struct filter *filter, json_t *others,
+                       size_t running)
+{
+    AUTO_FREE struct match *matches =
+        must_calloc(r->key->in_use + json_object_size(others) + 1, sizeof *matches);
+    size_t count = 0, limit = (size_t)filter->limit + r->is_survey;
     LIST_EACH (link, &r->api->sandboxes) {
         const struct api_sandbox *sandbox = CONTAINER_OF(link, struct api_sandbox, link);
         if (!sandbox->named || sandbox->key != r->key || !passes(filter, sandbox))
             continue;
         running += !sandbox_is_paused(sandbox);
-        struct position position = {json_count(sandbox->record, "started_ms", 0), sandbox->id};
-        if (!filter->after.id || direction * compare_positions(&position, &filter->after) > 0)
+        json_object_del(others, sandbox->id);
+        struct position position = position_of(sandbox);
+        if (is_after_token(filter, &position))
             matches[count++] = (struct match){position, sandbox};
+    }
+    for (void *at = json_object_iter(others); at; at = json_object_iter_next(others, at)) {
+        struct match *match = &matches[count];
+        *match =
+            (struct match){{.id = json_object_iter_key(at)}, .item = json_object_iter_value(at)};
+        count += rfc3339_parse(slice_of(json_text(match->item, "startedAt")),
+                               &match->position.started_ms);
     }
     qsort(matches, count, sizeof *matches, compare_positions);
 
     json_t *page = json_array();
-    for (size_t i = 0; i < LESSER(count, (size_t)filter->limit); i++) {
+    for (size_t i = 0; i < LESSER(count, limit); i++) {
         const struct match *match = &matches[filter->ascending ? i : count - 1 - i];
-        json_array_append_new(page, describe(match->sandbox));
-        if (i + 1 == (size_t)filter->limit && i + 1 < count)
+        json_array_append_new(page,
+                              match->item ? json_incref(match->item) : describe(match->sandbox));
+        if (i + 1 == limit && i + 1 < count)
             api_reply_header(r, "X-Next-Token",
                              arena_printf(&r->arena, "%" PRId64 "_%s", match->position.started_ms,
                                           match->position.id));
     }
     if (filter->running)
         api_reply_header(r, "X-Total-Running", arena_printf(&r->arena, "%zu", running));
-    api_reply_json(r, 200, page);
+    api_reply_json(
+        r, 200,
+        r->is_survey ? json_pack("{so sI}", "items", page, "running", (json_int_t)running) : page);
 }
 
-static void list_running(struct api_request *r)
+/* It needs freeing even after a failure, which has been answered. */
+static bool read_filter(struct api_request *r, struct filter *filter)
 {
-    CLEANUP(free_filter) struct filter filter = {.running = true, .limit = API_MOST_SANDBOXES};
-    if (read_metadata(r, &filter))
-        reply_page(r, &filter);
+    bool in_pages = slice_starts(r->path, SLICE("/v2/"));
+    *filter = (struct filter){.running = true, .limit = in_pages ? PAGE_MOST : INT32_MAX};
+    return read_metadata(r, filter) &&
+           (!in_pages || (read_states(r, filter) && read_page(r, filter)));
 }
 
-static void list_in_pages(struct api_request *r)
+/* The items from elsewhere gather in `json`. */
+static void add_parked(struct api_request *r, const struct api_sandbox *view)
 {
-    CLEANUP(free_filter) struct filter filter = {.limit = PAGE_MOST};
-    if (read_metadata(r, &filter) && read_states(r, &filter) && read_page(r, &filter))
-        reply_page(r, &filter);
+    CLEANUP(free_filter) struct filter filter;
+    struct position position = position_of(view);
+    if (read_filter(r, &filter) && passes(&filter, view) && is_after_token(&filter, &position))
+        json_object_set_new(r->json, view->id, describe(view));
+}
+
+static void add_other_nodes(struct api_request *r, json_t *answers)
+{
+    CLEANUP(free_filter) struct filter filter;
+    size_t running = 0;
+    for (void *at = json_object_iter(answers); at; at = json_object_iter_next(answers, at)) {
+        const json_t *answer = json_object_iter_value(at),
+                     *items = json_object_get(answer, "items");
+        running += (size_t)json_count(answer, "running", 0);
+        for (size_t i = 0; i < json_array_size(items); i++)
+            json_object_set(r->json, json_text(json_array_get(items, i), "sandboxID"),
+                            json_array_get(items, i));
+    }
+    if (read_filter(r, &filter))
+        reply_page(r, &filter, r->json, running);
+}
+
+static void list(struct api_request *r)
+{
+    CLEANUP(free_filter) struct filter filter;
+    json_object_clear(r->json);
+    if (!read_filter(r, &filter))
+        return;
+    if (r->api->fleet && !r->is_survey)
+        fleet_gather(r, filter.paused ? add_parked : NULL, add_other_nodes);
+    else
+        reply_page(r, &filter, NULL, 0);
 }
 
 const struct route listing_routes[] = {
-    {"GET", "/sandboxes", list_running},
-    {"GET", "/v2/sandboxes", list_in_pages},
+    {"GET", "/sandboxes", list},
+    {"GET", "/v2/sandboxes", list},
     {"GET", "/sandboxes/*", get_info, ROUTE_SANDBOX},
     {0},
 };

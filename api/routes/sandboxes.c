@@ -1,5 +1,7 @@
 /* Creating a sandbox, and changing its state. */
+#include "api/fleet/forward.h"
 #include "api/routes/routes.h"
+#include "api/templates/contents.h"
 #include "base/clock.h"
 #include "sandbox/control/managed.h"
 
@@ -55,6 +57,8 @@ static void on_created(void *request, UNUSED json_t *result, const char *failure
     struct api_request *r = request;
     if (failure && slice_starts(slice_of(failure), SLICE(MANAGED_BAD_RULES)))
         api_fail(r, 400, "%s", failure);
+    else if (failure && r->sandbox->refusal)
+        api_fail(r, r->sandbox->refusal, "%s", failure);
     else if (failure)
         api_fail(r, 500, "the sandbox could not start: %s", failure);
     else
@@ -98,11 +102,34 @@ static bool read_lifecycle(struct api_request *r, const char **on_timeout, bool 
            api_fail(r, 400, "autoResume does not go with an automatic pause that keeps no memory");
 }
 
-static bool check_room(struct api_request *r, const struct api_key *key)
+static bool check_quota(struct api_request *r)
+{
+    const struct api_key *key = r->key;
+    struct problem problem;
+    if (!key->quota || key->in_use + key->in_use_elsewhere < key->quota)
+        return true;
+    unsigned status = sandbox_refuse_for_quota(key, &problem);
+    return api_fail(r, status, "%s", problem.text);
+}
+
+/* For a sandbox that needs a supervisor. */
+static bool check_room(struct api_request *r, bool any_node_will_do)
 {
     struct problem problem;
-    unsigned status = sandbox_check_room(r->api, key, &problem);
-    return !status || api_fail(r, status, "%s", problem.text);
+    unsigned status = sandbox_check_room(r->api, NULL, &problem);
+    if (status && any_node_will_do && r->api->fleet)
+        fleet_pass_on(r, problem.text);
+    else if (status)
+        api_fail(r, status, "%s", problem.text);
+    return !status;
+}
+
+static void on_fetched(void *request, UNUSED json_t *result, const char *failure)
+{
+    if (failure)
+        api_fail(request, 503, "%s", failure);
+    else
+        route_handle(request);
 }
 
 static void create(struct api_request *r)
@@ -140,9 +167,13 @@ static void create(struct api_request *r)
         return;
     }
     bool pooled = template->pooled_count && !r->key->skips_pool;
-    if (!sandbox_read_timeout(r, template->launch, &timeout_ms) || !check_room(r, r->key) ||
-        (!pooled && !check_room(r, NULL)))
+    if (!sandbox_read_timeout(r, template->launch, &timeout_ms) || !check_quota(r) ||
+        (!pooled && !check_room(r, true)))
         return;
+    if (contents_are_elsewhere(r->api, template->launch)) {
+        contents_fetch(r->api, template->launch, route_wait(r, on_fetched));
+        return;
+    }
     json_t *terms = json_pack(
         "{sI ss sb sO* sO* sO* sO*}", "timeout_ms", (json_int_t)timeout_ms, "on_timeout",
         on_timeout, "auto_resume", auto_resume, "metadata", json_object_get(body, "metadata"),
@@ -219,7 +250,7 @@ static void on_resumed(void *request, json_t *result, const char *failure)
 static void resume_for(struct api_request *r, int64_t timeout_ms)
 {
     bool is_saved = r->sandbox->state == SANDBOX_SAVED;
-    if (is_saved && !check_room(r, NULL))
+    if (is_saved && !check_room(r, false))
         return;
     r->sandbox->reboots = is_saved && !json_flag(r->json, "memory", true);
     sandbox_run_for(r->sandbox, timeout_ms, route_wait(r, on_resumed));
@@ -278,15 +309,15 @@ static void connect_sandbox(struct api_request *r)
 }
 
 const struct route sandbox_routes[] = {
-    {"POST", "/sandboxes", create},
-    {"POST", "/v2/sandboxes", create},
-    {"DELETE", "/sandboxes/*", kill_sandbox, ROUTE_SANDBOX},
+    {"POST", "/sandboxes", create, ROUTE_READS_CATALOG},
+    {"POST", "/v2/sandboxes", create, ROUTE_READS_CATALOG},
+    {"DELETE", "/sandboxes/*", kill_sandbox, ROUTE_SANDBOX | ROUTE_KILLS},
     {"POST", "/sandboxes/*/timeout", set_timeout, ROUTE_SANDBOX},
     {"POST", "/sandboxes/*/refreshes", refresh, ROUTE_SANDBOX},
     {"POST", "/sandboxes/*/pause", pause_sandbox, ROUTE_SANDBOX},
-    {"POST", "/sandboxes/*/resume", resume, ROUTE_SANDBOX},
-    {"POST", "/sandboxes/*/connect", connect_sandbox, ROUTE_SANDBOX},
-    {"POST", "/v2/sandboxes/*/connect", connect_sandbox, ROUTE_SANDBOX},
+    {"POST", "/sandboxes/*/resume", resume, ROUTE_SANDBOX | ROUTE_RESUMES},
+    {"POST", "/sandboxes/*/connect", connect_sandbox, ROUTE_SANDBOX | ROUTE_RESUMES},
+    {"POST", "/v2/sandboxes/*/connect", connect_sandbox, ROUTE_SANDBOX | ROUTE_RESUMES},
     {"PUT", "/sandboxes/*/network", network_update, ROUTE_SANDBOX},
     {0},
 };

@@ -78,8 +78,8 @@ static void list(struct api_request *r)
 }
 
 const struct route snapshot_routes[] = {
-    {"POST", "/sandboxes/*/snapshots", create, ROUTE_SANDBOX},
+    {"POST", "/sandboxes/*/snapshots", create, ROUTE_SANDBOX | ROUTE_READS_CATALOG},
     {"POST", "/sandboxes/*/fork", fork_sandbox, ROUTE_SANDBOX},
-    {"GET", "/snapshots", list},
+    {"GET", "/snapshots", list, ROUTE_READS_CATALOG},
     {0},
 };

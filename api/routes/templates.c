@@ -32,6 +32,27 @@ bool templates_save(struct api_request *r, json_t *entry)
     return catalog_save(r->api, entry, &problem) || api_fail(r, 500, "%s", problem.text);
 }
 
+/* The answer waits in `json`, as {status, body}. */
+static void on_stored(void *request, UNUSED json_t *result, const char *failure)
+{
+    struct api_request *r = request;
+    unsigned status = (unsigned)json_count(r->json, "status", 0);
+    json_t *body = json_object_get(r->json, "body");
+    if (failure)
+        api_fail(r, 503, "%s", failure);
+    else if (body)
+        api_reply_json(r, status, json_incref(body));
+    else
+        api_reply(r, status, NULL, SLICE(""));
+}
+
+void templates_answer(struct api_request *r, unsigned status, json_t *body)
+{
+    json_decref(r->json);
+    r->json = must_have(json_pack("{si so*}", "status", status, "body", body));
+    catalog_await_stored(r->api, r->key, route_wait(r, on_stored));
+}
+
 static void refuse_absent(struct api_request *r, const char *text)
 {
     api_fail(r, 404, "template '%.300s' not found", text);
@@ -206,8 +227,8 @@ static void assign_tags(struct api_request *r)
     } else if (catalog_is_current(entry, build) || templates_check_room(r, reference.name, tags)) {
         catalog_tag(entry, build, tags);
         if (templates_save(r, entry))
-            api_reply_json(r, 201,
-                           json_pack("{sO ss}", "tags", tags, "buildID", json_text(build, "id")));
+            templates_answer(r, 201,
+                             json_pack("{sO ss}", "tags", tags, "buildID", json_text(build, "id")));
     }
 }
 
@@ -229,7 +250,7 @@ static void remove_tags(struct api_request *r)
     for (size_t i = 0; i < json_array_size(tags); i++)
         json_object_del(json_object_get(entry, "tags"), json_string_value(json_array_get(tags, i)));
     if (templates_save(r, entry))
-        api_reply(r, 204, NULL, SLICE(""));
+        templates_answer(r, 204, NULL);
 }
 
 /* NAME:TAG deletes only that, unless it is the template's last tag. */
@@ -240,6 +261,10 @@ static void delete_template(struct api_request *r)
     json_t *entry = templates_find_own(r, r->parameters[0], &reference);
     json_t *tags = json_object_get(entry, "tags");
     if (!entry)
+        return;
+    /* That node can stop the build. */
+    const json_t *unfinished = route_unfinished_build(entry);
+    if (build_has_status(unfinished, "building") && route_forward_to_builder(r, entry, unfinished))
         return;
     if (*reference.tag && !json_object_get(tags, reference.tag)) {
         refuse_absent(r, r->parameters[0]);
@@ -253,7 +278,7 @@ static void delete_template(struct api_request *r)
         done = catalog_remove(r->api, catalog_find(r->api, r->key, reference.name), &problem);
     }
     if (done)
-        api_reply(r, 204, NULL, SLICE(""));
+        templates_answer(r, 204, NULL);
     else
         api_fail(r, 500, "%s", problem.text);
 }
@@ -273,15 +298,15 @@ static void update_template(struct api_request *r)
 }
 
 const struct route template_routes[] = {
-    {"GET", "/templates", list_templates},
-    {"GET", "/v2/templates", list_templates},
-    {"GET", "/templates/aliases/*", find_alias},
-    {"POST", "/templates/tags", assign_tags},
-    {"DELETE", "/templates/tags", remove_tags},
-    {"GET", "/templates/*/tags", list_tags},
-    {"GET", "/templates/*", list_builds},
-    {"DELETE", "/templates/*", delete_template},
-    {"PATCH", "/templates/*", update_template},
-    {"PATCH", "/v2/templates/*", update_template},
+    {"GET", "/templates", list_templates, ROUTE_READS_CATALOG},
+    {"GET", "/v2/templates", list_templates, ROUTE_READS_CATALOG},
+    {"GET", "/templates/aliases/*", find_alias, ROUTE_READS_CATALOG},
+    {"POST", "/templates/tags", assign_tags, ROUTE_CHANGES_CATALOG},
+    {"DELETE", "/templates/tags", remove_tags, ROUTE_CHANGES_CATALOG},
+    {"GET", "/templates/*/tags", list_tags, ROUTE_READS_CATALOG},
+    {"GET", "/templates/*", list_builds, ROUTE_READS_CATALOG},
+    {"DELETE", "/templates/*", delete_template, ROUTE_CHANGES_CATALOG},
+    {"PATCH", "/templates/*", update_template, ROUTE_READS_CATALOG},
+    {"PATCH", "/v2/templates/*", update_template, ROUTE_READS_CATALOG},
     {0},
 };

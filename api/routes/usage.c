@@ -1,4 +1,5 @@
 /* A sandbox's metrics, which its supervisor samples, and its logs, which are its audit events. */
+#include "api/fleet/directory.h"
 #include "api/routes/routes.h"
 #include "audit/read/reader.h"
 #include "base/clock.h"
@@ -62,6 +63,14 @@ static void on_latest_sample(void *request, json_t *samples, UNUSED const char *
     ask_next_sandbox(r);
 }
 
+static void add_other_nodes(struct api_request *r, json_t *answers)
+{
+    for (void *at = json_object_iter(answers); at; at = json_object_iter_next(answers, at))
+        json_object_update(json_object_get(r->json, "sandboxes"),
+                           json_object_get(json_object_iter_value(at), "sandboxes"));
+    api_reply_json(r, 200, json_incref(r->json));
+}
+
 /* The answer grows in `json`, and the ids that are left are in `parameters`. */
 static void ask_next_sandbox(struct api_request *r)
 {
@@ -74,7 +83,10 @@ static void ask_next_sandbox(struct api_request *r)
             return;
         }
     }
-    api_reply_json(r, 200, json_incref(r->json));
+    if (r->api->fleet && !r->is_survey)
+        fleet_gather(r, NULL, add_other_nodes);
+    else
+        add_other_nodes(r, NULL);
 }
 
 static void get_latest_metrics(struct api_request *r)

@@ -51,6 +51,7 @@ static void adopt(struct api *api, json_t *record, const struct registry_entry *
         sandbox_lose_supervisor(sandbox, NULL);
     } else if (key) {
         sandbox_give_to(sandbox, key);
+        sandbox->admitted = true;
     } else {
         say("the key of the sandbox %s is no longer in the policy, so nobody can use it; its saved "
             "files stay in %s",
@@ -58,6 +59,14 @@ static void adopt(struct api *api, json_t *record, const struct registry_entry *
         if (running)
             sandbox_call(sandbox, json_pack("{ss}", "type", "kill"), NULL);
     }
+}
+
+struct api_sandbox *sandbox_adopt_saved(struct api *api, struct api_key *key, json_t *record)
+{
+    struct api_sandbox *sandbox = sandbox_new(api, record, SANDBOX_SAVED);
+    sandbox_give_to(sandbox, key);
+    sandbox->admitted = true;
+    return sandbox;
 }
 
 bool sandboxes_adopt(struct api *api, struct problem *problem)

@@ -1,6 +1,8 @@
 /* The state of the API process, which has one thread. */
 #pragma once
 
+#include "api/sandboxes/create_times.h"
+#include "api/sandboxes/hooks.h"
 #include "api/sandboxes/keys.h"
 #include "base/channel.h"
 #include "base/table.h"
@@ -23,4 +25,10 @@ struct api {
     struct table by_id;      /* Those that a caller can name. */
     size_t supervised;       /* How many have a supervisor. */
     size_t starting;
+    struct create_times pooled_creates, fresh_creates;
+    uint64_t failed_creates;
+
+    struct fleet *fleet; /* These two are NULL for a single service. */
+    const struct api_hooks *hooks;
+    bool draining;
 };

@@ -13,8 +13,9 @@ struct api_key {
     /* Owns things in the stored state: its name, or else the start of its hash. */
     char owner[API_NAME_BYTES + 1];
     const char *policy;
-    uint64_t quota;  /* Of sandboxes, paused ones included; 0 for none. */
-    uint64_t in_use; /* Against that quota. */
+    uint64_t quota;            /* Of sandboxes, paused ones included; 0 for none. */
+    uint64_t in_use;           /* Against that quota. */
+    uint64_t in_use_elsewhere; /* In the rest of a fleet, at the last catalog_refresh. */
     uint64_t template_quota;
     bool skips_pool; /* Its policy hands in files, which a started sandbox cannot take. */
 };

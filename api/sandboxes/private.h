@@ -13,7 +13,6 @@ void sandbox_give_to(struct api_sandbox *, struct api_key *); /* Callers can nam
 void sandbox_connect_supervisor(struct api_sandbox *, int fd);
 /* Lets go of the supervisor, and goes on as if that had ended. `why` may be NULL. */
 void sandbox_lose_supervisor(struct api_sandbox *, const char *why);
-void sandbox_settle(struct api_sandbox *, const char *failure); /* Calls back sandbox_await. */
 void sandbox_take_ready(struct api_sandbox *, struct message *ready);
 
 /* start.c */

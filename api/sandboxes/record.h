@@ -2,6 +2,7 @@
  *
  *   lock               held by the running service
  *   key                the API key that it made, if the policy has none
+ *   node               its id in a fleet
  *   audit.jsonl        the gateway's events, unless the policy names a file
  *   sandboxes/ID.json  a record
  *   saved/ID           the files of a paused sandbox, which its supervisor writes

@@ -52,6 +52,8 @@ static void forget_name(struct api_sandbox *sandbox)
     sandbox->named = false;
     sandbox->key->in_use--;
     table_remove(&sandbox->api->by_id, &sandbox->entry);
+    if (sandbox->api->hooks && sandbox->admitted)
+        sandbox->api->hooks->release(sandbox);
 }
 
 struct api_sandbox *sandbox_find(const struct api *api, struct slice id)
@@ -68,7 +70,13 @@ bool sandbox_is_paused(const struct api_sandbox *sandbox)
 
 bool sandbox_is_changing(const struct api_sandbox *sandbox)
 {
-    return sandbox->state == SANDBOX_STARTING || sandbox->state == SANDBOX_SAVING;
+    return sandbox->state == SANDBOX_STARTING || sandbox->state == SANDBOX_SAVING ||
+           sandbox->move.state == MOVE_UNDER_WAY;
+}
+
+bool sandbox_awaits_parking(const struct api_sandbox *sandbox)
+{
+    return sandbox->api->draining && sandbox->state == SANDBOX_SAVED && !sandbox->move.retry_ms;
 }
 
 static void interrupt_requests(struct api_sandbox *sandbox, const char *why)
@@ -154,6 +162,8 @@ void sandbox_lose_supervisor(struct api_sandbox *sandbox, const char *why)
         start_launch(sandbox);
         return;
     }
+    api->failed_creates += sandbox->asked_us != 0;
+    sandbox->asked_us = 0;
     bool as_asked = sandbox->state == SANDBOX_SAVING;
     sandbox->resuming = false;
     if (sandbox->state != SANDBOX_ENDING && saved_files_exist(api, sandbox->id)) {

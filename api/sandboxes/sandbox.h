@@ -43,7 +43,19 @@ struct api_sandbox {
     void (*free_inside)(struct inside *);
     struct link requests; /* In flight into it: api_request.in_flight. */
 
+    unsigned refusal; /* The status to answer with, if a fleet did not admit it; else 0. */
+    bool admitted;    /* The fleet counts it as this node's. */
+    /* Its way between this node and the store, which api/fleet/ keeps. */
+    struct {
+        /* Requests wait for one that is under way. One is in doubt if the store's answer was lost,
+         * and requests fail until the store is back. */
+        enum { MOVE_NONE, MOVE_UNDER_WAY, MOVE_IN_DOUBT } state;
+        int64_t retry_ms;
+        unsigned refusals;
+    } move;
+
     /* The rest is private to api/sandboxes/. */
+    int64_t asked_us; /* When a caller created it; 0 once that has succeeded or failed. */
     struct link link;
     struct table_entry entry;
     struct api_template *pool; /* While it counts towards one. */
@@ -66,10 +78,13 @@ struct api_sandbox *sandbox_find(const struct api *, struct slice id);
 bool sandbox_is_paused(const struct api_sandbox *);
 /* It is between two states, and sandbox_await says when that is over. */
 bool sandbox_is_changing(const struct api_sandbox *);
+/* Its node is draining, and has yet to try to park it. sandbox_await says when it has. */
+bool sandbox_awaits_parking(const struct api_sandbox *);
 
 /* 0 if the key may have one more, else the status to refuse with. `key` is NULL for one that only
  * needs a supervisor. */
 unsigned sandbox_check_room(const struct api *, const struct api_key *key, struct problem *);
+unsigned sandbox_refuse_for_quota(const struct api_key *, struct problem *); /* The status. */
 /* Takes `terms`, which become members of the record. It is STARTING: await it. */
 struct api_sandbox *sandbox_create(struct api *, struct api_key *, struct api_template *,
                                    json_t *terms);
@@ -87,6 +102,10 @@ void sandbox_pause(struct api_sandbox *, bool keep_memory, struct api_wait *);
 /* Takes `terms`, whose members replace the record's once the gateway has accepted them. */
 void sandbox_change_rules(struct api_sandbox *, json_t *terms, struct api_wait *);
 void sandbox_kill(struct api_sandbox *, struct api_wait *);
+
+/* Takes the record of a paused sandbox, whose saved files are in place. */
+struct api_sandbox *sandbox_adopt_saved(struct api *, struct api_key *, json_t *record);
+void sandbox_settle(struct api_sandbox *, const char *failure); /* Calls back sandbox_await. */
 
 /* At the service's start: takes over the stored sandboxes. It blocks. */
 MUST_USE bool sandboxes_adopt(struct api *, struct problem *);

@@ -49,6 +49,11 @@ static void on_claimed(void *owner, json_t *result, const char *failure)
         return;
     }
     timer_stop(&sandbox->deadline);
+    struct api *api = sandbox->api;
+    if (sandbox->asked_us)
+        create_times_add(sandbox->from_pool ? &api->pooled_creates : &api->fresh_creates,
+                         clock_us() - sandbox->asked_us);
+    sandbox->asked_us = 0;
     sandbox->from_pool = sandbox->resuming = false;
     sandbox_set_state(sandbox, SANDBOX_RUNNING);
     sandbox_settle(sandbox, NULL);
@@ -61,8 +66,26 @@ static bool has_own_rules(const json_t *record)
            json_object_get(network, "denyOut") || json_object_get(network, "rules");
 }
 
+static void on_admitted(void *owner, json_t *result, const char *failure)
+{
+    struct api_sandbox *sandbox = owner;
+    struct problem problem;
+    if (!failure && !json_flag(result, "full", false)) {
+        start_claim(sandbox);
+        return;
+    }
+    sandbox->refusal = failure ? 503 : sandbox_refuse_for_quota(sandbox->key, &problem);
+    sandbox->from_pool = false;
+    sandbox_lose_supervisor(sandbox, failure ? failure : problem.text);
+}
+
 void start_claim(struct api_sandbox *sandbox)
 {
+    if (sandbox->api->hooks && !sandbox->admitted) {
+        sandbox->claim = (struct api_wait){.done = on_admitted, .owner = sandbox};
+        sandbox->api->hooks->admit(sandbox, &sandbox->claim);
+        return;
+    }
     json_t *record = sandbox->record;
     int64_t now = clock_wall_ms(), end_ms = now + json_count(record, "timeout_ms", 0);
     record_set(sandbox, "started_ms", json_integer(now));
@@ -160,19 +183,25 @@ void start_on_ready(struct api_sandbox *sandbox, bool restored)
         check_ready(sandbox);
 }
 
+unsigned sandbox_refuse_for_quota(const struct api_key *key, struct problem *problem)
+{
+    problem_set(problem,
+                "this key has its %zu sandboxes, paused ones included; kill one, or raise "
+                "`sandboxes` for the key",
+                (size_t)key->quota);
+    return 429;
+}
+
 unsigned sandbox_check_room(const struct api *api, const struct api_key *key,
                             struct problem *problem)
 {
-    if (key && key->quota && key->in_use >= key->quota) {
-        problem_set(problem,
-                    "this key has its %zu sandboxes, paused ones included; kill one, or raise "
-                    "`sandboxes` for the key",
-                    (size_t)key->quota);
-        return 429;
-    }
+    if (key && key->quota && key->in_use >= key->quota)
+        return sandbox_refuse_for_quota(key, problem);
     if (key)
         return 0;
-    if (api->supervised >= api->spec->sandboxes)
+    if (api->draining)
+        problem_set(problem, "this node is draining, and starts no sandbox; try again");
+    else if (api->supervised >= api->spec->sandboxes)
         problem_set(problem, "this host has its %zu sandboxes; try again, or raise `api.sandboxes`",
                     (size_t)api->spec->sandboxes);
     else if (api->starting >= API_MOST_STARTING)
@@ -200,6 +229,7 @@ struct api_sandbox *sandbox_create(struct api *api, struct api_key *key,
     else
         sandbox = sandbox_new(api, json_pack("{sO}", "launch", launch), SANDBOX_STARTING);
     sandbox->from_pool = from_pool;
+    sandbox->asked_us = clock_us();
     template->uses++;
     template->last_used_ms = clock_wall_ms();
 

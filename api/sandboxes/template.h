@@ -19,7 +19,7 @@ struct api_template {
      * {template: the policy's on which it is based, start: [words], ready: [words]}. A caller's
      * template adds `contents` (api/templates/contents.h) and whether they are an `image`; `user`,
      * `directory` and `env` for commands; and `limits` {cpuCount, memoryMB}. With `started`, the
-     * contents were saved after `start` and `ready`. */
+     * contents were saved after `start` and `ready`. In a fleet they have a `digest`. */
     json_t *launch;
     int64_t created_ms, last_used_ms;
     uint64_t uses;

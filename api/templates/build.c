@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { READY_PAUSE_MS = 250 };
+enum { READY_PAUSE_MS = 250, RECORD_PAUSE_MS = 1000, RECORD_ATTEMPTS = 300 };
 
 struct build {
     struct link link;
@@ -31,18 +31,29 @@ struct build {
     struct guest_stream *stream, *start_stream;
     struct step_command command;
     struct buf output;
+
+    json_t *outcome; /* Once the work is over: what the catalog is to say of it. */
+    unsigned record_attempts;
 };
 
-static void free_build(struct build *build)
+static void stop_work(struct build *build)
 {
-    list_remove(&build->link);
     list_remove(&build->watch.link);
     list_remove(&build->answer.link);
     timer_stop(&build->deadline);
     timer_stop(&build->retry);
     channel_free(build->pull);
+    build->pull = NULL;
     if (build->sandbox && build->sandbox->state != SANDBOX_ENDING)
         sandbox_kill(build->sandbox, NULL);
+    build->sandbox = NULL;
+}
+
+static void free_build(struct build *build)
+{
+    stop_work(build);
+    list_remove(&build->link);
+    json_decref(build->outcome);
     contents_release(build->api, &build->base);
     contents_release(build->api, &build->result);
     step_command_free(&build->command);
@@ -60,20 +71,53 @@ static json_t *failure_facts(const struct build *build, const char *why)
                      registry_string(slice_of(why)), "step", build->log.step);
 }
 
-/* Takes `facts`, and frees the build. */
-static void finish(struct build *build, json_t *facts)
+static void on_recorded(void *owner, UNUSED json_t *result, const char *failure)
 {
+    struct build *build = owner;
+    if (failure && ++build->record_attempts < RECORD_ATTEMPTS)
+        timer_start(&build->retry, RECORD_PAUSE_MS);
+    else
+        free_build(build);
+}
+
+static void update_catalog(void *owner, UNUSED json_t *result, const char *failure)
+{
+    struct build *build = owner;
     struct api *api = build->api;
     struct problem problem;
     json_t *entry = catalog_find(api, build->key, build->name);
-    build_log_store(api, build->id, &build->log);
-    catalog_update_build(entry, catalog_build(entry, build->id), facts);
+    if (failure || !catalog_build(entry, build->id)) {
+        /* Without a failure, the template has been deleted through another node. */
+        if (!failure)
+            contents_withdraw(api, json_object_get(build->outcome, "launch"));
+        on_recorded(build, NULL, failure);
+        return;
+    }
+    catalog_update_build(entry, catalog_build(entry, build->id), json_deep_copy(build->outcome));
     if (!catalog_save(api, entry, &problem)) {
         entry = catalog_find(api, build->key, build->name);
         catalog_update_build(entry, catalog_build(entry, build->id),
                              failure_facts(build, problem.text));
     }
-    free_build(build);
+    build->answer.done = on_recorded;
+    catalog_await_stored(api, build->key, &build->answer);
+}
+
+static void record_outcome(void *owner)
+{
+    struct build *build = owner;
+    build->answer = (struct api_wait){.done = update_catalog, .owner = build};
+    catalog_refresh(build->api, build->key, true, &build->answer);
+}
+
+/* Takes `facts`. The build may be freed before this returns. */
+static void finish(struct build *build, json_t *facts)
+{
+    stop_work(build);
+    build->outcome = must_have(facts);
+    build_log_store(build->api, build->id, &build->log);
+    timer_init(&build->retry, build->api->loop, record_outcome, build);
+    record_outcome(build);
 }
 
 static void fail(struct build *build, const char *why)
@@ -83,11 +127,23 @@ static void fail(struct build *build, const char *why)
     finish(build, failure_facts(build, why));
 }
 
+static void on_published(void *owner, UNUSED json_t *result, const char *failure)
+{
+    struct build *build = owner;
+    if (failure) {
+        fail(build, failure);
+        return;
+    }
+    build_log_add(&build->log, "info", SLICE("The template is ready"));
+    finish(build, json_pack("{ss sO}", "status", "ready", "launch", build->launch));
+}
+
 static void succeed(struct build *build)
 {
     build_log_flush(&build->log);
-    build_log_add(&build->log, "info", SLICE("The template is ready"));
-    finish(build, json_pack("{ss sO}", "status", "ready", "launch", build->launch));
+    stop_work(build);
+    build->answer = (struct api_wait){.done = on_published, .owner = build};
+    contents_publish(build->api, build->launch, &build->answer);
 }
 
 static void fail_command(struct build *build, struct slice what, const struct guest_result *result)
@@ -350,6 +406,14 @@ static void start_sandbox(struct build *build)
     sandbox_await(build->sandbox, &build->watch);
 }
 
+static void on_fetched(void *build, UNUSED json_t *result, const char *failure)
+{
+    if (failure)
+        fail(build, failure);
+    else
+        start_sandbox(build);
+}
+
 static void on_pull_message(void *owner, struct message *message)
 {
     struct build *build = owner;
@@ -426,8 +490,11 @@ void build_start(struct api *api, const struct build_order *order)
     timer_init(&build->retry, api->loop, check_ready, build);
     timer_init(&build->deadline, api->loop, on_deadline, build);
     timer_start(&build->deadline, BUILD_MS);
+    build->answer = (struct api_wait){.done = on_fetched, .owner = build};
     if (order->image)
         start_pull(build, order);
+    else if (contents_are_elsewhere(api, launch))
+        contents_fetch(api, launch, &build->answer);
     else
         start_sandbox(build);
 }
@@ -440,23 +507,41 @@ size_t builds_running(const struct api *api, const struct api_key *key)
     return count;
 }
 
-json_t *build_read_log(const struct api *api, const char *id)
+static const struct build *find_running(const struct api *api, const char *id)
 {
     LIST_EACH (link, &api->catalog->builds) {
         const struct build *build = CONTAINER_OF(link, struct build, link);
         if (strcmp(build->id, id) == 0)
-            return json_incref(build->log.entries);
+            return build;
     }
-    return build_log_load(api, id);
+    return NULL;
+}
+
+bool build_is_running(const struct api *api, const char *id)
+{
+    return find_running(api, id) != NULL;
+}
+
+json_t *build_read_log(const struct api *api, const char *id)
+{
+    const struct build *build = find_running(api, id);
+    return build ? json_incref(build->log.entries) : build_log_load(api, id);
 }
 
 void builds_cancel(struct api *api, const struct api_key *key, const char *name, const char *why)
 {
     LIST_EACH (link, &api->catalog->builds) {
         struct build *build = CONTAINER_OF(link, struct build, link);
-        if (!key || (build->key == key && strcmp(build->name, name) == 0))
+        if (!build->outcome && (!key || (build->key == key && strcmp(build->name, name) == 0)))
             fail(build, why);
     }
+}
+
+void builds_abandon(struct api *api)
+{
+    builds_cancel(api, NULL, NULL, "the service was stopped during the build; build again");
+    LIST_EACH (link, &api->catalog->builds)
+        free_build(CONTAINER_OF(link, struct build, link));
 }
 
 void builds_end_leftovers(struct api *api)

@@ -19,8 +19,10 @@ struct build_order {
 
 void build_start(struct api *, const struct build_order *);
 size_t builds_running(const struct api *, const struct api_key *);
+bool build_is_running(const struct api *, const char *id);
 json_t *build_read_log(const struct api *, const char *id); /* A reference to entries, or NULL. */
 
 /* Those of one template, or with a NULL key all. */
 void builds_cancel(struct api *, const struct api_key *, const char *name, const char *why);
+void builds_abandon(struct api *);       /* At the service's end. */
 void builds_end_leftovers(struct api *); /* The sandboxes of an earlier service's builds. */

@@ -255,6 +255,8 @@ static void drop_old_builds(struct api *api, json_t *entry)
 bool catalog_save(struct api *api, json_t *entry, struct problem *problem)
 {
     drop_old_builds(api, entry);
+    if (api->hooks)
+        return true; /* The fleet stores what has changed once the caller has returned. */
     AUTO_FREE char *text = must_have(json_dumps(entry, JSON_COMPACT));
     AUTO_FREE char *path = path_of(api, entry);
     if (strlen(text) > CATALOG_ENTRY_BYTES)
@@ -289,6 +291,48 @@ bool catalog_remove(struct api *api, json_t *entry, struct problem *problem)
     return true;
 }
 
+void catalog_refresh(struct api *api, struct api_key *key, bool changing, struct api_wait *wait)
+{
+    if (api->hooks)
+        api->hooks->refresh_catalog(api, key, changing, wait);
+    else
+        wait->done(wait->owner, NULL, NULL);
+}
+
+void catalog_await_stored(struct api *api, struct api_key *key, struct api_wait *wait)
+{
+    if (api->hooks)
+        api->hooks->await_stored(api, key, wait);
+    else
+        wait->done(wait->owner, NULL, NULL);
+}
+
+void catalog_replace(struct api *api, const struct api_key *key, json_t *entries)
+{
+    json_t *all = api->catalog->entries;
+    for (size_t i = json_array_size(all); i-- > 0;) {
+        const json_t *entry = json_array_get(all, i), *builds = json_object_get(entry, "builds");
+        if (!catalog_is_owner(entry, key))
+            continue;
+        const json_t *successor = json_object_get(entries, json_text(entry, "name"));
+        for (size_t k = 0; k < json_array_size(builds); k++) {
+            const char *id = json_text(json_array_get(builds, k), "id");
+            if (!catalog_build(successor, id))
+                build_log_remove(api, id);
+        }
+        json_array_remove(all, i);
+    }
+    for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at))
+        json_array_append_new(all, must_have(json_deep_copy(json_object_iter_value(at))));
+    timer_start(&api->catalog->sweep, 0);
+}
+
+void build_mark_abandoned(json_t *build)
+{
+    json_object_update_new(build, json_pack("{ss s{ss}}", "status", "error", "reason", "message",
+                                            "the service ended during the build; build again"));
+}
+
 static void load_entry(struct catalog *catalog, const char *path)
 {
     json_t *entry = read_entry(path);
@@ -302,9 +346,7 @@ static void load_entry(struct catalog *catalog, const char *path)
     const json_t *builds = json_object_get(entry, "builds");
     for (size_t i = 0; i < json_array_size(builds); i++)
         if (build_has_status(json_array_get(builds, i), "building"))
-            json_object_update_new(json_array_get(builds, i),
-                                   json_pack("{ss s{ss}}", "status", "error", "reason", "message",
-                                             "the service ended during the build; build again"));
+            build_mark_abandoned(json_array_get(builds, i));
     json_array_append_new(catalog->entries, entry);
 }
 
@@ -329,8 +371,15 @@ bool catalog_open(struct api *api, struct problem *problem)
     const char *name;
     for (struct slice rest = buf_slice(&names); (name = guest_list_take(&rest));) {
         AUTO_FREE char *path = path_join(folder, name);
-        if (slice_ends(slice_of(name), SLICE(".json")))
-            load_entry(catalog, path);
+        if (!slice_ends(slice_of(name), SLICE(".json")))
+            continue;
+        if (api->spec->fleet)
+            return problem_set(
+                problem,
+                "%s has templates that were made outside a fleet, which it cannot serve; delete "
+                "them through the API first, or give this node its own XDG_DATA_HOME",
+                folder);
+        load_entry(catalog, path);
     }
     timer_start(&catalog->sweep, 0);
     return true;

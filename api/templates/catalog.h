@@ -12,7 +12,10 @@
  *   tags     by name: {build, created_ms}
  *   builds   the oldest first. Each has id, status, created_ms, updated_ms, the `tags` that it gets
  *            when it is ready, and the `limits` that were asked for. One that is ready has `launch`
- *            (api/sandboxes/template.h), one that failed `reason`, and a snapshot `sandbox`. */
+ *            (api/sandboxes/template.h), one that failed `reason`, and a snapshot `sandbox`.
+ *
+ * In a fleet the entries are in the store, and a build has the `node` that has its uploads and its
+ * log. */
 #pragma once
 
 #include "api/http/members.h"
@@ -53,6 +56,15 @@ MUST_USE bool catalog_parse(const struct api_key *, const char *text, struct tem
 /* It needs closing even after a failure. */
 MUST_USE bool catalog_open(struct api *, struct problem *);
 void catalog_close(struct api *);
+
+/* Calls back when the key's entries are those that are stored: at once, but for a fleet. They may
+ * be changed only within a callback that asked for `changing`. */
+void catalog_refresh(struct api *, struct api_key *, bool changing, struct api_wait *);
+/* From within such a callback: calls back when its changes have been stored, perhaps at once. */
+void catalog_await_stored(struct api *, struct api_key *, struct api_wait *);
+/* For a fleet. `entries` is an object, by name, whose values it borrows. */
+void catalog_replace(struct api *, const struct api_key *, json_t *entries);
+void build_mark_abandoned(json_t *build); /* It was "building", in a process that has ended. */
 
 /* All that these return is borrowed from the catalog, and may be NULL. */
 bool catalog_is_owner(const json_t *entry, const struct api_key *);

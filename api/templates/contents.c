@@ -31,6 +31,7 @@ json_t *contents_capture(struct api_sandbox *sandbox, const struct contents_hold
         launch, must_have(json_pack("{ss sb sb so}", "contents", hold->id, "started", true, "image",
                                     json_flag(json_object_get(record, "limits"), "image", false),
                                     "env", env)));
+    json_object_del(launch, "digest");
     AUTO_FREE char *path = contents_path(sandbox->api, hold->id);
     sandbox_call(sandbox,
                  json_pack("{ss ss ss}", "type", "snapshot", "image", hold->id, "path", path),
@@ -43,6 +44,33 @@ struct api_sandbox *contents_start(struct api *api, struct api_key *key, const c
 {
     struct api_template template = {.api = api, .name = (char *)name, .launch = launch};
     return sandbox_create(api, key, &template, terms);
+}
+
+void contents_publish(struct api *api, json_t *launch, struct api_wait *wait)
+{
+    if (api->hooks)
+        api->hooks->publish(api, launch, wait);
+    else
+        wait->done(wait->owner, NULL, NULL);
+}
+
+void contents_withdraw(struct api *api, const json_t *launch)
+{
+    if (api->hooks)
+        api->hooks->withdraw(api, json_text(launch, "digest"));
+}
+
+bool contents_are_elsewhere(const struct api *api, const json_t *launch)
+{
+    if (!api->hooks || !*json_text(launch, "digest"))
+        return false;
+    AUTO_FREE char *path = contents_path(api, json_text(launch, "contents"));
+    return access(path, F_OK) != 0;
+}
+
+void contents_fetch(struct api *api, const json_t *launch, struct api_wait *wait)
+{
+    api->hooks->fetch(api, launch, wait);
 }
 
 static void add_named(json_t *set, const json_t *holder)

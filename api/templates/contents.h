@@ -25,4 +25,11 @@ json_t *contents_capture(struct api_sandbox *, const struct contents_hold *, str
 struct api_sandbox *contents_start(struct api *, struct api_key *, const char *name, json_t *launch,
                                    json_t *terms);
 
+/* In a fleet, the contents of a template are also in a registry, and a node's own are a cache. For
+ * a single service these call back at once. The first gives the launch its `digest`. */
+void contents_publish(struct api *, json_t *launch, struct api_wait *);
+void contents_withdraw(struct api *, const json_t *launch); /* If no template came to have them. */
+bool contents_are_elsewhere(const struct api *, const json_t *launch);
+void contents_fetch(struct api *, const json_t *launch, struct api_wait *); /* Only if they are. */
+
 void contents_sweep(void *owner); /* The callback of the catalog's `sweep`; `owner` is the api. */

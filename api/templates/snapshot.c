@@ -13,12 +13,13 @@ struct snapshot_job {
     struct api *api;
     struct api_key *key;
     struct api_request *request; /* NULL once the caller has left. */
-    struct api_sandbox *source;  /* Valid until `wait` has been called back. */
+    struct api_sandbox *source;  /* Valid until `wait` is first called back. */
     struct api_wait wait;
     struct contents_hold contents;
     json_t *launch;
 
-    struct template_reference reference; /* For a snapshot. */
+    struct template_reference reference; /* These two are for a snapshot. */
+    char source_id[API_ID_BYTES + 1];
 
     int64_t timeout_ms; /* The rest is for a fork. */
     json_t *(*describe)(struct api_request *, const struct api_sandbox *);
@@ -93,34 +94,65 @@ json_t *snapshot_describe(const char *name, const char *tag)
     return json_pack("{sO s[o]}", "snapshotID", id, "names", id);
 }
 
+static void on_stored(void *owner, UNUSED json_t *result, const char *failure)
+{
+    struct snapshot_job *job = owner;
+    if (failure)
+        fail(job, 503, failure);
+    else
+        finish(job, 201, snapshot_describe(job->reference.name, job->reference.tag));
+}
+
 static void add_to_catalog(void *owner, UNUSED json_t *result, const char *failure)
 {
     struct snapshot_job *job = owner;
-    const char *name = job->reference.name, *tag = job->reference.tag;
-    json_auto_t *tags = json_pack("[s]", tag);
+    const char *name = job->reference.name;
+    json_auto_t *tags = json_pack("[s]", job->reference.tag);
     struct problem problem;
     /* Checked again, since others may have been added meanwhile. */
-    unsigned status = !failure ? catalog_check_room(job->api, job->key, name, tags, &problem)
-                      : job->source->named ? 409
-                                           : 404;
+    unsigned status = failure ? 503 : catalog_check_room(job->api, job->key, name, tags, &problem);
     if (status) {
+        contents_withdraw(job->api, job->launch);
         fail(job, status, failure ? failure : problem.text);
         return;
     }
     catalog_add_build(job->api, job->key, name,
                       json_pack("{ss sO sO ss}", "status", "ready", "tags", tags, "launch",
-                                job->launch, "sandbox", job->source->id));
+                                job->launch, "sandbox", job->source_id));
+    job->wait.done = on_stored;
     if (catalog_save(job->api, catalog_find(job->api, job->key, name), &problem))
-        finish(job, 201, snapshot_describe(name, tag));
+        catalog_await_stored(job->api, job->key, &job->wait);
     else
         fail(job, 500, problem.text);
 }
 
+static void on_published(void *owner, UNUSED json_t *result, const char *failure)
+{
+    struct snapshot_job *job = owner;
+    job->wait.done = add_to_catalog;
+    if (failure)
+        fail(job, 503, failure);
+    else
+        catalog_refresh(job->api, job->key, true, &job->wait);
+}
+
+static void publish(void *owner, UNUSED json_t *result, const char *failure)
+{
+    struct snapshot_job *job = owner;
+    job->wait.done = on_published;
+    if (failure)
+        fail(job, job->source->named ? 409 : 404, failure);
+    else
+        contents_publish(job->api, job->launch, &job->wait);
+}
+
 void snapshot_make(struct api_request *r, const struct template_reference *reference)
 {
-    struct snapshot_job *job = start_job(r, 0, add_to_catalog);
-    if (job)
-        job->reference = *reference;
+    struct snapshot_job *job = start_job(r, 0, publish);
+    if (!job)
+        return;
+    job->reference = *reference;
+    memcpy(job->source_id, r->sandbox->id, sizeof job->source_id);
 }
 
 /* Takes `result`. After the last one the job is gone. */
@@ -142,10 +174,11 @@ static void on_forked(void *owner, UNUSED json_t *result, const char *failure)
 {
     struct fork *fork = owner;
     struct snapshot_job *job = fork->job;
-    add_result(job, failure ? error_result(500, failure)
-                    : job->request
-                        ? json_pack("{so}", "sandbox", job->describe(job->request, fork->sandbox))
-                        : json_null());
+    add_result(
+        job, failure ? error_result(fork->sandbox->refusal ? fork->sandbox->refusal : 500, failure)
+             : job->request
+                 ? json_pack("{so}", "sandbox", job->describe(job->request, fork->sandbox))
+                 : json_null());
 }
 
 /* A fork has its source's network rules, so it can reach no more than that. */

@@ -77,7 +77,7 @@ static void sign(const struct api *api, const struct api_key *key, const char *h
     hex_encode(out, (struct slice){(const char *)mac, sizeof mac});
 }
 
-void upload_give_link(struct api_request *r)
+void upload_give_link(struct api_request *r, const char *node)
 {
     const char *hash = r->parameters[1];
     struct problem problem;
@@ -94,6 +94,8 @@ void upload_give_link(struct api_request *r)
                "%s://%.*s%.*s?owner=%s&expires=%" PRId64 "&signature=", tls ? "https" : "http",
                SLICE_ARG(r->head->authority), SLICE_ARG(r->path), r->key->owner, expires_s);
     sign(r->api, r->key, hash, expires_s, &url);
+    if (node)
+        buf_printf(&url, "&node=%s", node);
     api_reply_json(r, 201, json_pack("{sb ss}", "present", present >= 0, "url", buf_text(&url)));
 }
 

@@ -19,6 +19,6 @@ MUST_USE bool upload_check_hash(const char *hash, struct problem *);
 int upload_open(const struct api *, const struct api_key *, const char *hash);
 
 /* GET and PUT of /templates/NAME/files/HASH. The SDKs send no key with the second, so the first
- * gives them a signed URL. */
-void upload_give_link(struct api_request *);
+ * gives them a signed URL. In a fleet that names this `node`, which is otherwise NULL. */
+void upload_give_link(struct api_request *, const char *node);
 void upload_receive(struct api_request *);

@@ -176,10 +176,12 @@ static void order_attach(struct client *client, const struct message *attach)
 {
     /* If there is no descriptor left for the copy, the worker ends the sandbox and says why. */
     bool resumable = client->resume_state.fd_count > 0;
+    const struct keeper_service *service = client->keeper->service;
     worker_process_order(
         client->keeper,
-        json_pack("{ss sb sI ss ss sI sb}", "type", "attach", "asks", message_flag(attach, "asks"),
-                  "serial", (json_int_t)client->serial, "id", client->id, "policy", client->ruleset,
+        json_pack("{ss sb sb sI ss ss sI sb}", "type", "attach", "in_fleet",
+                  service && service->in_fleet, "asks", message_flag(attach, "asks"), "serial",
+                  (json_int_t)client->serial, "id", client->id, "policy", client->ruleset,
                   "bandwidth", (json_int_t)message_number(attach, "bandwidth"), "resumable",
                   resumable),
         resumable ? fcntl(client->resume_state.fds[0], F_DUPFD_CLOEXEC, 0) : -1);

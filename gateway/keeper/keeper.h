@@ -20,6 +20,7 @@ struct keeper_service {
     const char *control_path;
     const char *audit_path;   /* Unless the policy has one. */
     struct endpoint endpoint; /* The API's, which the address guard always refuses. */
+    bool in_fleet;            /* Its sandboxes' rates and budgets are counted in the store. */
 };
 
 int keeper_serve_api(struct policy_source *source, const struct policy *policy,

@@ -182,6 +182,7 @@ void tenant_manager_attach(struct tenant_manager *manager, const struct worker_s
         .serial = (uint64_t)message_number(attach, "serial"),
         .bandwidth = (uint64_t)message_number(attach, "bandwidth"),
         .asks_unlisted = message_flag(attach, "asks"),
+        .in_fleet = message_flag(attach, "in_fleet"),
     };
     struct tenant *tenant = tenants_obtain(manager->threads->tenants, &terms);
     if (!tenant) {

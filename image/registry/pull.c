@@ -62,7 +62,7 @@ static void pass_progress(void *context, const char *stage, uint64_t done, uint6
 static bool pull_from(struct registry *registry, struct image_name name, struct problem *problem)
 {
     const struct reference *reference = &registry->reference;
-    struct pull pull = {registry, name.owner != NULL};
+    struct pull pull = {registry, name.owner && !registry->options->shares_layers};
     AUTO_BUF struct buf top = {0};
     if (!read_document(&pull, reference->version, true, MANIFEST_BYTES, &top, problem))
         return false;

@@ -43,9 +43,8 @@ static int pack(const struct image_store *store, struct layer *layer, struct pro
     return archive;
 }
 
-/* The content is `file`, or if that is -1, `bytes`. */
-static bool upload(struct registry *registry, const struct descriptor *blob, int file,
-                   struct slice bytes, struct problem *problem)
+bool registry_upload(struct registry *registry, const struct descriptor *blob, int file,
+                     struct slice bytes, struct problem *problem)
 {
     AUTO_CALL struct call probe = {.may_be_missing = true};
     call_prepare(&probe, registry, "HEAD", "blobs", blob->digest);
@@ -69,7 +68,7 @@ static bool upload(struct registry *registry, const struct descriptor *blob, int
     return registry_run(registry, &put, 1, NULL, problem);
 }
 
-static json_t *describe(const char *media_type, const struct descriptor *blob)
+json_t *descriptor_describe(const char *media_type, const struct descriptor *blob)
 {
     return must_have(json_pack("{ss ss sI}", "mediaType", media_type, "digest", blob->digest,
                                "size", (json_int_t)blob->size));
@@ -89,8 +88,9 @@ static bool push_layer(struct registry *registry, const struct image_store *stor
     if (archive < 0)
         return packed ? problem_errno(problem, "cannot open the layer's archive")
                       : image_store_explain(store, problem);
-    json_array_append_new(described, describe(types[compression_of(archive)], &layer->archive));
-    return upload(registry, &layer->archive, archive, SLICE(""), problem);
+    json_array_append_new(described,
+                          descriptor_describe(types[compression_of(archive)], &layer->archive));
+    return registry_upload(registry, &layer->archive, archive, SLICE(""), problem);
 }
 
 /* Leaves in `text` the config to send: the stored one, unless a layer was packed only now. */
@@ -120,6 +120,21 @@ static bool push_layers(struct registry *registry, struct draft *draft, struct s
     return config != NULL;
 }
 
+bool registry_put_manifest(struct registry *registry, json_t *manifest, char digest[DIGEST_BYTES],
+                           struct problem *problem)
+{
+    const char *title = registry->options->title;
+    AUTO_BUF struct buf text = {0};
+    if (title)
+        json_object_set_new(manifest, "annotations",
+                            must_have(json_pack("{ss}", "org.opencontainers.image.title", title)));
+    document_write(manifest, &text);
+    digest_of(buf_slice(&text), digest);
+    AUTO_CALL struct call put = {.content_type = OCI_MANIFEST_TYPE, .body = buf_slice(&text)};
+    call_prepare(&put, registry, "PUT", "manifests", registry->reference.version);
+    return registry_run(registry, &put, 1, NULL, problem);
+}
+
 static bool push_image(struct registry *registry, const struct image *image,
                        char digest[DIGEST_BYTES], struct problem *problem)
 {
@@ -131,18 +146,14 @@ static bool push_image(struct registry *registry, const struct image *image,
         return false;
     struct descriptor config = {.size = text.len};
     digest_of(buf_slice(&text), config.digest);
-    if (!upload(registry, &config, -1, buf_slice(&text), problem))
+    if (!registry_upload(registry, &config, -1, buf_slice(&text), problem))
         return false;
 
     json_auto_t *manifest = must_have(
         json_pack("{si ss so sO}", "schemaVersion", 2, "mediaType", OCI_MANIFEST_TYPE, "config",
-                  describe("application/vnd.oci.image.config.v1+json", &config), "layers", layers));
-    buf_truncate(&text, 0);
-    document_write(manifest, &text);
-    digest_of(buf_slice(&text), digest);
-    AUTO_CALL struct call put = {.content_type = OCI_MANIFEST_TYPE, .body = buf_slice(&text)};
-    call_prepare(&put, registry, "PUT", "manifests", registry->reference.version);
-    return registry_run(registry, &put, 1, NULL, problem);
+                  descriptor_describe("application/vnd.oci.image.config.v1+json", &config),
+                  "layers", layers));
+    return registry_put_manifest(registry, manifest, digest, problem);
 }
 
 bool image_push(struct image_name name, const char *destination,

@@ -6,6 +6,8 @@
 #include "image/registry/login.h"
 #include "image/transfer.h"
 
+#include <jansson.h>
+
 struct registry {
     const struct registry_options *options;
     struct reference reference;
@@ -74,6 +76,13 @@ void call_free(struct call *);
  * the progress of their blobs. */
 MUST_USE bool registry_run(struct registry *, struct call *calls, size_t count, const char *stage,
                            struct problem *);
+
+/* push.c. The content of an upload is `file`, or if that is -1, `bytes`. */
+MUST_USE bool registry_upload(struct registry *, const struct descriptor *blob, int file,
+                              struct slice bytes, struct problem *);
+json_t *descriptor_describe(const char *media_type, const struct descriptor *);
+MUST_USE bool registry_put_manifest(struct registry *, json_t *manifest, char digest[DIGEST_BYTES],
+                                    struct problem *);
 
 /* After a 401: gets a new `authorization` that answers the challenge. For registry.c. */
 MUST_USE bool registry_log_in(struct registry *, struct slice challenge, struct problem *);

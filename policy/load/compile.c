@@ -176,7 +176,7 @@ static bool read_sections(struct owned_policy *owned, struct policy_source *sour
     policy->secrets = loader.secrets;
     policy->sandbox = &owned->sandbox;
     policy->api = &owned->api;
-    return api_spec_read(reader, root, policy, &owned->sandbox, &owned->api) &&
+    return api_spec_read(reader, root, policy, loader.secrets, &owned->sandbox, &owned->api) &&
            secret_specs_check_policies(reader, loader.secrets, policies) &&
            secret_specs_finish(reader, loader.secrets);
 }

@@ -1,6 +1,7 @@
 #include "policy/spec/api.h"
 
 #include "policy/policy.h"
+#include "policy/spec/secret.h"
 
 /* The SDKs ask for these when a program names none. */
 static const char *const default_templates[] = {"base", "code-interpreter-v1"};
@@ -22,6 +23,12 @@ static bool read_name(struct reader *reader, const struct node *node, const char
                                API_NAME_BYTES);
 }
 
+static bool read_endpoint(struct reader *reader, const struct node *node, struct endpoint *endpoint)
+{
+    return endpoint_parse(slice_trim(node->text), endpoint) ||
+           node_error(reader, node, "expected ADDRESS:PORT, such as 127.0.0.1:3000");
+}
+
 static bool read_listen(struct reader *reader, const struct node *node, struct listen_spec *listen)
 {
     const struct node *address = node;
@@ -36,8 +43,80 @@ static bool read_listen(struct reader *reader, const struct node *node, struct l
         if (!listen->cert != !listen->key)
             return node_error(reader, node, "TLS takes both 'cert' and 'key'; add the other");
     }
-    return endpoint_parse(slice_trim(address->text), &listen->endpoint) ||
-           node_error(reader, address, "expected ADDRESS:PORT, such as 127.0.0.1:3000");
+    return read_endpoint(reader, address, &listen->endpoint);
+}
+
+static bool read_admin(struct reader *reader, const struct node *node, struct api_spec *api)
+{
+    if (!node)
+        return true;
+    struct endpoint *admin = READER_NEW(reader, struct endpoint, 1);
+    api->admin = admin;
+    return admin && read_endpoint(reader, node, admin);
+}
+
+static bool read_fleet_keys(struct reader *reader, const struct node *list,
+                            struct secret_specs *secrets, struct fleet_spec *fleet)
+{
+    fleet->key_count = node_list_count(list);
+    if (!fleet->key_count || fleet->key_count > FLEET_MOST_KEYS)
+        return node_error(reader, list, "a fleet has 1 to %d keys, such as {file: fleet.key}",
+                          FLEET_MOST_KEYS);
+    for (size_t i = 0; i < fleet->key_count; i++)
+        if (!secret_source_read(reader, node_list_item(list, i), secrets, &fleet->keys[i]))
+            return false;
+    return true;
+}
+
+static bool read_repository(struct reader *reader, const struct node *node,
+                            struct fleet_spec *fleet)
+{
+    struct slice text, host;
+    if (!read_text(reader, node, &text))
+        return false;
+    fleet->plain_http = slice_take_prefix(&text, SLICE("http://"));
+    if (!fleet->plain_http)
+        slice_take_prefix(&text, SLICE("https://"));
+    fleet->repository = text.at;
+    /* Any other first part would stand for a user of Docker Hub. */
+    bool names_registry = slice_take_until(&text, '/', &host) &&
+                          (slice_has_byte(host, '.') || slice_has_byte(host, ':') ||
+                           slice_equal(host, SLICE("localhost")));
+    return (names_registry && text.len && !slice_has_byte(text, ':') &&
+            !slice_has_byte(text, '@')) ||
+           node_error(reader, node,
+                      "expected a repository with no tag, such as registry.example.com/yett");
+}
+
+static bool read_fleet(struct reader *reader, const struct node *node, const struct policy *policy,
+                       struct secret_specs *secrets, struct api_spec *api)
+{
+    const struct node *listen, *keys, *registry;
+    if (!node)
+        return true;
+    struct fleet_spec *fleet = READER_NEW(reader, struct fleet_spec, 1);
+    if (!fleet)
+        return false;
+    api->fleet = fleet;
+    fleet->lease_ms = FLEET_DEFAULT_LEASE_MS;
+    fleet->drain_ms = FLEET_DEFAULT_DRAIN_MS;
+    if (!read_map(reader, node, NAMES("listen", "keys", "registry", "lease", "drain")) ||
+        !read_required(reader, node, "listen", &listen) ||
+        !read_endpoint(reader, listen, &fleet->listen) ||
+        !read_required(reader, node, "keys", &keys) ||
+        !read_fleet_keys(reader, keys, secrets, fleet) ||
+        !read_required(reader, node, "registry", &registry) ||
+        !read_repository(reader, registry, fleet) ||
+        !read_duration(reader, node_get(node, "lease"), &fleet->lease_ms) ||
+        !read_duration(reader, node_get(node, "drain"), &fleet->drain_ms))
+        return false;
+    if (fleet->lease_ms < FLEET_LEAST_LEASE_MS)
+        return node_error(reader, node_get(node, "lease"), "a lease is at least %ds",
+                          FLEET_LEAST_LEASE_MS / 1000);
+    if (!policy->gateway.store)
+        return node_error(reader, node, "a fleet's nodes meet in a store; add 'gateway.store'");
+    return api->key_count ||
+           node_error(reader, node, "every node must know the callers' keys; add 'api.keys'");
 }
 
 static bool read_domain(struct reader *reader, const struct node *node, const char **domain)
@@ -177,17 +256,21 @@ static bool read_templates(struct reader *reader, const struct node *map,
 }
 
 bool api_spec_read(struct reader *reader, const struct node *root, const struct policy *policy,
-                   const struct sandbox_spec *defaults, struct api_spec *api)
+                   struct secret_specs *secrets, const struct sandbox_spec *defaults,
+                   struct api_spec *api)
 {
     const struct node *node = node_get(root, "api");
     *api = (struct api_spec){.listen.endpoint = {address_from_v4(0x7f000001), API_DEFAULT_PORT},
                              .sandboxes = API_DEFAULT_SANDBOXES};
-    return read_map(reader, node, NAMES("listen", "domain", "keys", "sandboxes")) &&
+    return read_map(reader, node,
+                    NAMES("listen", "domain", "keys", "sandboxes", "admin", "fleet")) &&
+           read_admin(reader, node_get(node, "admin"), api) &&
            read_listen(reader, node_get(node, "listen"), &api->listen) &&
            read_domain(reader, node_get(node, "domain"), &api->domain) &&
            read_number(reader, node_get(node, "sandboxes"), 1, API_MOST_SANDBOXES,
                        &api->sandboxes) &&
            read_keys(reader, node_get(node, "keys"), policy, api) &&
+           read_fleet(reader, node_get(node, "fleet"), policy, secrets, api) &&
            read_templates(reader, node_get(root, "templates"), defaults, api);
 }
 

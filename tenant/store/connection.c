@@ -99,6 +99,11 @@ int64_t store_connection_deadline_ms(const struct store_connection *conn)
     return idle ? clock_ms() + STORE_TIMEOUT_MS : conn->deadline_ms;
 }
 
+bool store_connection_local_endpoint(const struct store_connection *conn, struct endpoint *local)
+{
+    return conn->phase == PHASE_READY && net_local_endpoint(stream_fd(conn->stream), local);
+}
+
 static void disconnect(struct store_connection *conn)
 {
     conn->phase = PHASE_BACKOFF;

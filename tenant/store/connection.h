@@ -67,5 +67,9 @@ MUST_USE bool store_connection_send(struct store_connection *conn, struct store_
 /* The earliest time, on the steady clock, at which a command that is sent now can time out. */
 int64_t store_connection_deadline_ms(const struct store_connection *conn);
 
+/* This host's end of the connection. False unless that is up. */
+MUST_USE bool store_connection_local_endpoint(const struct store_connection *conn,
+                                              struct endpoint *local);
+
 /* Whether the reply is an error whose code is `code`. */
 bool store_reply_is_error(const struct redisReply *reply, const char *code);

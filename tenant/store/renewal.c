@@ -9,6 +9,8 @@ enum { IDLE_SHARE = 8, NEAR_END_MS = 30 * 1000 };
 int64_t tenant_life_left_ms(const struct tenant *tenant)
 {
     int64_t expires_wall_ms = tenant->expires_wall_ms;
+    if (tenant->in_fleet)
+        return FLEET_BUDGET_DAYS * INT64_C(24 * 60 * 60 * 1000);
     return expires_wall_ms ? GREATER(expires_wall_ms - clock_wall_ms(), 1) : tenant->idle_ms;
 }
 

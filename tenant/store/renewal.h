@@ -8,6 +8,9 @@
 enum {
     RENEWAL_SWEEP_MS = 1000,
     RENEWALS_A_SWEEP = 4096, /* The others wait for the next. */
+    /* After its last use. The sandbox may be paused meanwhile, and the API deletes the key when the
+     * sandbox ends. */
+    FLEET_BUDGET_DAYS = 30,
 };
 
 /* Embedded in its owner, zeroed. */

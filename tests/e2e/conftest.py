@@ -31,6 +31,7 @@ Fixtures, and the module in harness/ that has the details:
                                                  .connect, .tunnel, .tls, .reload     gateway.py
     run(command, *flags, policy=, root=False)    `yett run`; run.start() does not wait launcher.py
     api(policy, tls=False, root=False)           `yett api`, ready; .create, .node    api.py
+    fleet(policy, count=3)                       several of them; .nodes, .balancer() nodes.py
     yett(*arguments, env=, input=)               any other command, to its end        process.py
     spawn(argv, port=)                           any other server                     process.py
     site                                         .address(name), .write_policy(p)     site.py
@@ -54,6 +55,7 @@ import pytest
 
 from harness import gateway, isolation, launcher, origins, pki, process
 from harness.api import Api
+from harness.nodes import Fleet
 from harness.site import Site
 
 
@@ -151,6 +153,11 @@ def serve(cleanup, binary, site):
 @pytest.fixture
 def api(cleanup, binary, site):
     return factory(cleanup, Api, binary, site)
+
+
+@pytest.fixture
+def fleet(cleanup, binary, site):
+    return factory(cleanup, Fleet, binary, site)
 
 
 @pytest.fixture

@@ -18,3 +18,11 @@ if "YETT_E2B_SOURCE" in os.environ:
         done = service.sdk_tests(*os.environ.get("YETT_E2B_TESTS", "").split())
         print(done.stdout)
         assert done.returncode == 0
+
+    @pytest.mark.slow
+    def test_sdk_suite_on_three_nodes(fleet):
+        nodes = fleet(root=True)
+        done = nodes.balancer().sdk_tests(*os.environ.get("YETT_E2B_TESTS", "").split())
+        print(done.stdout)
+        assert done.returncode == 0
+        assert all(node.metrics()["fleet_forwarded_total"] for node in nodes.nodes)

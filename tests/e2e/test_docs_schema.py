@@ -22,9 +22,9 @@ UNKNOWN = "qqqqqqqqqqqqqqqqqqqqqqqq"
 BASE = {"backends": {"vault": {"address": "https://vault.example.com"}},
         "secrets": {"key": {"env": "KEY", "placeholder": "KEY"}}}
 RULE_PAGES = ["policy", "secrets", "govern", "content"]
-PAGES = {"sandbox": ["sandbox"], "templates": ["sandbox", "api", "templates"], "api": ["api"],
-         "secrets": ["secrets"], "backends": ["secrets"], "budget": ["govern"],
-         "prices": ["govern"], "gateway": ["policy"]}
+PAGES = {"sandbox": ["sandbox"], "templates": ["sandbox", "api", "templates"],
+         "api": ["api", "fleet"], "secrets": ["secrets"], "backends": ["secrets"],
+         "budget": ["govern"], "prices": ["govern"], "gateway": ["policy"]}
 
 
 def walk(schema, path, wrap, seen):

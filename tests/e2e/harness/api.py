@@ -46,11 +46,85 @@ class Answer:
         return json.loads(self.body)
 
 
-class Api(Server):
+class Client:
+    """Calls the API at `host` and `port`, given `site`, `tls`, `key` and `variables`."""
+    host = "127.0.0.1"
+
+    def connect(self):
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=2 * PATIENCE)
+        connection.sock = socket.create_connection((self.host, self.port), 2 * PATIENCE)
+        if self.tls:
+            connection.sock = pki.client_context(self.site.ca.cert).wrap_socket(
+                connection.sock, server_hostname=f"api.{DOMAIN}")
+        return connection
+
+    def send(self, method, path, body=None, headers=None):
+        """A body that is not bytes is sent as JSON."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+            headers = {"Content-Type": "application/json", **(headers or {})}
+        connection = self.connect()
+        try:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read())
+        finally:
+            connection.close()
+
+    def call(self, method, path, body=None, key=None):
+        return self.send(method, path, body, {"X-API-Key": key or self.key})
+
+    def create(self, key=None, **options):
+        answer = self.call("POST", "/sandboxes", {"templateID": "base", "timeout": 120, **options},
+                           key)
+        assert answer.status == 201, answer.body
+        return answer.json
+
+    def inside(self, box, method, path, body=None, headers=None, port=ENVD_PORT):
+        return self.send(method, path, body, {
+            "E2b-Sandbox-Id": box["sandboxID"], "E2b-Sandbox-Port": str(port),
+            "X-Access-Token": box["envdAccessToken"], **(headers or {})})
+
+    def sdk_environment(self, extra=None):
+        resolver = self.site.path / "loopback-dns.cjs"
+        resolver.write_text(LOOPBACK_DNS)
+        return self.site.environment({
+            **self.variables, "E2B_API_KEY": self.key, "NODE_EXTRA_CA_CERTS": self.site.ca.cert,
+            "NODE_OPTIONS": f"--require {resolver}", "NODE_PATH": need(str(SDK / "node_modules")),
+            **(extra or {})})
+
+    def node(self, script, package="e2b", env=None, timeout=4 * PATIENCE):
+        """Runs the body of an async function, which has `assert` and all that the package exports,
+        and returns what that returns."""
+        program = f"""const assert = require('node:assert/strict')
+            Object.assign(globalThis, require({json.dumps(package)}))
+            ;(async () => {{ {script}
+            }})().then(value => process.stdout.write(
+                '\\n' + JSON.stringify(value ?? null), () => process.exit(0)),
+                error => {{ console.error(error); process.exit(1) }})"""
+        done = subprocess.run([need("node"), "-e", program], env=self.sdk_environment(env),
+                              capture_output=True, text=True, timeout=timeout, cwd=self.site.path)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout.rsplit("\n", 1)[-1])
+
+    def sdk_tests(self, *arguments, timeout=1800):
+        """Runs the SDK's own tests, from a copy of $YETT_E2B_SOURCE, its packages/js-sdk. The
+        arguments are vitest's. Its packages are in $YETT_TOOLS/e2b-tests."""
+        source = os.environ.get("YETT_E2B_SOURCE") or pytest.skip("set YETT_E2B_SOURCE")
+        modules = pathlib.Path(need(f"{isolation.TOOLS}/e2b-tests/node_modules"))
+        copy = shutil.copytree(source, self.site.unique("sdk"))
+        (copy / "node_modules").symlink_to(modules)
+        return subprocess.run([need("node"), modules / "vitest/vitest.mjs", "run", *arguments],
+                              env=self.sdk_environment({"NO_COLOR": 1}), cwd=copy, text=True,
+                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=timeout)
+
+
+class Api(Server, Client):
     """Listens on 127.0.0.1:`port`; with `tls`, as api.DOMAIN. It runs as the unprivileged user
     unless `root`. `key` is the key that it printed, or else the one given. Its sandboxes are ended
     with it, but for restart().
     """
+    launcher = ()  # A command that runs it.
 
     def __init__(self, binary, site, policy=None, *flags, tls=False, root=False, key=None,
                  env=None, port=None):
@@ -61,7 +135,7 @@ class Api(Server):
         self.home = site.unique("api")
         self.home.mkdir()
         policy = dict(policy or {})
-        policy["api"] = {"listen": f"127.0.0.1:{self.port}", **policy.get("api", {})}
+        policy["api"] = {"listen": f"{self.host}:{self.port}", **policy.get("api", {})}
         if tls:
             cert, private = site.ca.issue(f"*.{DOMAIN}", "127.0.0.1")
             os.chmod(private, 0o644)
@@ -77,7 +151,8 @@ class Api(Server):
         self._start()
 
     def _start(self):
-        super().__init__(self._argv if self.root else isolation.unprivileged(self._argv),
+        argv = self._argv if self.root else isolation.unprivileged(self._argv)
+        super().__init__([*self.launcher, *argv],
                          port=self.port, env=self.site.environment(self.env), cwd=self.site.path)
 
     def ready(self):
@@ -120,77 +195,9 @@ class Api(Server):
         assert_no_sanitizer_report(self.stderr)
         assert self.process.returncode == 0, self.stderr
 
-    def connect(self):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=2 * PATIENCE)
-        connection.sock = socket.create_connection(("127.0.0.1", self.port), 2 * PATIENCE)
-        if self.tls:
-            connection.sock = pki.client_context(self.site.ca.cert).wrap_socket(
-                connection.sock, server_hostname=f"api.{DOMAIN}")
-        return connection
-
-    def send(self, method, path, body=None, headers=None):
-        """A body that is not bytes is sent as JSON."""
-        if body is not None and not isinstance(body, bytes):
-            body = json.dumps(body).encode()
-            headers = {"Content-Type": "application/json", **(headers or {})}
-        connection = self.connect()
-        try:
-            connection.request(method, path, body, headers or {})
-            response = connection.getresponse()
-            return Answer(response.status, response.headers, response.read())
-        finally:
-            connection.close()
-
-    def call(self, method, path, body=None, key=None):
-        return self.send(method, path, body, {"X-API-Key": key or self.key})
-
-    def create(self, key=None, **options):
-        answer = self.call("POST", "/sandboxes", {"templateID": "base", "timeout": 120, **options},
-                           key)
-        assert answer.status == 201, answer.body
-        return answer.json
-
-    def inside(self, box, method, path, body=None, headers=None, port=ENVD_PORT):
-        return self.send(method, path, body, {
-            "E2b-Sandbox-Id": box["sandboxID"], "E2b-Sandbox-Port": str(port),
-            "X-Access-Token": box["envdAccessToken"], **(headers or {})})
-
     def shell(self, box, script, user=None):
         """The output of a script that must succeed, run by `yett exec`."""
         flags = ["--user", user] if user else []
         done = self.yett("exec", *flags, box["sandboxID"], "--", "sh", "-ec", script)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
-
-    def sdk_environment(self, extra=None):
-        resolver = self.site.path / "loopback-dns.cjs"
-        resolver.write_text(LOOPBACK_DNS)
-        return self.site.environment({
-            **self.variables, "E2B_API_KEY": self.key, "NODE_EXTRA_CA_CERTS": self.site.ca.cert,
-            "NODE_OPTIONS": f"--require {resolver}", "NODE_PATH": need(str(SDK / "node_modules")),
-            **(extra or {})})
-
-    def node(self, script, package="e2b", env=None, timeout=4 * PATIENCE):
-        """Runs the body of an async function, which has `assert` and all that the package exports,
-        and returns what that returns."""
-        program = f"""const assert = require('node:assert/strict')
-            Object.assign(globalThis, require({json.dumps(package)}))
-            ;(async () => {{ {script}
-            }})().then(value => process.stdout.write(
-                '\\n' + JSON.stringify(value ?? null), () => process.exit(0)),
-                error => {{ console.error(error); process.exit(1) }})"""
-        done = subprocess.run([need("node"), "-e", program], env=self.sdk_environment(env),
-                              capture_output=True, text=True, timeout=timeout, cwd=self.site.path)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return json.loads(done.stdout.rsplit("\n", 1)[-1])
-
-    def sdk_tests(self, *arguments, timeout=1800):
-        """Runs the SDK's own tests, from a copy of $YETT_E2B_SOURCE, its packages/js-sdk. The
-        arguments are vitest's. Its packages are in $YETT_TOOLS/e2b-tests."""
-        source = os.environ.get("YETT_E2B_SOURCE") or pytest.skip("set YETT_E2B_SOURCE")
-        modules = pathlib.Path(need(f"{isolation.TOOLS}/e2b-tests/node_modules"))
-        copy = shutil.copytree(source, self.site.unique("sdk"))
-        (copy / "node_modules").symlink_to(modules)
-        return subprocess.run([need("node"), modules / "vitest/vitest.mjs", "run", *arguments],
-                              env=self.sdk_environment({"NO_COLOR": 1}), cwd=copy, text=True,
-                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=timeout)

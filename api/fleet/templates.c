@@ -1,0 +1,257 @@
+/* Keeps each key's part of the catalog in step with the store, in rounds. A round reads the entries
+ * if their version has changed, and calls back all who waited before it began. If any of them wants
+ * to change something, the round also takes the key's lock, and then writes what has changed. */
+#include "api/fleet/state.h"
+#include "api/templates/build.h"
+
+enum {
+    SHELF_BYTES = 8 * MIB, /* Of one key's entries. */
+    LOCK_PAUSE_MS = 10,
+    REVIEW_MS = 60 * 1000, /* So that the cached contents of deleted templates are removed. */
+};
+
+struct shelf {
+    struct fleet *fleet;
+    struct api_key *key;
+    char version[32];  /* Empty if the catalog may differ from every stored version. */
+    json_t *stored;    /* By name, as last read or written. */
+    json_t *unwritten; /* Likewise, while a write is in flight. */
+    bool in_round;
+    struct api_wait call, review;
+    struct timer next_round;
+    struct link readers, writers;         /* For the next round. */
+    struct link due_readers, due_writers; /* For this one. */
+    struct link awaiting_write;
+};
+
+static void move_waits(struct link *to, struct link *from)
+{
+    for (struct link *link; (link = list_pop(from));)
+        list_append(to, link);
+}
+
+static json_t *place_of(const struct shelf *shelf, const char *name)
+{
+    return must_have(json_sprintf("catalog:%s:%s", shelf->key->owner, name));
+}
+
+static void end_round(struct shelf *shelf, int64_t pause_ms)
+{
+    shelf->in_round = false;
+    if (!list_empty(&shelf->readers) || !list_empty(&shelf->writers))
+        timer_start(&shelf->next_round, pause_ms);
+}
+
+/* The digests of the entries' contents, as the names of an object. */
+static json_t *list_digests(json_t *entries)
+{
+    json_t *digests = must_have(json_object());
+    for (void *at = json_object_iter(entries); at; at = json_object_iter_next(entries, at)) {
+        const json_t *builds = json_object_get(json_object_iter_value(at), "builds");
+        for (size_t i = 0; i < json_array_size(builds); i++)
+            json_object_set(
+                digests, json_text(json_object_get(json_array_get(builds, i), "launch"), "digest"),
+                json_true());
+    }
+    return digests;
+}
+
+static void delete_unused_contents(struct shelf *shelf)
+{
+    json_auto_t *before = list_digests(shelf->stored);
+    json_auto_t *after = list_digests(shelf->unwritten);
+    for (void *at = json_object_iter(before); at; at = json_object_iter_next(before, at))
+        if (!json_object_get(after, json_object_iter_key(at)))
+            transfer_delete(shelf->fleet, json_object_iter_key(at));
+}
+
+static void on_written(void *owner, json_t *answer, const char *failure)
+{
+    struct shelf *shelf = owner;
+    if (!shelf->unwritten)
+        failure = "in a fleet, the commands and variables of a key's templates can take 8 MiB; "
+                  "delete some";
+    else if (!failure && !json_flag(answer, "done", false))
+        failure = "this node was too slow to change the key's templates; try again";
+    if (!failure) {
+        delete_unused_contents(shelf);
+        json_decref(shelf->stored);
+        shelf->stored = json_incref(shelf->unwritten);
+    }
+    json_decref(shelf->unwritten);
+    shelf->unwritten = NULL;
+    snprintf(shelf->version, sizeof shelf->version, "%s",
+             failure ? "" : json_text(answer, "version"));
+    api_waits_call(&shelf->awaiting_write, NULL, failure);
+    end_round(shelf, 0);
+}
+
+static void write_changes(struct shelf *shelf)
+{
+    const json_t *all = shelf->fleet->api->catalog->entries;
+    json_t *changes = must_have(json_object()), *stored = shelf->stored;
+    size_t bytes = 0;
+    shelf->unwritten = must_have(json_object());
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *entry = json_array_get(all, i);
+        const char *name = json_text(entry, "name");
+        if (!catalog_is_owner(entry, shelf->key))
+            continue;
+        bytes += json_dumpb(entry, NULL, 0, JSON_COMPACT);
+        json_object_set_new(shelf->unwritten, name, must_have(json_deep_copy(entry)));
+        json_auto_t *place = place_of(shelf, name);
+        if (!json_equal(entry, json_object_get(stored, name)))
+            json_object_set_new(
+                changes, name,
+                keyring_seal(&shelf->fleet->keyring, json_string_value(place), entry));
+    }
+    for (void *at = json_object_iter(stored); at; at = json_object_iter_next(stored, at))
+        if (!json_object_get(shelf->unwritten, json_object_iter_key(at)))
+            json_object_set(changes, json_object_iter_key(at), json_false());
+    if (bytes > SHELF_BYTES) {
+        json_object_clear(changes); /* The call then only unlocks. */
+        json_decref(shelf->unwritten);
+        shelf->unwritten = NULL;
+    }
+    shelf->call.done = on_written;
+    session_call(shelf->fleet, "write_catalog",
+                 json_pack("{ss so}", "owner", shelf->key->owner, "entries", changes),
+                 &shelf->call);
+}
+
+static bool load(struct shelf *shelf, json_t *sealed, const char *version)
+{
+    json_auto_t *entries = must_have(json_object());
+    for (void *at = json_object_iter(sealed); at; at = json_object_iter_next(sealed, at)) {
+        json_auto_t *place = place_of(shelf, json_object_iter_key(at));
+        json_t *entry = keyring_open(&shelf->fleet->keyring, json_string_value(place),
+                                     json_string_value(json_object_iter_value(at)));
+        json_object_set_new(entries, json_object_iter_key(at), entry);
+        if (json_count(entry, "version", 0) != CATALOG_VERSION)
+            return false;
+    }
+    catalog_replace(shelf->fleet->api, shelf->key, entries);
+    json_decref(shelf->stored);
+    shelf->stored = json_incref(entries);
+    snprintf(shelf->version, sizeof shelf->version, "%s", version);
+    return true;
+}
+
+static bool is_abandoned(const struct fleet *fleet, const json_t *build)
+{
+    const char *node = json_text(build, "node");
+    if (!build_has_status(build, "building"))
+        return false;
+    return strcmp(node, fleet->id) == 0 ? !build_is_running(fleet->api, json_text(build, "id"))
+                                        : !node_find(fleet, node) && !fleet->settling;
+}
+
+static void mark_abandoned_builds(const struct shelf *shelf)
+{
+    const json_t *all = shelf->fleet->api->catalog->entries;
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const json_t *entry = json_array_get(all, i), *builds = json_object_get(entry, "builds");
+        for (size_t k = 0; catalog_is_owner(entry, shelf->key) && k < json_array_size(builds); k++)
+            if (is_abandoned(shelf->fleet, json_array_get(builds, k)))
+                build_mark_abandoned(json_array_get(builds, k));
+    }
+}
+
+static void on_read(void *owner, json_t *answer, const char *failure)
+{
+    struct shelf *shelf = owner;
+    json_t *sealed = json_object_get(answer, "entries");
+    if (sealed && !load(shelf, sealed, json_text(answer, "version")))
+        failure = "one of this key's templates is from a later yett, or was sealed with a key that "
+                  "this node lacks; put that back in `api.fleet.keys`";
+    if (!failure) {
+        shelf->key->in_use_elsewhere = (uint64_t)json_count(answer, "elsewhere", 0);
+        mark_abandoned_builds(shelf);
+    }
+    api_waits_call(&shelf->due_readers, NULL, failure);
+    if (!failure && !json_flag(answer, "locked", false)) {
+        move_waits(&shelf->due_writers, &shelf->writers);
+        move_waits(&shelf->writers, &shelf->due_writers);
+        end_round(shelf, list_empty(&shelf->readers) ? LOCK_PAUSE_MS : 0);
+        return;
+    }
+    api_waits_call(&shelf->due_writers, NULL, failure);
+    if (failure)
+        end_round(shelf, 0);
+    else
+        write_changes(shelf);
+}
+
+static void begin_round(void *owner)
+{
+    struct shelf *shelf = owner;
+    shelf->in_round = true;
+    timer_stop(&shelf->next_round);
+    move_waits(&shelf->due_readers, &shelf->readers);
+    move_waits(&shelf->due_writers, &shelf->writers);
+    shelf->call.done = on_read;
+    session_call(shelf->fleet, "read_catalog",
+                 json_pack("{ss ss sb}", "owner", shelf->key->owner, "version", shelf->version,
+                           "lock", !list_empty(&shelf->due_writers)),
+                 &shelf->call);
+}
+
+static struct shelf *shelf_of(const struct api *api, const struct api_key *key)
+{
+    return &api->fleet->shelves[key - api->keys->all];
+}
+
+void templates_refresh(struct api *api, struct api_key *key, bool changing, struct api_wait *wait)
+{
+    struct shelf *shelf = shelf_of(api, key);
+    list_append(changing ? &shelf->writers : &shelf->readers, &wait->link);
+    if (!shelf->in_round)
+        begin_round(shelf);
+}
+
+void templates_await_stored(struct api *api, struct api_key *key, struct api_wait *wait)
+{
+    list_append(&shelf_of(api, key)->awaiting_write, &wait->link);
+}
+
+static void on_reviewed(UNUSED void *shelf, UNUSED json_t *result, UNUSED const char *failure)
+{
+}
+
+static void review(void *owner)
+{
+    struct fleet *fleet = owner;
+    for (size_t i = 0; i < fleet->api->keys->count; i++) {
+        struct shelf *shelf = &fleet->shelves[i];
+        if (json_object_size(shelf->stored) && !list_linked(&shelf->review.link))
+            templates_refresh(fleet->api, shelf->key, false, &shelf->review);
+    }
+    timer_start(&fleet->review, REVIEW_MS);
+}
+
+void templates_share(struct fleet *fleet)
+{
+    struct api *api = fleet->api;
+    fleet->shelves = must_calloc(api->keys->count, sizeof *fleet->shelves);
+    for (size_t i = 0; i < api->keys->count; i++) {
+        struct shelf *shelf = &fleet->shelves[i];
+        *shelf = (struct shelf){fleet, &api->keys->all[i], .call.owner = shelf,
+                                .review.done = on_reviewed};
+        timer_init(&shelf->next_round, api->loop, begin_round, shelf);
+    }
+    timer_init(&fleet->review, api->loop, review, fleet);
+    timer_start(&fleet->review, REVIEW_MS);
+}
+
+void templates_stop_sharing(struct fleet *fleet)
+{
+    timer_stop(&fleet->review);
+    for (size_t i = 0; i < fleet->api->keys->count; i++) {
+        struct shelf *shelf = &fleet->shelves[i];
+        list_remove(&shelf->call.link);
+        timer_stop(&shelf->next_round);
+        json_decref(shelf->stored);
+        json_decref(shelf->unwritten);
+    }
+    free(fleet->shelves);
+}
