@@ -7,6 +7,7 @@ const struct command command_allow = {
     .details =
         "RULE is as for `yett run --allow`. It applies at once, to this sandbox alone, and is\n"
         "put on record. It never overrides a deny in the policy, or the address guard.\n"
+        "It does override an `ask:`, and names each one that it lifts.\n"
         "\n" REQUEST_STATUSES "\n"
         "Examples:\n"
         "  yett allow agent pypi\n"

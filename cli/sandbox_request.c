@@ -13,7 +13,10 @@ int request_status(enum sandbox_answer answer, const struct problem *problem)
 int request_of_sandbox(const char *id, json_t *request)
 {
     struct problem problem;
-    return request_status(sandbox_request(id, request, NULL, &problem), &problem);
+    enum sandbox_answer answer = sandbox_request(id, request, NULL, &problem);
+    if (answer == SANDBOX_DONE && *problem.text)
+        say("%s", problem.text);
+    return request_status(answer, &problem);
 }
 
 int request_for_each(const struct arguments *arguments,

@@ -44,17 +44,17 @@ struct attachment {
     struct problem reported; /* What `lost` was last told. */
 };
 
-static void answer_change(struct link *link, const char *refusal)
+static void answer_change(struct link *link, const char *refusal, const json_t *lifted_asks)
 {
     AUTO_FREE struct pending_change *change = CONTAINER_OF(link, struct pending_change, link);
-    change->done(change->owner, refusal);
+    change->done(change->owner, refusal, lifted_asks);
 }
 
 static void answer_failed_changes(void *owner)
 {
     struct attachment *attachment = owner;
     for (struct link *link; (link = list_pop(&attachment->failed_changes));)
-        answer_change(link, "the sandbox has no gateway now; try again once it is back");
+        answer_change(link, "the sandbox has no gateway now; try again once it is back", NULL);
 }
 
 static void fail_sent_changes(struct attachment *attachment)
@@ -148,19 +148,27 @@ static void on_failure(void *attachment, struct message *message)
     lose_gateway(attachment, message_text(message, "why"));
 }
 
+static void save_rules(void *owner, struct message *message)
+{
+    struct attachment *attachment = owner;
+    if (!attachment->hooks->reconnect)
+        return;
+    buf_free(&attachment->saved_rules);
+    buf_add(&attachment->saved_rules, message->bytes);
+    if (attachment->saved_rules.failed)
+        must_have(NULL);
+}
+
 static void on_rules_answer(void *owner, struct message *message)
 {
     struct attachment *attachment = owner;
     bool changed = message_is(message, "rules_changed");
-    if (changed && attachment->hooks->reconnect) {
-        buf_free(&attachment->saved_rules);
-        buf_add(&attachment->saved_rules, message->bytes);
-        if (attachment->saved_rules.failed)
-            must_have(NULL);
-    }
+    if (changed)
+        save_rules(attachment, message);
     struct link *link = list_pop(&attachment->sent_changes);
     if (link)
-        answer_change(link, changed ? NULL : message_text(message, "why"));
+        answer_change(link, changed ? NULL : message_text(message, "why"),
+                      json_object_get(message->json, "lifted_asks"));
 }
 
 static void on_detached(void *attachment, UNUSED struct message *message)
@@ -193,6 +201,7 @@ static const struct message_row keeper_messages[] = {
     {"failed", IN_PHASE(PHASE_ATTACHED), on_failure, {{"why", MEMBER_TEXT}}},
     {"questions", ANY_PHASE, on_questions},
     {"rules_changed", ANY_PHASE, on_rules_answer},
+    {"rules_granted", ANY_PHASE, save_rules},
     {"rules_refused", ANY_PHASE, on_rules_answer, {{"why", MEMBER_TEXT}}},
     {"detached", IN_PHASE(PHASE_ENDING), on_detached},
     {0},

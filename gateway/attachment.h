@@ -1,4 +1,4 @@
-/* The client's side of a control connection (gateway/keeper/control.c has the messages): it joins
+/* The client's side of a control connection (gateway/keeper/client.h has the messages): it joins
  * one sandbox to a gateway, changes the sandbox's rules, and attaches again if the gateway goes.
  * Every callback comes from the loop, never from inside a call made here. */
 #pragma once
@@ -55,8 +55,9 @@ void attachment_add_sockets(struct attachment *attachment, const char *const *ki
 /* Has a run's own gateway start its worker, so that the first request does not wait for that. */
 void attachment_expect_traffic(struct attachment *attachment);
 
-/* `refusal` is NULL once the change is in force, and streams that it forbids are closed. */
-typedef void attachment_changed(void *owner, const char *refusal);
+/* `refusal` is NULL once the change is in force, and streams that it forbids are closed.
+ * `lifted_asks` is NULL, or lists the policy's asks that an allow lifts. It is borrowed. */
+typedef void attachment_changed(void *owner, const char *refusal, const json_t *lifted_asks);
 
 /* `change` is taken, and is one of these. `by` says who asked, for the record.
  *     {op: "allow" | "deny", rule: as --allow takes it, for_ms: 0 for the whole run, by}

@@ -24,6 +24,8 @@ const struct rule *ruleset_bypassed_by_tunnel(const struct ruleset *, const stru
 /* These take an allow of another ruleset. Each result may be NULL. */
 const struct rule *ruleset_deny_covering(const struct ruleset *, const struct rule *allow);
 const struct rule *ruleset_bypassed_by_rule(const struct ruleset *, const struct rule *allow);
+/* Whether the allow may match a request that needs approval by the ask. Conditions are ignored. */
+bool rule_lifts_ask(const struct rule *allow, const struct rule *ask);
 /* The addresses for which the rule would lift the guard. */
 const struct address_list *rule_addresses(const struct rule *allow);
 

@@ -40,6 +40,8 @@ struct rule {
  * hard to evade as a deny. Approval lets out what `permitting` or the ruleset itself allows. */
 struct asks {
     const struct ruleset *matching, *permitting;
+    const struct rule *const *rules; /* Those of `matching`, in order. */
+    size_t count;
 };
 
 /* The top-level rules, or one of `policies:`. */

@@ -207,7 +207,7 @@ static void review_deny_depth(struct review *review, const struct compiled_rule 
          site && review->comparisons++ < REVIEW_MAX_COMPARISONS; site = site->next) {
         if (!slice_starts(site->first->host, SLICE("**")) ||
             !(site->scope.schemes & scope.schemes) || !scope_has_port(&scope, site->scope.port) ||
-            !host_patterns_overlap(site->scope.host, deeper.scope.host))
+            !globs_may_overlap(site->scope.host, deeper.scope.host))
             continue;
         node_warning(&review->reader, deny->rule.node,
                      "the * in the deny '%s' is one label, so '%s' still allows deeper names; to "

@@ -10,14 +10,15 @@
  *   -> sockets   {kinds: ["capture" | "dns_udp" | "dns_tcp", ...]} with one descriptor each. It has
  *                no answer: connections wait in the kernel's backlog meanwhile.
  *   -> running   The command runs, so traffic may follow. Only if `attached` had `idle`.
- *   -> rules     {op, ...}, answered in order by `rules_changed` or `rules_refused` {why}.
+ *   -> rules     {op, ...}, answered in order by `rules_refused` {why} or `rules_changed`, which
+ * has {lifted_asks} if an allow lifts any.
+ *   <- rules_granted   As `rules_changed`, but unasked: the webhook has added an allow.
  *   <- questions, -> answer   See questions.h. `attach` with `asks` makes what no rule matches one.
  *   <- failed    {why}, at any time: the sandbox is served no more.
  *   -> detach    The supervisor has sent its last events. End of file in its place means that the
  *                supervisor died, and the keeper records the sandbox's end.
  *   <- detached  once leases are revoked and events written.
- *   -> describe  answered as `attach` is, but with no placeholder or lease, and nothing is
- * attached.
+ *   -> describe  answered as `attach` is, but with no placeholder or lease. It attaches nothing.
  *   -> reload    answered by `reloaded`, with the warnings as its bytes. */
 #pragma once
 
@@ -58,6 +59,9 @@ bool client_is_served(const struct client *client);
 
 /* client_rules.c */
 void client_rules_change(void *owner, struct message *change); /* The handler of `rules`. */
+/* For an allow that the client did not ask for. */
+MUST_USE bool client_rules_grant(struct client *client, const struct message *change,
+                                 struct problem *problem);
 /* For a sandbox that attaches again. Call it before any of its sockets go to the worker. */
 MUST_USE bool client_rules_resume(struct client *client, struct slice saved,
                                   struct problem *problem);

@@ -5,6 +5,7 @@
 #include "gateway/keeper/client.h"
 #include "gateway/keeper/live_rules.h"
 #include "gateway/keeper/questions.h"
+#include "gateway/keeper/rule_events.h"
 
 enum { UNANSWERED_CHANGES = 1024 };
 
@@ -19,13 +20,13 @@ struct client_rules {
 struct pending_answer {
     struct link link;
     uint64_t edit; /* It waits for this one to be applied. */
-    char *refusal; /* NULL if it was accepted. */
+    json_t *reply;
 };
 
 static void answer_free(struct link *link)
 {
     struct pending_answer *answer = CONTAINER_OF(link, struct pending_answer, link);
-    free(answer->refusal);
+    json_decref(answer->reply);
     free(answer);
 }
 
@@ -36,16 +37,26 @@ static void send_answers(struct client *client)
         const struct pending_answer *answer = CONTAINER_OF(link, struct pending_answer, link);
         if (answer->edit > rules->applied)
             return;
-        AUTO_FREE char *saved =
-            answer->refusal ? NULL : must_have(json_dumps(rules->list, JSON_COMPACT));
-        client_reply(client, answer->refusal
-                                 ? protocol_why("rules_refused", answer->refusal)
-                                 : (struct message){json_pack("{ss}", "type", "rules_changed"),
-                                                    slice_of(saved)});
+        bool refused = message_is(&(struct message){answer->reply}, "rules_refused");
+        AUTO_FREE char *saved = refused ? NULL : must_have(json_dumps(rules->list, JSON_COMPACT));
+        client_reply(client, (struct message){json_incref(answer->reply), slice_of(saved)});
         list_remove(link);
         answer_free(link);
         rules->answer_count--;
     }
+}
+
+/* Takes the reply. */
+static void queue_answer(struct client *client, json_t *reply)
+{
+    struct client_rules *rules = client->rules;
+    struct pending_answer *answer = must_calloc(1, sizeof *answer);
+    *answer = (struct pending_answer){.edit = rules->edited, .reply = must_have(reply)};
+    list_append(&rules->answers, &answer->link);
+    rules->answer_count++;
+    send_answers(client);
+    if (rules->answer_count)
+        worker_process_need(client->keeper);
 }
 
 static void send_list(struct client *client)
@@ -75,20 +86,10 @@ static void use_list(struct client *client, json_t *list)
         timer_stop(&rules->expiry);
 }
 
-static struct audit_log *begin_event(const struct client *client, const char *event, const char *op)
+static void record_expiry(void *owner, const char *op, const char *rule)
 {
-    struct audit_log *log = client->keeper->log;
-    audit_begin(log, "lifecycle", client->id);
-    audit_string(log, "event", event);
-    audit_string(log, "op", op);
-    return log;
-}
-
-static void record_expiry(void *client, const char *op, const char *rule)
-{
-    struct audit_log *log = begin_event(client, "rule_expired", op);
-    audit_string(log, "rule", rule);
-    audit_end(log);
+    const struct client *client = owner;
+    rule_events_expired(client->keeper->log, client->id, op, rule);
 }
 
 static void on_expiry(void *owner)
@@ -99,36 +100,6 @@ static void on_expiry(void *owner)
     use_list(client, live_rules_expire(client->rules->list, clock_ms(), record_expiry, client));
     /* Or its first traffic would meet the list that is still being held for it. */
     worker_process_need(client->keeper);
-}
-
-static void record_list(struct audit_log *log, const struct message *change, const char *name)
-{
-    const json_t *texts = json_object_get(change->json, name);
-    audit_list_begin(log, name);
-    for (size_t i = 0; i < json_array_size(texts); i++)
-        audit_list_item(log, slice_of(json_string_value(json_array_get(texts, i))));
-    audit_list_end(log);
-}
-
-/* A refused rule is not quoted, since it may be a URL with a password in it. */
-static void record_change(const struct client *client, const struct message *change,
-                          const char *refusal)
-{
-    const char *op = message_text(change, "op");
-    struct audit_log *log = begin_event(client, refusal ? "rules_refused" : "rules_changed", op);
-    audit_string(log, "by", message_text(change, "by"));
-    if (refusal) {
-        audit_string(log, "reason", refusal);
-    } else if (strcmp(op, "narrow") == 0) {
-        audit_bool(log, "internet", message_flag(change, "internet"));
-        record_list(log, change, "allow");
-        record_list(log, change, "deny");
-    } else {
-        audit_string(log, "rule", message_text(change, "rule"));
-        audit_number(log, "for_ms", message_number(change, "for_ms"));
-    }
-    audit_end(log);
-    audit_log_flush(log);
 }
 
 static struct client_rules *obtain_rules(struct client *client)
@@ -148,31 +119,54 @@ static struct rule_editor editor_for(const struct client *client)
                                 client->is_owner || keeper->run, clock_ms()};
 }
 
+/* `reply_type` is that of the message which follows once an accepted change is in force. */
+static bool change_rules(struct client *client, const struct message *change,
+                         const struct rule_editor *editor, const char *reply_type,
+                         struct problem *problem)
+{
+    struct client_rules *rules = obtain_rules(client);
+    json_t *list = live_rules_change(rules->list, change, editor, problem);
+    if (!list) {
+        rule_events_refused(client->keeper->log, client->id, change, problem->text);
+        return false;
+    }
+    json_auto_t *lifted = live_rules_lifted_asks(list, change, editor->ruleset);
+    rule_events_changed(client->keeper->log, client->id, change, lifted);
+    questions_on_granted(client, change);
+    use_list(client, list);
+    queue_answer(client, json_pack("{ss sO*}", "type", reply_type, "lifted_asks",
+                                   json_array_size(lifted) ? lifted : NULL));
+    return true;
+}
+
+static const char *why_unchangeable(struct client *client, const struct rule_editor *editor)
+{
+    if (!editor->ruleset)
+        return "a reload has removed its policy";
+    return obtain_rules(client)->answer_count == UNANSWERED_CHANGES
+               ? "too many changes of rules are waiting for an answer"
+               : NULL;
+}
+
 void client_rules_change(void *owner, struct message *change)
 {
     struct client *client = owner;
-    struct client_rules *rules = obtain_rules(client);
     struct rule_editor editor = editor_for(client);
-    if (!editor.ruleset || rules->answer_count == UNANSWERED_CHANGES) {
-        client_reject(client, editor.ruleset ? "too many changes of rules are waiting for an answer"
-                                             : "a reload has removed its policy");
-        return;
-    }
     struct problem problem;
-    json_t *list = live_rules_change(rules->list, change, &editor, &problem);
-    record_change(client, change, list ? NULL : problem.text);
-    if (list) {
-        questions_on_granted(client, change);
-        use_list(client, list);
-    }
-    struct pending_answer *answer = must_calloc(1, sizeof *answer);
-    answer->edit = rules->edited;
-    answer->refusal = list ? NULL : must_have(strdup(problem.text));
-    list_append(&rules->answers, &answer->link);
-    rules->answer_count++;
-    send_answers(client);
-    if (rules->answer_count)
-        worker_process_need(client->keeper);
+    const char *why = why_unchangeable(client, &editor);
+    if (why)
+        client_reject(client, why);
+    else if (!change_rules(client, change, &editor, "rules_changed", &problem))
+        queue_answer(client, protocol_why("rules_refused", problem.text).json);
+}
+
+bool client_rules_grant(struct client *client, const struct message *change,
+                        struct problem *problem)
+{
+    struct rule_editor editor = editor_for(client);
+    const char *why = why_unchangeable(client, &editor);
+    return why ? problem_set(problem, "%s", why)
+               : change_rules(client, change, &editor, "rules_granted", problem);
 }
 
 bool client_rules_resume(struct client *client, struct slice saved, struct problem *problem)

@@ -395,6 +395,7 @@ void control_on_overlay_applied(struct keeper *keeper, uint64_t serial)
 
 void control_on_tenant_ended(struct keeper *keeper, uint64_t serial, const char *cause)
 {
+    questions_on_tenant_ended(keeper, serial);
     struct client *client = control_find_client(keeper, serial);
     if (client && client->state == CLIENT_REVOKING)
         return;

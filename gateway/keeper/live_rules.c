@@ -235,6 +235,34 @@ json_t *live_rules_change(const json_t *list, const struct message *change,
     return NULL;
 }
 
+static bool any_lifts(const struct ruleset *grants, const struct rule *ask)
+{
+    for (size_t i = 0; i < grants->allow_count; i++)
+        if (rule_lifts_ask(grants->allows[i], ask))
+            return true;
+    return false;
+}
+
+json_t *live_rules_lifted_asks(const json_t *list, const struct message *change,
+                               const struct ruleset *ruleset)
+{
+    json_t *texts = must_have(json_array());
+    const struct asks *asks = ruleset->asks;
+    if (!asks || !is_allow(change->json))
+        return texts;
+    json_auto_t *alone = must_have(json_pack("{s[{ss ss}] sO}", "rules", "op", "allow", "rule",
+                                             message_text(change, "rule"), "registries",
+                                             json_object_get(list, "registries")));
+    struct problem ignored; /* The whole list has compiled, so only memory can be lacking. */
+    const struct overlay *overlay =
+        must_have((void *)overlay_compile(alone, OVERLAY_RECORDED, &ignored));
+    for (size_t i = 0; i < asks->count && json_array_size(texts) < LIFTED_ASKS_NAMED; i++)
+        if (overlay->grants && any_lifts(overlay->grants, asks->rules[i]))
+            json_array_append_new(texts, json_string(asks->rules[i]->text.at));
+    overlay_release(overlay);
+    return texts;
+}
+
 /* The deepest value of a sound list is a member of a lifted rule. */
 enum { RULE_LIST_DEPTH = 4 };
 

@@ -11,6 +11,7 @@
 #include "policy/policy.h"
 
 enum { RULE_LIST_VERSION = 1, RULE_LIST_BYTES = 256 * KIB, RULE_CHANGE_BY_BYTES = 256 };
+enum { LIFTED_ASKS_NAMED = 16 };
 
 struct rule_editor {
     const struct ruleset *ruleset; /* The sandbox's, in the present policy. */
@@ -18,10 +19,13 @@ struct rule_editor {
     int64_t now_ms;
 };
 
-/* The list after the change, which is a `rules` message; or NULL. `list` is NULL if there is none.
- */
+/* The list after the change, which is a `rules` message; or NULL. `list` may be NULL. */
 json_t *live_rules_change(const json_t *list, const struct message *change,
                           const struct rule_editor *editor, struct problem *problem);
+/* The texts of the policy's asks that the change's allow lifts, wholly or in part; at most
+ * LIFTED_ASKS_NAMED. `list` is the one after the change. */
+json_t *live_rules_lifted_asks(const json_t *list, const struct message *change,
+                               const struct ruleset *ruleset);
 /* A list that a client has held for a gateway that is gone. It may be hostile. NULL on failure. */
 json_t *live_rules_load(struct slice saved, const struct rule_editor *editor,
                         struct problem *problem);

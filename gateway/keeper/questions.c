@@ -2,7 +2,10 @@
 
 #include "base/clock.h"
 #include "base/table.h"
+#include "gateway/keeper/live_rules.h"
+#include "gateway/keeper/rule_events.h"
 #include "gateway/keeper/webhook.h"
+#include "tenant/tenant.h"
 
 #include <inttypes.h>
 
@@ -15,7 +18,7 @@ struct questions {
     struct webhook *webhook; /* NULL until one is called. */
 };
 
-/* A sandbox that has asked lately. */
+/* A sandbox that has asked lately, or that has `rules`. */
 struct asker {
     struct table_entry entry;
     struct questions *all;
@@ -24,6 +27,7 @@ struct asker {
     size_t count;
     int64_t paid_until_ms; /* Each new question moves this on by QUESTION_PERIOD_MS. */
     struct timer show, forget;
+    json_t *rules; /* What the webhook has allowed, if it has no supervisor; else NULL. */
 };
 
 struct question {
@@ -97,6 +101,7 @@ static void asker_free(void *owner)
     timer_stop(&asker->show);
     timer_stop(&asker->forget);
     table_remove(&asker->all->askers, &asker->entry);
+    json_decref(asker->rules);
     free(asker);
 }
 
@@ -104,7 +109,7 @@ static void asker_changed(struct asker *asker)
 {
     if (!timer_running(&asker->show))
         timer_start(&asker->show, SHOW_DELAY_MS);
-    if (asker->count)
+    if (asker->count || asker->rules)
         timer_stop(&asker->forget);
     else
         timer_start(&asker->forget, (int64_t)QUESTION_BURST * QUESTION_PERIOD_MS);
@@ -154,6 +159,12 @@ static void record_answer(const struct question *question, const char *answer, c
     audit_end(log);
 }
 
+static void record_grant(struct question *question, const struct message *change)
+{
+    question->granted = true;
+    record_answer(question, message_text(change, "answer"), message_text(change, "by"));
+}
+
 /* Frees the question with its last waiter, and returns whether it did. */
 static bool remove_waiter(struct waiter *waiter)
 {
@@ -197,12 +208,58 @@ static void decide(struct question *question, bool approved, const char *by)
     call_webhook(question);
 }
 
+/* A fleet's sandbox has no control connection, so its list of rules is kept here. */
+static bool grant_without_supervisor(struct question *question, const struct message *change,
+                                     struct problem *problem)
+{
+    struct asker *asker = question->asker;
+    struct keeper *keeper = asker->all->keeper;
+    struct rule_editor editor = {
+        policy_ruleset(keeper->current->policy, slice_of(text_of(question, "policy"))), true,
+        clock_ms()};
+    if (!editor.ruleset)
+        return problem_set(problem, "a reload has removed the sandbox's policy");
+    json_t *list = live_rules_change(asker->rules, change, &editor, problem);
+    if (!list)
+        return false;
+    json_auto_t *lifted = live_rules_lifted_asks(list, change, editor.ruleset);
+    rule_events_changed(keeper->log, text_of(question, "sandbox"), change, lifted);
+    record_grant(question, change);
+    json_decref(asker->rules);
+    asker->rules = list;
+    worker_process_order(keeper,
+                         json_pack("{ss sI sO}", "type", "overlay", "serial",
+                                   (json_int_t)asker->serial, "list", list),
+                         -1);
+    return true;
+}
+
+/* The question stays open until the worker, with the new rule, lets its requests go. */
+static bool grant(struct question *question, const char *by, struct problem *problem)
+{
+    json_auto_t *json =
+        must_have(json_pack("{ss ss si ss ss ss}", "op", "allow", "rule", text_of(question, "rule"),
+                            "for_ms", 0, "by", by, "question", question->id, "answer", "run"));
+    struct message change = {json};
+    const struct asker *asker = question->asker;
+    if (asker->serial >= TENANT_FIRST_OWN_SERIAL)
+        return grant_without_supervisor(question, &change, problem);
+    struct client *client = control_find_client(asker->all->keeper, asker->serial);
+    return client && client_is_served(client) ? client_rules_grant(client, &change, problem)
+                                              : problem_set(problem, "the sandbox has ended");
+}
+
 /* After a failure the question stays open, for `yett watch` or the timeout. */
 static void on_webhook_answer(void *owner, enum webhook_answer answer, const char *detail)
 {
     struct question *question = owner;
     question->call = NULL;
-    if (answer != WEBHOOK_FAILED) {
+    struct problem refusal;
+    if (answer == WEBHOOK_RUN) {
+        if (grant(question, detail, &refusal))
+            return;
+        detail = refusal.text;
+    } else if (answer != WEBHOOK_FAILED) {
         decide(question, answer == WEBHOOK_ONCE, detail);
         return;
     }
@@ -345,10 +402,18 @@ void questions_on_answer(void *client, struct message *answer)
 void questions_on_granted(struct client *client, const struct message *change)
 {
     struct question *question = find_answered(client, change);
-    if (!question)
+    if (question)
+        record_grant(question, change);
+}
+
+void questions_on_tenant_ended(struct keeper *keeper, uint64_t serial)
+{
+    struct asker *asker = find_asker(keeper->questions, serial);
+    if (!asker || !asker->rules)
         return;
-    question->granted = true;
-    record_answer(question, message_text(change, "answer"), message_text(change, "by"));
+    json_decref(asker->rules);
+    asker->rules = NULL;
+    asker_changed(asker);
 }
 
 void questions_close(struct keeper *keeper)

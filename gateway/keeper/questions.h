@@ -2,8 +2,8 @@
  * the sandbox's supervisor and to the webhook, and puts each question and answer on record.
  *
  * On a traffic thread's channel:
- *   <- question       {ticket, serial, sandbox, method, url, recorded_url, rule, unlisted,
- * only_reads}
+ *   <- question       {ticket, serial, policy, sandbox, method, url, recorded_url, rule, unlisted,
+ *                      only_reads}
  *   <- question_over  {ticket, outcome}: it was allowed or denied by a rule, timed out or hung up.
  *   -> answer         {ticket, approved, why}. It may cross a `question_over`.
  *
@@ -27,4 +27,5 @@ MUST_USE bool questions_receive(struct keeper *, struct channel *thread, struct 
 void questions_on_answer(void *client, struct message *); /* The handler of `answer`. */
 /* For a `rules` message that has {question, answer, by}, once the rule has been accepted. */
 void questions_on_granted(struct client *, const struct message *change);
+void questions_on_tenant_ended(struct keeper *, uint64_t serial);
 void questions_close(struct keeper *); /* Before the threads' channels are freed. */

@@ -71,16 +71,25 @@ static enum webhook_answer read_answer(const struct client_response *response,
             : NULL;
     const char *answer = message_text(&(struct message){body}, "answer");
     const char *by = message_text(&(struct message){body}, "by");
-    if (strcmp(answer, "once") == 0 || strcmp(answer, "no") == 0) {
-        problem_set(detail, "webhook%s%.*s", *by ? ": " : "", BY_BYTES, by);
-        return strcmp(answer, "once") == 0 ? WEBHOOK_ONCE : WEBHOOK_NO;
+    static const char *const words[] = {
+        [WEBHOOK_ONCE] = "once", [WEBHOOK_RUN] = "run", [WEBHOOK_NO] = "no"};
+    for (size_t i = WEBHOOK_ONCE; i < COUNT_OF(words); i++) {
+        if (strcmp(answer, words[i]) != 0)
+            continue;
+        /* Cut between characters, since the name goes into JSON. */
+        int len = (int)strnlen(by, BY_BYTES);
+        while ((by[len] & 0xc0) == 0x80)
+            len--;
+        problem_set(detail, "webhook%s%.*s", *by ? ": " : "", len, by);
+        return (enum webhook_answer)i;
     }
     if (response->fault != FAULT_NONE)
         problem_set(detail, "%s", response->reason);
     else
-        problem_set(detail,
-                    "expected status 200 and {\"answer\": \"once\"} or \"no\"; the status was %u",
-                    response->status);
+        problem_set(
+            detail,
+            "expected status 200 and {\"answer\": \"once\"}, \"run\" or \"no\"; the status was %u",
+            response->status);
     return WEBHOOK_FAILED;
 }
 

@@ -6,7 +6,7 @@
 
 enum { WEBHOOK_MAX_CALLS = 256, WEBHOOK_RESPONSE_BYTES = 4 * KIB };
 
-enum webhook_answer { WEBHOOK_FAILED, WEBHOOK_ONCE, WEBHOOK_NO };
+enum webhook_answer { WEBHOOK_FAILED, WEBHOOK_ONCE, WEBHOOK_RUN, WEBHOOK_NO };
 
 struct webhook;
 struct webhook_call;

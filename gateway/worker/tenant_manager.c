@@ -228,21 +228,46 @@ static void finish_overlay_change(void *owner)
                                             (json_int_t)change->serial)});
 }
 
+struct tenant_search {
+    uint64_t serial;
+    struct tenant *found; /* Held. */
+};
+
+static void hold_if_wanted(void *owner, struct tenant *tenant)
+{
+    struct tenant_search *search = owner;
+    if (tenant->serial == search->serial)
+        search->found = tenant_hold(tenant);
+}
+
+/* A reference, or NULL. Only attached tenants have an index by serial; the others are rarely
+ * sought. */
+static struct tenant *hold_by_serial(struct tenant_manager *manager, uint64_t serial)
+{
+    if (serial < TENANT_FIRST_OWN_SERIAL)
+        return tenant_hold(tenant_manager_attached(manager, serial));
+    struct tenant_search search = {serial};
+    tenants_each(manager->threads->tenants, hold_if_wanted, &search);
+    return search.found;
+}
+
 void tenant_manager_set_overlay(struct tenant_manager *manager, uint64_t serial, json_t *list)
 {
-    struct tenant *tenant = tenant_manager_attached(manager, serial);
+    struct tenant *tenant = hold_by_serial(manager, serial);
     if (!tenant)
         return;
     /* The keeper has compiled it already, so only memory can be lacking. */
     struct problem problem;
     const struct overlay *overlay = overlay_compile(list, OVERLAY_RECORDED, &problem);
-    if (!overlay) {
+    if (overlay) {
+        struct overlay_change *change = must_calloc(1, sizeof *change);
+        *change =
+            (struct overlay_change){manager, serial, atomic_exchange(&tenant->overlay, overlay)};
+        threads_each(manager->threads, rejudge, finish_overlay_change, change);
+    } else {
         tenants_end(manager->threads->tenants, tenant, fault_name(FAULT_NO_RESOURCES));
-        return;
     }
-    struct overlay_change *change = must_calloc(1, sizeof *change);
-    *change = (struct overlay_change){manager, serial, atomic_exchange(&tenant->overlay, overlay)};
-    threads_each(manager->threads, rejudge, finish_overlay_change, change);
+    tenant_release(tenant);
 }
 
 void tenant_manager_revalidate(struct tenant_manager *manager,

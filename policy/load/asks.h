@@ -8,6 +8,7 @@ struct owned_asks {
     struct asks asks;
     struct ruleset matching, permitting;
     struct matcher matching_rules, permitting_rules;
+    struct buf list; /* Holds `asks.rules`. */
 };
 
 /* Sets `ruleset->asks` if either list has a rule. Either may be NULL. */

@@ -81,7 +81,7 @@ static void search_index(struct search *search, const struct trie_item *tunnels)
         }
         for (const struct trie_item *item = tunnels; item; item = item->next) {
             const struct site *tunnel = item->value;
-            if (!is_one_host(tunnel) && host_patterns_overlap(tunnel->scope.host, site->scope.host))
+            if (!is_one_host(tunnel) && globs_may_overlap(tunnel->scope.host, site->scope.host))
                 compare(search, tunnel, site);
         }
     }

@@ -88,6 +88,36 @@ const struct rule *ruleset_deny_covering(const struct ruleset *ruleset, const st
     return inherited ? inherited : own_deny_covering(ruleset, allow);
 }
 
+static bool hosts_overlap(const struct scope *ask, const struct scope *allow)
+{
+    struct host_query asked = host_query_of_scope(ask), allowed = host_query_of_scope(allow);
+    return scope_has_host(ask, &allowed, MATCH_LOOSE) ||
+           scope_has_host(allow, &asked, MATCH_STRICT) ||
+           (ask->host_kind == HOST_WILDCARD && allow->host_kind == HOST_WILDCARD &&
+            globs_may_overlap(ask->host, allow->host));
+}
+
+static bool methods_overlap(const struct compiled_rule *a, const struct compiled_rule *b)
+{
+    for (size_t i = 0; i < a->method_count; i++)
+        if (methods_among(&(struct methods){{a->methods[i]}, 1}, b->methods, b->method_count,
+                          MATCH_LOOSE))
+            return true;
+    return !a->method_count;
+}
+
+bool rule_lifts_ask(const struct rule *allow, const struct rule *ask)
+{
+    const struct compiled_rule *allowed = rule_compiled(allow), *asked = rule_compiled(ask);
+    struct scope scope = rule_loose_scope(asked);
+    /* A git rule's requests go beneath its path. */
+    bool any_path = allowed->whole_host || asked->whole_host || allow->git;
+    return (scope.schemes & allowed->scope.schemes) &&
+           (allowed->scope.port == ANY_PORT || scope_has_port(&scope, allowed->scope.port)) &&
+           hosts_overlap(&scope, &allowed->scope) && methods_overlap(allowed, asked) &&
+           (any_path || globs_may_overlap(allowed->loose_path, asked->loose_path));
+}
+
 const struct address_list *rule_addresses(const struct rule *allow)
 {
     return &rule_compiled(allow)->addresses;

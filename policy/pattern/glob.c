@@ -60,3 +60,31 @@ bool glob_matches(struct symbols pattern, struct symbols text, enum match_mode m
         text = retry_text;
     }
 }
+
+static bool has_star(struct symbols segment)
+{
+    for (size_t i = 0; i < segment.len; i++)
+        if (segment.at[i] == SYMBOL_STAR)
+            return true;
+    return false;
+}
+
+static bool segments_may_overlap(struct symbols a, struct symbols b)
+{
+    return has_star(b) ? has_star(a) || segment_matches(b, a, MATCH_LOOSE)
+                       : segment_matches(a, b, MATCH_LOOSE);
+}
+
+bool globs_may_overlap(struct symbols a, struct symbols b)
+{
+    for (;;) {
+        struct symbols x = {0}, y = {0};
+        bool has_x = symbols_take_segment(&a, &x), has_y = symbols_take_segment(&b, &y);
+        if (segment_is_any_depth(x) || segment_is_any_depth(y))
+            return true;
+        if (!has_x || !has_y)
+            return has_x == has_y;
+        if (!segments_may_overlap(x, y))
+            return false;
+    }
+}

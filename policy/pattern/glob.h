@@ -47,3 +47,5 @@ bool symbols_equal(struct symbols a, struct symbols b);
 
 /* `text` may be a pattern too: a match then means that all it matches is matched. */
 bool glob_matches(struct symbols pattern, struct symbols text, enum match_mode);
+/* False only if no text matches both, loosely. It is exact for host patterns. */
+bool globs_may_overlap(struct symbols a, struct symbols b);

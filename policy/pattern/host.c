@@ -25,20 +25,6 @@ struct symbols host_symbols(struct slice name, uint16_t out[HOST_MAX_SYMBOLS])
     return (struct symbols){out, len};
 }
 
-bool host_patterns_overlap(struct symbols a, struct symbols b)
-{
-    for (;;) {
-        struct symbols x = {0}, y = {0};
-        bool has_x = symbols_take_segment(&a, &x), has_y = symbols_take_segment(&b, &y);
-        if (segment_is_any_depth(x) || segment_is_any_depth(y))
-            return true;
-        if (!has_x || !has_y)
-            return has_x == has_y;
-        if (x.at[0] != SYMBOL_STAR && y.at[0] != SYMBOL_STAR && !symbols_equal(x, y))
-            return false;
-    }
-}
-
 bool host_pattern_matches(struct slice pattern, const struct host *host)
 {
     if (host->is_address || !slice_has_byte(pattern, '*'))

@@ -42,9 +42,9 @@ static json_t *describe(const struct exchange *x, struct slice url, uint64_t tic
     url_write(&(struct url){x->url.scheme, x->url.port, x->url.host}, &origin);
     if (rule.failed || origin.failed)
         return NULL;
-    return json_pack("{ss sI sI so so so so so sb sb}", "type", "question", "ticket",
-                     (json_int_t)ticket, "serial", (json_int_t)x->tenant->serial, "sandbox",
-                     shown(slice_of(x->tenant->id)), "method",
+    return json_pack("{ss sI sI ss so so so so so sb sb}", "type", "question", "ticket",
+                     (json_int_t)ticket, "serial", (json_int_t)x->tenant->serial, "policy",
+                     x->tenant->ruleset, "sandbox", shown(slice_of(x->tenant->id)), "method",
                      shown(x->request ? x->request->method : SLICE("")), "url", shown(url),
                      "recorded_url", shown(x->decision.block_count ? buf_slice(&origin) : url),
                      "rule", shown(buf_slice(&rule)), "unlisted",

@@ -34,9 +34,8 @@ enum sandbox_answer sandbox_ask(int connection, json_t *request, int *fd, struct
         return SANDBOX_UNREACHABLE;
     }
     bool done = message_is(&answer, "done") && (!fd || answer.fd_count == 1);
-    if (!done) {
-        problem_set(problem, "%.*s", SLICE_ARG(answer.bytes));
-    } else if (fd) {
+    problem_set(problem, "%.*s", SLICE_ARG(answer.bytes));
+    if (done && fd) {
         *fd = answer.fds[0];
         answer.fds[0] = -1;
     }

@@ -7,7 +7,7 @@
  *   pause
  *   resume
  *   snapshot {name}: answered once the image is stored, however long that takes.
- *   rules    {op: "allow" | "deny", rule, for_ms}
+ *   rules    {op: "allow" | "deny", rule, for_ms}. The bytes of `done`, if any, are a notice.
  *   answer   {id, answer}: to one of the `questions` in the registry.
  *   publish  {host, inside} */
 #pragma once

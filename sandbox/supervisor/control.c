@@ -92,14 +92,34 @@ static void on_resume(void *owner, UNUSED struct message *request)
     answer(client, NULL);
 }
 
-static void answer_late(void *owner, const char *refusal)
+static void send_late(struct client *client, struct message reply)
 {
-    struct client *client = owner;
     client->phase = CLIENT_IDLE;
-    if (client->channel)
-        answer(client, refusal);
-    else
+    if (client->channel) {
+        channel_send(client->channel, reply);
+    } else {
+        json_decref(reply.json);
         drop_client(client);
+    }
+}
+
+static void on_snapshot_done(void *client, const char *refusal)
+{
+    send_late(client, answer_of(refusal));
+}
+
+static void on_rules_done(void *client, const char *refusal, const json_t *lifted_asks)
+{
+    AUTO_BUF struct buf notice = {0};
+    for (size_t i = 0; i < json_array_size(lifted_asks); i++)
+        buf_printf(&notice, "%s'%s'",
+                   i ? ", "
+                     : "what this allows no longer waits for approval under the policy's ask ",
+                   json_string_value(json_array_get(lifted_asks, i)));
+    struct message reply = answer_of(refusal);
+    if (!refusal)
+        reply.bytes = buf_slice(&notice);
+    send_late(client, reply);
 }
 
 json_t *control_server_caller(void)
@@ -118,7 +138,7 @@ static void on_rules(void *owner, struct message *request)
     json_object_del(change, "type");
     json_object_set_new(change, "by", control_server_caller());
     client->phase = CLIENT_WAITING;
-    attachment_change_rules(client->supervisor->attachment, change, answer_late, client);
+    attachment_change_rules(client->supervisor->attachment, change, on_rules_done, client);
 }
 
 static void on_snapshot(void *owner, struct message *request)
@@ -127,7 +147,7 @@ static void on_snapshot(void *owner, struct message *request)
     struct supervisor *s = client->supervisor;
     struct image_name name = {message_text(request, "name"), s->plan.spec->image_owner};
     struct problem why;
-    if (snapshot_start(s, name, SNAPSHOT_ALL, answer_late, client, &why))
+    if (snapshot_start(s, name, SNAPSHOT_ALL, on_snapshot_done, client, &why))
         client->phase = CLIENT_WAITING;
     else
         answer(client, why.text);
@@ -145,7 +165,7 @@ static void on_answer(void *owner, struct message *request)
         return;
     }
     client->phase = CLIENT_WAITING;
-    attachment_change_rules(client->supervisor->attachment, change, answer_late, client);
+    attachment_change_rules(client->supervisor->attachment, change, on_rules_done, client);
 }
 
 static void on_publish(void *owner, struct message *request)

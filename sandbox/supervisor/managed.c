@@ -38,7 +38,7 @@ void managed_end_now(struct supervisor *s, enum end_cause cause, int status, con
     loop_stop(s->loop);
 }
 
-static void on_rules_changed(void *owner, const char *refusal)
+static void on_rules_changed(void *owner, const char *refusal, UNUSED const json_t *lifted_asks)
 {
     AUTO_FREE struct question *question = owner;
     struct managed *m = question->supervisor->managed;

@@ -11,7 +11,7 @@ static void refuse_claim(struct supervisor *s, const char *why, json_t *result)
     managed_answer(s->managed, s->managed->claim, why, result);
 }
 
-static void finish_claim(void *owner, const char *refusal)
+static void finish_claim(void *owner, const char *refusal, UNUSED const json_t *lifted_asks)
 {
     struct supervisor *s = owner;
     struct managed *m = s->managed;
@@ -54,7 +54,7 @@ static void apply_claim(struct supervisor *s)
     if (rules)
         attachment_change_rules(s->attachment, json_incref(rules), finish_claim, s);
     else
-        finish_claim(s, NULL);
+        finish_claim(s, NULL, NULL);
 }
 
 static bool hands_in_files(struct slice leases)

@@ -53,7 +53,7 @@ static int reconnect(UNUSED void *owner, const char *audit_path)
     return rig.failed_reconnects++ % 2 ? start_keeper() : -1;
 }
 
-static void on_changed(UNUSED void *owner, const char *refusal)
+static void on_changed(UNUSED void *owner, const char *refusal, UNUSED const json_t *lifted_asks)
 {
     rig.answers++;
     rig.refusals += refusal != NULL;
