@@ -48,7 +48,8 @@ export function drawTotals(selected, time) {
   byId("totals").replaceChildren(...TOTALS.map(({label, name, format, alarm, kind, scope}) => {
     const ofKind = rows => (kind ? rows.filter(row => row.kind === kind) : rows);
     const soFar = sumUntil(ofKind(selected), time, name);
-    const whole = sumUntil(ofKind(record.rows), Infinity, name);
+    const isWhole = time === Infinity && selected.length === record.rows.length;
+    const whole = isWhole ? soFar : sumUntil(ofKind(record.rows), Infinity, name);
     const context =
       element("small", "", soFar === whole ? scope ?? "in all" : `of ${format(whole)}`);
     return element("div", alarm && soFar ? "alarm" : "", element("dt", "", label),

@@ -15,8 +15,6 @@ export const KINDS = [
   {id: "control", label: "Lifecycle", types: ["lifecycle", "reload", "secret"]},
 ];
 const KIND_OF_TYPE = new Map(KINDS.flatMap(({id, types}) => types.map(type => [type, id])));
-const SUMS = ["allowed", "refused", "up", "down", "input", "output", "usd"];
-const SAMPLE_SUMS = ["cpu", "disk", "traffic"];
 
 // Times are in milliseconds after `origin`, and `first` may be negative. `samples` are the rows of
 // resource use, and `rows` all the others, by time. `sandboxes` has each id's {start, end} events.
@@ -31,26 +29,46 @@ function isProgram(event) {
     (event.program === true || String(event.name).startsWith("exec"));
 }
 
-function readPoint([last, length, count, peak, ...sums], names) {
-  const point = {first: last - length, last, count, peak};
-  names.forEach((name, i) => { point[name] = sums[i] ?? 0; });
-  return point;
+// The sums are spelt out, since engines build objects of one fixed shape several times as fast.
+function readPoint(written) {
+  const last = written[0];
+  return {
+    first: last - written[1], last, count: written[2], allowed: written[4] ?? 0,
+    refused: written[5] ?? 0, up: written[6] ?? 0, down: written[7] ?? 0, input: written[8] ?? 0,
+    output: written[9] ?? 0, usd: written[10] ?? 0,
+  };
 }
 
-function readRow([id, level, host, event, ...written]) {
-  delete event.chain; // Hashes for `yett log --verify`, which a reader has no use for.
-  const names = event.type === "resource" ? SAMPLE_SUMS : SUMS;
-  const points = written.map(point => readPoint(point, names));
+function readSample([last, length, count, peak, cpu = 0, disk = 0, traffic = 0]) {
+  return {first: last - length, last, count, peak, cpu, disk, traffic};
+}
+
+function readRow(written) {
+  const event = written[3], isSample = event.type === "resource";
+  const points = written.slice(4).map(isSample ? readSample : readPoint);
   const row = {
-    id, level, host, event, points, time: points[0].first, last: points.at(-1).last,
+    id: written[0], level: written[1], host: written[2], event, points,
+    time: points[0].first, last: points.at(-1).last,
     sandbox: typeof event.sandbox === "string" ? event.sandbox : "",
     kind: isProgram(event) ? "program" : KIND_OF_TYPE.get(event.type) ?? "other",
     denied: event.verdict === "deny",
     // A model call has no verdict of its own: it is on record because its request was allowed.
     permitted: event.verdict === "allow" || event.type === "llm",
+    count: 0, allowed: 0, refused: 0, up: 0, down: 0, input: 0, output: 0, usd: 0,
   };
-  for (const name of ["count", ...names]) row[name] = sum(points, point => point[name]);
+  if (!isSample) for (const point of points) addSums(row, point);
   return row;
+}
+
+function addSums(row, point) {
+  row.count += point.count;
+  row.allowed += point.allowed;
+  row.refused += point.refused;
+  row.up += point.up;
+  row.down += point.down;
+  row.input += point.input;
+  row.output += point.output;
+  row.usd += point.usd;
 }
 
 function findSandboxes(rows) {

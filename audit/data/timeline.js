@@ -10,22 +10,22 @@ const LEAST_SPIKE_EVENTS = 5;
 let lanes = [];
 
 const placeOf = time => (time - record.first) / recordSpan() * BINS;
-const binOf = time => Math.max(Math.min(Math.floor(placeOf(time)), BINS - 1), 0);
+const binAt = place => Math.max(Math.min(Math.floor(place), BINS - 1), 0);
+const binOf = time => binAt(placeOf(time));
 
 // A point's events are spread evenly over the time that it covers.
 function binEvents(rows) {
-  const bins = new Array(BINS).fill(0);
+  const bins = new Float64Array(BINS);
   for (const row of rows) {
     for (const point of row.points) {
-      const first = binOf(point.first), last = binOf(point.last);
-      const [from, to] = [placeOf(point.first), placeOf(point.last)];
-      for (let bin = first; bin <= last; bin++) {
-        const inside = Math.min(to, bin + 1) - Math.max(from, bin);
-        bins[bin] += point.count * (first === last ? 1 : inside / (to - from));
-      }
+      const from = placeOf(point.first), to = placeOf(point.last);
+      const first = binAt(from), last = binAt(to);
+      if (first === last) bins[first] += point.count;
+      else for (let bin = first; bin <= last; bin++)
+        bins[bin] += point.count * (Math.min(to, bin + 1) - Math.max(from, bin)) / (to - from);
     }
   }
-  return bins;
+  return [...bins];
 }
 
 // A sample covers the time since the one before it. Sandboxes add up.

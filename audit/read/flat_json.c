@@ -1,10 +1,12 @@
 #include "audit/read/flat_json.h"
 
+#include "base/word.h"
+
 /* So many digits fit a double exactly, and one division then rounds as strtod does. */
 enum { EXACT_DIGITS = 15 };
 
 /* Takes the byte and the spaces after it. */
-static bool take_mark(struct slice *rest, char mark)
+static inline bool take_mark(struct slice *rest, char mark)
 {
     if (!rest->len || rest->at[0] != mark)
         return false;
@@ -14,12 +16,20 @@ static bool take_mark(struct slice *rest, char mark)
     return true;
 }
 
-static bool take_text(struct slice *rest, struct slice *text)
+static inline bool take_text(struct slice *rest, struct slice *text)
 {
     if (!slice_starts(*rest, SLICE("\"")))
         return false;
     *rest = slice_after(*rest, 1);
-    return slice_take_until(rest, '"', text);
+    size_t len = 0;
+    for (uint64_t word; word_at(*rest, len, &word) && !word_has(word, '"');)
+        len += sizeof word;
+    while (len < rest->len && rest->at[len] != '"')
+        len++;
+    bool closed = len < rest->len;
+    *text = slice_first(*rest, len);
+    *rest = slice_after(*rest, len + 1);
+    return closed;
 }
 
 static size_t take_digits(struct slice *rest, double *value)
@@ -80,12 +90,41 @@ static bool take_value(struct slice *rest, struct flat_value *value)
     return true;
 }
 
+/* Its members are checked, and not kept. */
+static bool take_inner_object(struct slice *rest, struct flat_value *value)
+{
+    struct slice name;
+    do {
+        if (!take_text(rest, &name) || !take_mark(rest, ':') || !take_value(rest, value))
+            return false;
+    } while (take_mark(rest, ','));
+    *value = (struct flat_value){VALUE_OTHER};
+    return take_mark(rest, '}');
+}
+
+/* Without a branch, so that the compiler tests a whole block at once. */
+static inline bool has_special_byte(const char *bytes, size_t len)
+{
+    uint8_t special = 0;
+    for (size_t i = 0; i < len; i++)
+        special |= ((uint8_t)(bytes[i] - ' ') >= 0x7f - ' ') | (bytes[i] == '\\');
+    return special;
+}
+
 static bool is_plain_ascii(struct slice line)
 {
-    bool plain = true;
-    for (size_t i = 0; i < line.len; i++)
-        plain &= (uint8_t)(line.at[i] - ' ') < 0x7f - ' ';
-    return plain && !slice_has_byte(line, '\\');
+    enum { BLOCK_BYTES = 32 };
+    for (; line.len >= BLOCK_BYTES; line = slice_after(line, BLOCK_BYTES))
+        if (has_special_byte(line.at, BLOCK_BYTES))
+            return false;
+    return !has_special_byte(line.at, line.len);
+}
+
+static size_t bucket_of(struct slice name)
+{
+    return name.len ? (name.len * 11 + (uint8_t)name.at[0] * 5U + (uint8_t)name.at[name.len - 1]) %
+                          FLAT_BUCKETS
+                    : 0;
 }
 
 bool flat_parse(struct slice line, struct flat_object *object)
@@ -93,12 +132,18 @@ bool flat_parse(struct slice line, struct flat_object *object)
     object->count = 0;
     if (!is_plain_ascii(line) || !take_mark(&line, '{'))
         return false;
-    size_t count = 0;
+    memset(object->last_in_bucket, 0, sizeof object->last_in_bucket);
+    uint8_t count = 0;
     do {
         if (count == FLAT_MEMBERS || !take_text(&line, &object->names[count]) ||
-            !take_mark(&line, ':') || !take_value(&line, &object->values[count]))
+            !take_mark(&line, ':'))
             return false;
-        count++;
+        struct flat_value *value = &object->values[count];
+        if (!(take_mark(&line, '{') ? take_inner_object(&line, value) : take_value(&line, value)))
+            return false;
+        uint8_t *last = &object->last_in_bucket[bucket_of(object->names[count])];
+        object->earlier_in_bucket[count] = *last;
+        *last = ++count;
     } while (take_mark(&line, ','));
     if (!take_mark(&line, '}') || line.len)
         return false;
@@ -108,8 +153,8 @@ bool flat_parse(struct slice line, struct flat_object *object)
 
 struct flat_value flat_find(const struct flat_object *object, struct slice name)
 {
-    for (size_t i = object->count; i-- > 0;)
-        if (slice_equal(object->names[i], name))
-            return object->values[i];
-    return (struct flat_value){VALUE_ABSENT};
+    size_t i = object->count ? object->last_in_bucket[bucket_of(name)] : 0;
+    while (i && !slice_equal(object->names[i - 1], name))
+        i = object->earlier_in_bucket[i - 1];
+    return i ? object->values[i - 1] : (struct flat_value){VALUE_ABSENT};
 }

@@ -1,11 +1,12 @@
 /* Reads, in place, the kind of JSON object that most events are: ASCII with no escapes, whose
- * values are strings, short decimal numbers, true, false, null and lists of strings. Anything else,
- * valid or not, is left to Jansson, which takes several times as long for a record. */
+ * values are strings, short decimal numbers, true, false, null, lists of strings, and objects of
+ * those, such as `chain`. Anything else, valid or not, is left to Jansson, which takes several
+ * times as long. */
 #pragma once
 
 #include "base/slice.h"
 
-enum { FLAT_MEMBERS = 32 };
+enum { FLAT_MEMBERS = 32, FLAT_BUCKETS = 64 };
 
 enum value_kind {
     VALUE_ABSENT,
@@ -27,6 +28,8 @@ struct flat_object {
     size_t count;
     struct slice names[FLAT_MEMBERS];
     struct flat_value values[FLAT_MEMBERS];
+    /* A hash table of the names. Each holds a member's index plus one, or 0 for none. */
+    uint8_t last_in_bucket[FLAT_BUCKETS], earlier_in_bucket[FLAT_MEMBERS];
 };
 
 /* The object borrows the line. It is empty after a failure. */

@@ -1,5 +1,6 @@
 #include "audit/read/rows.h"
 
+#include "audit/chain/link.h"
 #include "base/encoding.h"
 
 _Static_assert(ROWS_POINTS > 2 * (ROWS_GROUPS + ROWS_ALIKE_GROUPS), "each group needs a point");
@@ -14,7 +15,7 @@ struct row {
     uint64_t id, changed;
     struct row_input input;
     struct row_point *points; /* A group's, by time. */
-    size_t point_count;
+    size_t point_count, point_capacity;
 };
 
 static struct slice copy_to(char **room, struct slice text)
@@ -32,8 +33,8 @@ static struct row *row_new(const struct row_input *input, enum row_level level, 
         must_have(malloc(sizeof *row + input->line.len + input->key.len + input->host.len));
     *row = (struct row){.level = level, .id = id, .input = *input};
     char *room = (char *)(row + 1);
-    row->input.line = copy_to(&room, input->line);
     row->input.key = copy_to(&room, input->key);
+    row->input.line = copy_to(&room, input->line);
     row->input.host = copy_to(&room, input->host);
     return row;
 }
@@ -68,7 +69,7 @@ static void double_spans(struct rows *rows, uint64_t serial)
         if (kept == group->point_count)
             continue;
         rows->point_count -= group->point_count - kept;
-        group->point_count = kept;
+        group->point_count = group->point_capacity = kept;
         group->points = must_have(reallocarray(group->points, kept, sizeof *group->points));
         group->changed = serial;
     }
@@ -83,7 +84,11 @@ static void add_point(struct rows *rows, struct row *group, const struct row_poi
         point_absorb(&group->points[at - 1], point);
         return;
     }
-    group->points = must_have(reallocarray(group->points, group->point_count + 1, sizeof *point));
+    if (group->point_count == group->point_capacity) {
+        group->point_capacity += group->point_capacity / 2 + 1;
+        group->points =
+            must_have(reallocarray(group->points, group->point_capacity, sizeof *point));
+    }
     memmove(&group->points[at + 1], &group->points[at], (group->point_count - at) * sizeof *point);
     group->points[at] = *point;
     group->point_count++;
@@ -97,7 +102,7 @@ static struct row *group_new(struct rows *rows, const struct row *single, enum r
     input.line.len = level == ROW_ALIKE ? input.line.len : 0;
     input.host.len = level >= ROW_SUBJECT ? input.host.len : 0;
     struct row *group = row_new(&input, level, single->id + 1);
-    if (!table_add(&rows->by_key, &group->entry, group->input.key))
+    if (!table_add(&rows->by_key[level], &group->entry, group->input.key))
         must_have(NULL);
     list_append(&rows->groups, &group->link);
     rows->counts[level]++;
@@ -115,7 +120,8 @@ static struct row *group_for(struct rows *rows, const struct row *single)
         size_t length = input->key_lengths[level];
         if (!length || (level == ROW_ALIKE && input->line.len > ROWS_ALIKE_LINE_BYTES))
             continue;
-        struct table_entry *entry = table_find(&rows->by_key, slice_first(input->key, length));
+        struct table_entry *entry =
+            table_find(&rows->by_key[level], slice_first(input->key, length));
         if (entry)
             return CONTAINER_OF(entry, struct row, entry);
         if (rows->counts[level] < most[level])
@@ -123,9 +129,18 @@ static struct row *group_for(struct rows *rows, const struct row *single)
     }
 }
 
+/* The oldest row has left the cache by the time that it is grouped. Its key follows it directly. */
+static void prefetch_oldest(const struct rows *rows)
+{
+    enum { CACHE_LINE_BYTES = 64, LINES = 8 };
+    for (size_t i = 0; i < LINES; i++)
+        __builtin_prefetch((const char *)rows->singles.next + i * CACHE_LINE_BYTES);
+}
+
 static void group_oldest(struct rows *rows, uint64_t serial)
 {
     struct row *single = CONTAINER_OF(list_pop(&rows->singles), struct row, link);
+    prefetch_oldest(rows);
     rows->counts[ROW_SINGLE]--;
     rows->single_bytes -= single->input.line.len;
     struct row *group = group_for(rows, single);
@@ -148,17 +163,38 @@ void rows_add(struct rows *rows, const struct row_input *input, uint64_t serial)
         group_oldest(rows, serial);
 }
 
+/* Most are whole, and printf takes many times as long over those. */
+static void write_number(char before, double value, struct buf *out)
+{
+    static const double exact_below = 1e15;
+    buf_add_byte(out, before);
+    if (value >= 0 && value < exact_below && value == (double)(uint64_t)value)
+        buf_add_decimal(out, (uint64_t)value);
+    else
+        buf_printf(out, "%.15g", value);
+}
+
 /* [last, length, count, peak, sum...], without the zeros at its end. */
 static void write_point(const struct row_point *point, int64_t start_ms, struct buf *out)
 {
-    buf_printf(out, ",[%lld,%lld,%.15g,%.15g", (long long)(point->last_ms - start_ms),
-               (long long)(point->last_ms - point->first_ms), point->count, point->peak);
+    buf_add_byte(out, ',');
+    write_number('[', (double)(point->last_ms - start_ms), out);
+    write_number(',', (double)(point->last_ms - point->first_ms), out);
+    write_number(',', point->count, out);
+    write_number(',', point->peak, out);
     size_t used = ROW_SUMS;
     while (used && point->sums[used - 1] == 0)
         used--;
     for (size_t sum = 0; sum < used; sum++)
-        buf_printf(out, ",%.15g", point->sums[sum]);
+        write_number(',', point->sums[sum], out);
     buf_add_byte(out, ']');
+}
+
+/* The event without its closing brace, and without `chain`, which only `yett log --verify` uses. */
+static struct slice members_of(struct slice line)
+{
+    struct chain_link link;
+    return link_parse(line, &link) ? link.event : link_event_of(line);
 }
 
 static void write_row(const struct row *row, int64_t start_ms, struct buf *out)
@@ -166,8 +202,8 @@ static void write_row(const struct row *row, int64_t start_ms, struct buf *out)
     buf_printf(out, "\n[%llu,%d,", (unsigned long long)row->id, (int)row->level);
     json_quote(out, row->input.host);
     buf_add_byte(out, ',');
-    buf_add(out, row->level >= ROW_ALIKE ? row->input.line : row->input.key);
-    buf_add_text(out, row->level >= ROW_ALIKE ? "" : "}");
+    buf_add(out, row->level >= ROW_ALIKE ? members_of(row->input.line) : row->input.key);
+    buf_add_byte(out, '}');
     if (row->level == ROW_SINGLE)
         write_point(&row->input.point, start_ms, out);
     for (size_t i = 0; i < row->point_count; i++)
@@ -198,5 +234,6 @@ void rows_free(struct rows *rows)
         free(row->points);
         free(row);
     }
-    table_free(&rows->by_key);
+    for (size_t level = 0; level < COUNT_OF(rows->by_key); level++)
+        table_free(&rows->by_key[level]);
 }

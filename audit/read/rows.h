@@ -41,7 +41,8 @@ struct row_input {
 struct rows {
     size_t max_singles, max_subjects;
     struct link singles, groups; /* Oldest first. */
-    struct table by_key;
+    /* By level, since most searches of the small last one find nothing. */
+    struct table by_key[ROW_SINGLE];
     size_t counts[ROW_SINGLE + 1], single_bytes, point_count;
     unsigned span_bits; /* A point covers two to this power of milliseconds. */
 };

@@ -59,7 +59,7 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height,
                   deviceScaleFactor=1, mobile=False)
 
-    def open(self, page, scheme="light"):
+    def open(self, page, scheme="light", timeout=PATIENCE):
         """`page` is a path or a URL."""
         url = page if isinstance(page, str) else page.as_uri()
         self.call("Page.navigate", url="about:blank")
@@ -68,7 +68,7 @@ class Browser:
                   features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.call("Page.navigate", url=url)
         wait_until(lambda: self.evaluate("[location.href, document.readyState]")
-                   == [url, "complete"], "the page to load")
+                   == [url, "complete"], "the page to load", timeout)
 
     def evaluate(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True)

@@ -4,7 +4,8 @@
 
 static const char sample[] =
     "{\"v\":1, \"url\": \"https://a.test/?q\",\"usd\":0.000270,\"n\":123456789012345,\"ok\":true,"
-    "\"no\":false,\"rule\":null,\"secrets\":[\"a\", \"b\"],\"none\":[],\"v\":20.5}";
+    "\"no\":false,\"rule\":null,\"secrets\":[\"a\", \"b\"],\"none\":[],"
+    "\"chain\":{\"v\":1,\"url\":\"ab\",\"end\":true},\"v\":20.5}";
 
 static void assert_same_as_jansson(struct slice line, const struct flat_object *flat)
 {
@@ -25,7 +26,7 @@ static void test_an_ordinary_event_is_flat(UNUSED void **state)
 {
     struct flat_object flat;
     assert_true(flat_parse(slice_of(sample), &flat));
-    assert_int_equal(flat.count, 10);
+    assert_int_equal(flat.count, 11);
     assert_same_as_jansson(slice_of(sample), &flat);
     assert_int_equal(flat_find(&flat, SLICE("absent")).kind, VALUE_ABSENT);
 }
