@@ -67,7 +67,7 @@ export function searchTerms() {
 }
 
 function isNotable(row) {
-  return row.denied || row.kind === "program" || Boolean(row.event.error) ||
+  return row.denied || (row.kind === "program" && !row.isRetried) || Boolean(row.event.error) ||
     !QUIET_TYPES.includes(row.event.type);
 }
 

@@ -29,7 +29,8 @@ function questionCard(question) {
     element("p", "", element("span", "tag", plain(question.name)), "asks to reach ",
       element("strong", "name", plain(question.host))),
     element("p", "name request", plain(question.request)),
-    question.rule && element("p", "note", `The rule that it would add: ${plain(question.rule)}`),
+    question.answers.includes("run") && element("p", "note",
+      "Allowing it more than once adds the rule ", element("span", "name", plain(question.rule))),
     element("p", "note waiting"));
   const buttons = question.answers.filter(answer => ANSWER_LABELS.has(answer)).map(answer =>
     button(`answer-${answer}`, ANSWER_LABELS.get(answer),
@@ -59,7 +60,7 @@ function drawQuestions(questions, total) {
   for (const [key, question] of open) {
     if (!cards.has(key)) cards.set(key, byId("asked").appendChild(questionCard(question)));
     cards.get(key).querySelector(".waiting").textContent =
-      `${counted(question.count, "request")} waiting · refused in ${question.seconds_left} s`;
+      `${counted(question.count, "request")} waiting · will be refused in ${question.seconds_left} s`;
   }
   byId("questions").hidden = !open.size;
   byId("questions").querySelector("h2 small").textContent = formatCount(total);

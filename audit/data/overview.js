@@ -9,14 +9,14 @@ const TABLE_ROWS = 8, MORE_TABLE_ROWS = 500, TITLE_CHARACTERS = 160;
 
 // The first seven are the columns of `yett log --summary`.
 const TOTALS = [
-  {label: "Requests", name: "allowed", format: formatCount},
+  {label: "Requests", name: "allowed", format: formatCount, scope: "allowed"},
   {label: "Refused", name: "refused", format: formatCount, alarm: true, scope: "on the network"},
   {label: "Sent", name: "up", format: formatSize},
   {label: "Received", name: "down", format: formatSize},
   {label: "Tokens in", name: "input", format: formatCount},
   {label: "Tokens out", name: "output", format: formatCount},
   {label: "Cost", name: "usd", format: formatDollars},
-  {label: "Files changed", name: "count", format: formatCount, kind: "file"},
+  {label: "Files changed", name: "count", format: formatCount, kind: "file", scope: "with folders"},
 ];
 
 const tableLimits = new Map(); // By the table's id, once the reader has asked for more.
@@ -112,14 +112,24 @@ function figure(n, className, format = formatCount) {
   return n ? element("span", className, format(n)) : "–";
 }
 
+function attemptOf(row) {
+  if (row.kind === "dns" && row.host) return `lookup of ${row.host}`;
+  const isCall = row.kind === "syscall" && row.level >= LEVEL.alike;
+  return (isCall ? "system call " : "") + headline(row).split("?")[0];
+}
+
+// A hint that begins "to permit" needs no reason before it.
+function reasonAndRemedy({reason, hint}) {
+  const parts = String(hint).startsWith("to permit") ? [hint] : [reason, hint];
+  return parts.filter(Boolean).map(plain).join("; ");
+}
+
 // A refused push or tool call is listed once, by its request, and a name once for all its lookups.
 function drawRefusals(selected) {
   const rows = selected.filter(row => row.denied && !["git", "mcp"].includes(row.event.type));
-  const attempt = row =>
-    (row.kind === "dns" && row.host ? `lookup of ${row.host}` : headline(row).split("?")[0]);
-  drawTable("refusals", groupRows(rows, attempt), ({key, members: [{event, host}], count}) => [
+  drawTable("refusals", groupRows(rows, attemptOf), ({key, members: [{event, host}], count}) => [
     [link("name", key, {verdict: "deny", search: host || plain(event.name)}),
-      element("p", "note", shorten(plain(event.hint ?? event.reason ?? ""), 200))],
+      element("p", "note", shorten(reasonAndRemedy(event), 260))],
     figure(count, "alarm")]);
 }
 

@@ -1,5 +1,5 @@
 // The record as rows. A row is one event or a group of them; audit/read/rows.h has the format.
-import {sum} from "./format.js";
+import {plain, sum} from "./format.js";
 
 // What the events of a row have in common.
 export const LEVEL = {sandbox: 1, subject: 2, alike: 3, single: 4};
@@ -54,7 +54,7 @@ function readRow(written) {
     denied: event.verdict === "deny",
     // A model call has no verdict of its own: it is on record because its request was allowed.
     permitted: event.verdict === "allow" || event.type === "llm",
-    count: 0, allowed: 0, refused: 0, up: 0, down: 0, input: 0, output: 0, usd: 0,
+    isRetried: false, count: 0, allowed: 0, refused: 0, up: 0, down: 0, input: 0, output: 0, usd: 0,
   };
   if (!isSample) for (const point of points) addSums(row, point);
   return row;
@@ -84,10 +84,25 @@ function findSandboxes(rows) {
   return sandboxes;
 }
 
+// A process that searches $PATH tries one command at each folder in turn.
+function markRetriedPrograms(rows) {
+  const latest = new Map();
+  for (const row of rows) {
+    if (row.kind !== "program" || row.level !== LEVEL.single || !row.event.pid) continue;
+    const process = `${row.sandbox} ${plain(row.event.pid)}`, before = latest.get(process);
+    if (before && fileName(before) === fileName(row) &&
+        plain(before.event.argv) === plain(row.event.argv)) before.isRetried = true;
+    latest.set(process, row);
+  }
+}
+
+const fileName = row => plain(row.event.path).split("/").at(-1);
+
 // In `data.rows`, a bare id stands for a row that an earlier call brought.
 export function loadRecord({rows, origin, first, last, events}) {
   const all = rows.map(row => (Array.isArray(row) ? readRow(row) : rowsById.get(row)))
     .sort((a, b) => a.time - b.time || a.id - b.id);
+  markRetriedPrograms(all);
   rowsById = new Map(all.map(row => [row.id, row]));
   Object.assign(record, {
     origin, first, last, events,

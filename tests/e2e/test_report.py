@@ -43,7 +43,8 @@ def test_the_page_shows_the_whole_run(show, browser):
         "Network": "3", "DNS": "8", "LLM calls": "1", "System calls": "1", "Files": "1",
         "Lifecycle": "2", "CPU": "10%", "Memory": "2.0 MiB"}
     assert table(browser, "refusals") == [
-        ["lookup of evil.test", "7"], ["DELETE https://llm.test/v1/files", "1"], ["ptrace", "1"]]
+        ["lookup of evil.test", "7"], ["DELETE https://llm.test/v1/files", "1"],
+        ["system call ptrace", "1"]]
     assert browser.texts(".host") == ["evil.test", "llm.test", "db.test"]
     assert browser.evaluate("[...document.querySelectorAll('path.refused')].map("
                             "path => Boolean(path.getAttribute('d'))).slice(0, 5)") == [
@@ -174,6 +175,14 @@ def test_older_calls_keep_their_programs_and_true_counts(show, browser):
     assert browser.texts(".aside")[0] == "×8"
 
 
+def test_a_search_of_the_path_is_one_notable_row(show, browser):
+    tries = [(2, "/usr/sbin/ls"), (2, "/usr/bin/ls"), (3, "/usr/bin/ls"), (3, "/tmp/other")]
+    show([event(i, "syscall", verdict="allow", name="execve", pid=pid, path=path, argv=["ls"])
+          for i, (pid, path) in enumerate(tries)])
+    assert browser.texts("#events .time") == ["1.00 s", "2.00 s", "3.00 s"]
+    assert ["/usr/sbin/ls", "1"] in table(browser, "programs")
+
+
 def test_totals_stay_exact_past_every_bound_on_groups(show, browser, yett, tmp_path):
     chance = random.Random(18)
     show([event(chance.uniform(0, 5000), "http", sandbox=f"s{i % 7}", verdict="allow", count=3,
@@ -208,6 +217,7 @@ def test_a_real_run_reads_well_at_both_widths_in_both_themes(origin, raw_origin,
     assert_totals_equal_summary(browser, yett, audit.path)
     assert lanes(browser)["Programs"] == str(len(programs) + 1)  # And `yett exec`.
     assert lanes(browser)["System calls"] == f"{len(calls) - len(programs):,}"
+    assert [note for note in browser.texts("#refusals .note") if "; add it to `git.push`" in note]
     assert [agent_run.DEEP_PATH, "created"] in table(browser, "files")
     assert not [text for text in browser.texts(".what") if text.startswith("openat")]
     browser.choose("#kind", "control")
