@@ -1,4 +1,4 @@
-/* The presets in policy/data/, which are compiled in. docs/policy.md describes their format. */
+/* The presets in policy/data/, which are compiled in. CONTRIBUTING.md describes their format. */
 #pragma once
 
 #include "base/slice.h"

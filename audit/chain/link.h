@@ -1,5 +1,5 @@
 /* A link is the `chain` field on the last line of a batch of events. Its hash covers the writer's
- * previous hash and every byte of the batch up to the hash itself. docs/audit.md has the format. */
+ * previous hash and every byte of the batch up to the hash itself. See docs/evidence.md. */
 #pragma once
 
 #include "base/buf.h"

@@ -1,4 +1,4 @@
-"""Real clients inside `yett run`, given no proxy or trust setting. docs/clients.md lists them."""
+"""Real clients inside `yett run`, given no proxy or trust setting. docs/testing.md lists them."""
 import os
 import pathlib
 import shutil
