@@ -191,7 +191,7 @@ static void on_link(void *owner, UNUSED short ready)
     message_release(&message);
 }
 
-void jail_read_failure(struct supervisor *s)
+void jail_read_messages(struct supervisor *s)
 {
     while (poll(&(struct pollfd){.fd = s->jail.link, .events = POLLIN}, 1, 0) > 0)
         on_link(s, EV_READ);

@@ -12,6 +12,9 @@ void supervisor_watch(struct supervisor *s, struct watch *watch, int fd,
 
 void supervisor_started(struct supervisor *s)
 {
+    /* The guest has another socket, so its answer can be read before the init's messages. */
+    if (s->phase == PHASE_STARTING)
+        jail_read_messages(s);
     if (s->phase != PHASE_STARTING)
         return;
     s->phase = PHASE_RUNNING;

@@ -142,7 +142,6 @@ void managed_on_started(struct supervisor *s)
                         "cannot connect the API to the guest");
         return;
     }
-    jail_read_failure(s); /* `restored` may not have been read yet. */
     const struct sandbox_limits *limits = &s->plan.limits;
     json_t *ready =
         json_pack("{ss s{sI sI sI sb} sb sI sb}", "type", "ready", "limits", "cpus",

@@ -169,7 +169,8 @@ void listing_update(struct supervisor *); /* After a change of phase, of pause o
 MUST_USE bool jail_create(struct supervisor *, struct problem *);
 /* Once the gateway has answered: sends the init what it needs to finish. */
 MUST_USE bool jail_complete(struct supervisor *, const struct message *attached, struct problem *);
-void jail_read_failure(struct supervisor *); /* Ends the sandbox if the init has left a reason. */
+/* Handles all that the init has sent so far, which ends the sandbox if that has failed. */
+void jail_read_messages(struct supervisor *);
 void jail_kill(struct supervisor *);
 void jail_reap(struct jail *);
 void jail_free(struct jail *);

@@ -32,7 +32,7 @@ static void on_lost(void *owner, const char *why)
     s->workload.answered = false;
     if (s->workload.drain_until_ms)
         return; /* The guest exits after SHUTDOWN. */
-    jail_read_failure(s);
+    jail_read_messages(s);
     limits_check(s, false);
     supervisor_end(s, CAUSE_FAILURE, STATUS_OWN_FAILURE, reason.text);
 }

@@ -150,3 +150,18 @@ def test_an_image_gets_the_user_and_keeps_its_files_over_a_pause(api, yett, tmp_
     assert is_stored()
     assert service.call("DELETE", path).status == 204
     wait_until(lambda: not is_stored(), "the paused image to be removed")
+
+
+def test_a_supervisor_that_runs_late_still_restores_the_files(api, spawn):
+    """The guest's first answer then comes before the init's earlier messages have been read."""
+    service = api(root=True)
+    box = service.create()
+    path = f"/sandboxes/{box['sandboxID']}"
+    assert service.call("POST", f"{path}/pause", {"memory": False}).status == 204
+    calls = "epoll_wait,epoll_pwait,epoll_pwait2"
+    tracer = spawn([need("strace"), "-f", "-b", "execve", "-o", "/dev/null", "-e", f"trace={calls}",
+                    "-e", f"inject={calls}:delay_enter=200000:when=2+", "-p", service.pid])
+    wait_until(lambda: "attached" in tracer.stderr, "the tracer")
+    answer = service.call("POST", f"{path}/connect", {"timeout": 100})
+    tracer.stop()
+    assert answer.status == 201, answer.body
