@@ -1,5 +1,8 @@
 #include "upstream/client.h"
 
+#include "base/clock.h"
+
+#include <time.h>
 #include <unistd.h>
 
 enum { FILE_BLOCK_BYTES = 32 * KIB };
@@ -251,4 +254,18 @@ struct client_call *client_send(struct upstream *u, const struct client_request 
     if (!call->mistake)
         open_stream(call);
     return call;
+}
+
+int64_t client_retry_after_ms(const struct client_response *response, int64_t longest_ms)
+{
+    struct slice value = http_field_value(&response->fields, SLICE("Retry-After"));
+    uint64_t seconds;
+    if (slice_to_u64(value, &seconds))
+        return (int64_t)LESSER(seconds, (uint64_t)longest_ms / 1000) * 1000;
+    char text[64];
+    struct tm date = {0};
+    if (!slice_to_text(value, text, sizeof text) || !strptime(text, "%a, %d %b %Y %T GMT", &date))
+        return 0;
+    int64_t ms = (int64_t)timegm(&date) * 1000 - clock_wall_ms();
+    return LESSER(GREATER(ms, 0), longest_ms);
 }

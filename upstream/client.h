@@ -39,6 +39,10 @@ struct client_response {
     struct slice body;
 };
 
+/* The wait that Retry-After asks for, in seconds or as a date (RFC 9110 section 10.2.3), up to
+ * `longest_ms`. 0 if it asks for none. */
+int64_t client_retry_after_ms(const struct client_response *response, int64_t longest_ms);
+
 struct client_call;
 typedef void client_callback(void *owner, const struct client_response *response);
 

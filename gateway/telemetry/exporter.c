@@ -129,12 +129,9 @@ static void fail_batch(struct exporter *exporter, const char *why, int64_t retry
 static int64_t retry_wait(const struct client_response *response)
 {
     unsigned status = response->status;
-    uint64_t seconds;
     if (status != 429 && status != 502 && status != 503 && status != 504)
         return -1;
-    if (!slice_to_u64(http_field_value(&response->fields, SLICE("retry-after")), &seconds))
-        return 0;
-    return (int64_t)LESSER(seconds, EXPORT_LONGEST_RETRY_MS / 1000) * 1000;
+    return client_retry_after_ms(response, EXPORT_LONGEST_RETRY_MS);
 }
 
 static void on_response(void *owner, const struct client_response *response)

@@ -112,19 +112,6 @@ static bool on_body(void *owner, unsigned status, struct slice bytes)
     return !call->failure_is_final;
 }
 
-/* Seconds, or a date (RFC 9110 section 10.2.3). 0 if it is neither. */
-static int64_t read_retry_after(struct slice value)
-{
-    uint64_t seconds;
-    if (slice_to_u64(value, &seconds))
-        return (int64_t)LESSER(seconds, INT32_MAX) * 1000;
-    char text[64];
-    struct tm date = {0};
-    if (!slice_to_text(value, text, sizeof text) || !strptime(text, "%a, %d %b %Y %T GMT", &date))
-        return 0;
-    return (int64_t)timegm(&date) * 1000 - clock_wall_ms();
-}
-
 static bool is_transient(enum fault fault)
 {
     return fault != FAULT_BAD_REQUEST && fault != FAULT_BODY_TOO_LARGE &&
@@ -144,8 +131,7 @@ static void on_response(void *owner, const struct client_response *response)
         return;
     }
     call->status = response->status;
-    call->retry_after_ms =
-        read_retry_after(http_field_value(&response->fields, SLICE("Retry-After")));
+    call->retry_after_ms = client_retry_after_ms(response, (int64_t)INT32_MAX * 1000);
     buf_add(&call->answer, response->body);
     buf_add(&call->location, http_field_value(&response->fields, SLICE("Location")));
     for (size_t i = 0; i < response->fields.count; i++)

@@ -31,21 +31,6 @@ static void cancel_call(struct job *job)
     client_cancel(((struct call_state *)job->state)->under_way);
 }
 
-/* RFC 9110 section 10.2.3: seconds, or a date. 0 if there is neither. */
-static int64_t read_retry_after(const struct http_fields *fields)
-{
-    struct slice value = http_field_value(fields, SLICE("Retry-After"));
-    char text[sizeof "Sun, 06 Nov 1994 08:49:37 GMT"];
-    struct tm date = {0};
-    uint64_t seconds;
-    if (slice_to_u64(value, &seconds))
-        return (int64_t)LESSER(seconds, RETRY_AFTER_LONGEST_MS / 1000) * 1000;
-    if (!slice_to_text(value, text, sizeof text) || !strptime(text, "%a, %d %b %Y %T GMT", &date))
-        return 0;
-    int64_t ms = (int64_t)timegm(&date) * 1000 - clock_wall_ms();
-    return LESSER(GREATER(ms, 0), RETRY_AFTER_LONGEST_MS);
-}
-
 static void on_response(void *owner, const struct client_response *response)
 {
     struct job *job = owner;
@@ -58,7 +43,7 @@ static void on_response(void *owner, const struct client_response *response)
     struct answer answer = {response->status, response->body, NULL, &response->fields};
     if (answer.status / 100 != 3)
         job->redirects = 0;
-    job->retry_after_ms = read_retry_after(answer.fields);
+    job->retry_after_ms = client_retry_after_ms(response, RETRY_AFTER_LONGEST_MS);
     if (answer.body.len)
         answer.json = json_loadb(answer.body.at, answer.body.len, 0, NULL);
     call->on_answer(job, &answer);
