@@ -4,6 +4,7 @@
 #include "base/channel.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -48,8 +49,7 @@ union rights {
 
 const char *message_text(const struct message *message, const char *member)
 {
-    const char *text = json_string_value(json_object_get(message->json, member));
-    return text ? text : "";
+    return json_text(message->json, member);
 }
 
 int64_t message_number(const struct message *message, const char *member)

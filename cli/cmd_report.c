@@ -1,5 +1,6 @@
 #include "audit/read/report.h"
 #include "base/file.h"
+#include "base/same_file.h"
 #include "cli/record.h"
 
 #include <sys/stat.h>
@@ -8,13 +9,6 @@
 static void see(void *report, const struct audit_event *event)
 {
     audit_report_add(report, event);
-}
-
-static bool same_file(const char *one, const char *other)
-{
-    struct stat a, b;
-    return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
 }
 
 /* As private as the record that it is made from. */
@@ -34,7 +28,7 @@ static int run(const struct arguments *arguments)
     AUTO_FREE char *path = record_path(arguments);
     if (!path)
         return EXIT_BAD_INPUT;
-    if (same_file(path, output))
+    if (same_named_file(path, output))
         return usage_error(arguments->command, "%s is the record itself; name another", output);
     struct stat existing;
     if (strcmp(output, "-") != 0 && stat(output, &existing) == 0 && !S_ISREG(existing.st_mode))

@@ -15,12 +15,6 @@ set_target_properties(
   COMPILE_OPTIONS "${guest_options};-ffunction-sections;-fdata-sections"
   LINK_OPTIONS "-static-pie;-s;-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections")
 
-set_source_files_properties(
-  guest/host/program.c PROPERTIES
-  COMPILE_DEFINITIONS GUEST_PROGRAM="${PROJECT_BINARY_DIR}/yett-init"
-  OBJECT_DEPENDS ${PROJECT_BINARY_DIR}/yett-init)
-add_dependencies(guest yett-init)
-
 # Both ends of a microVM's file system (guest/vm/wire.h), built in the same way.
 file(GLOB vm_sources CONFIGURE_DEPENDS guest/vm/*.c)
 add_executable(yett-vm ${vm_sources} ${guest_base})
@@ -28,8 +22,10 @@ foreach(property INCLUDE_DIRECTORIES COMPILE_OPTIONS LINK_OPTIONS)
   get_target_property(value yett-init ${property})
   set_target_properties(yett-vm PROPERTIES ${property} "${value}")
 endforeach()
+
 set_source_files_properties(
-  guest/host/vm_program.c PROPERTIES
-  COMPILE_DEFINITIONS VM_PROGRAM="${PROJECT_BINARY_DIR}/yett-vm"
-  OBJECT_DEPENDS ${PROJECT_BINARY_DIR}/yett-vm)
-add_dependencies(guest yett-vm)
+  guest/host/program.c PROPERTIES
+  COMPILE_DEFINITIONS
+  "GUEST_PROGRAM=\"${PROJECT_BINARY_DIR}/yett-init\";VM_PROGRAM=\"${PROJECT_BINARY_DIR}/yett-vm\""
+  OBJECT_DEPENDS "${PROJECT_BINARY_DIR}/yett-init;${PROJECT_BINARY_DIR}/yett-vm")
+add_dependencies(guest yett-init yett-vm)

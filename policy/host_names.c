@@ -3,14 +3,6 @@
 #include "policy/match/matcher.h"
 #include "policy/node.h"
 
-static bool is_one_of(struct slice host, const char *const *names)
-{
-    for (; *names; names++)
-        if (slice_equal(host, slice_of(*names)))
-            return true;
-    return false;
-}
-
 bool host_is_localhost(struct slice host)
 {
     return slice_equal(host, SLICE("localhost")) || slice_ends(host, SLICE(".localhost"));
@@ -19,10 +11,10 @@ bool host_is_localhost(struct slice host)
 bool host_is_usual_name_for_host(struct slice host)
 {
     return host_is_localhost(host) ||
-           is_one_of(host, NAMES("localhost.localdomain", "ip6-localhost", "host.docker.internal",
-                                 "gateway.docker.internal", "host.containers.internal",
-                                 "host.lima.internal", "host.orb.internal", "host.k3d.internal",
-                                 "host.minikube.internal", "host.rancher-desktop.internal"));
+           is_among(host, NAMES("localhost.localdomain", "ip6-localhost", "host.docker.internal",
+                                "gateway.docker.internal", "host.containers.internal",
+                                "host.lima.internal", "host.orb.internal", "host.k3d.internal",
+                                "host.minikube.internal", "host.rancher-desktop.internal"));
 }
 
 static bool is_route_target(const struct matcher *matcher, struct slice host)
@@ -39,7 +31,7 @@ static bool misses_host(const struct ruleset *ruleset, const struct compiled_rul
 {
     bool has_proxy = ruleset->policy->gateway.listen.proxy.count;
     if (rule->scope.host_kind == HOST_ADDRESS)
-        return is_one_of(rule->host, NAMES("127.0.0.1", "::1", "0.0.0.0", "::")) && !has_proxy &&
+        return is_among(rule->host, NAMES("127.0.0.1", "::1", "0.0.0.0", "::")) && !has_proxy &&
                !is_route_target(ruleset->matcher, rule->host);
     /* With `addresses`, the name is meant to be resolved. */
     return host_is_usual_name_for_host(rule->host) && !rule->addresses.count;

@@ -158,7 +158,15 @@ static const char *kind_name(const struct node *node)
     return names[node->kind];
 }
 
-static bool is_among(struct slice word, const char *const *known)
+bool is_variable_name(struct slice name)
+{
+    for (size_t i = 0; i < name.len; i++)
+        if (!ascii_alnum(name.at[i]) && name.at[i] != '_')
+            return false;
+    return name.len && !ascii_digit(name.at[0]);
+}
+
+bool is_among(struct slice word, const char *const *known)
 {
     for (; *known; known++)
         if (slice_equal(word, slice_of(*known)))

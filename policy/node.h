@@ -78,6 +78,8 @@ bool node_unknown(struct reader *, const struct node *at, const char *what,
                   const char *const *known);
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+bool is_among(struct slice word, const char *const *known);
+bool is_variable_name(struct slice name);
 
 /* A mapping whose keys are all among NAMES(...); any key will do if `known` is NULL. */
 MUST_USE bool read_map(struct reader *, const struct node *, const char *const *known);

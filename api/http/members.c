@@ -74,12 +74,6 @@ bool api_query_number(struct api_request *r, const char *name, int64_t least, in
     return true;
 }
 
-const char *json_text(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
 int64_t json_count(const json_t *object, const char *name, int64_t fallback)
 {
     const json_t *value = json_object_get(object, name);

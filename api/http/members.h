@@ -3,6 +3,7 @@
 #pragma once
 
 #include "api/http/request.h"
+#include "base/json.h"
 
 enum api_member_type {
     API_TEXT,
@@ -26,7 +27,6 @@ MUST_USE bool api_check_members(struct api_request *, json_t *object, const stru
 MUST_USE bool api_query_number(struct api_request *, const char *name, int64_t least, int64_t most,
                                int64_t *value);
 
-const char *json_text(const json_t *object, const char *name); /* Or "". */
 int64_t json_count(const json_t *object, const char *name, int64_t fallback);
 bool json_flag(const json_t *object, const char *name, bool fallback);
 json_t *json_time(int64_t wall_ms); /* RFC 3339. */

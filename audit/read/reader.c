@@ -1,5 +1,6 @@
 #include "audit/read/reader.h"
 
+#include "base/same_file.h"
 #include "base/table.h"
 
 #include <errno.h>
@@ -146,7 +147,7 @@ static void follow_rotation(struct reader *reader, const struct stat *open_file)
 {
     struct stat named, old;
     if (strcmp(reader->path, "-") == 0 || stat(reader->path, &named) < 0 || named.st_size == 0 ||
-        (named.st_ino == open_file->st_ino && named.st_dev == open_file->st_dev))
+        same_inode(&named, open_file))
         return;
     if (fstat(reader->fd, &old) < 0 || old.st_size > lseek(reader->fd, 0, SEEK_CUR))
         return;

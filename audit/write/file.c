@@ -1,5 +1,7 @@
 #include "audit/write/file.h"
 
+#include "base/same_file.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -15,20 +17,13 @@ static off_t size_of(int fd)
     return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-static bool same_file(int one, int other)
-{
-    struct stat a, b;
-    return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 static int open_reader(int fd, const char *path)
 {
     struct stat status;
     if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
         return -1;
     int reader = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (reader >= 0 && !same_file(fd, reader))
+    if (reader >= 0 && !same_open_file(fd, reader))
         close_descriptor(&reader);
     return reader;
 }
@@ -141,7 +136,7 @@ int audit_file_sync(struct audit_file *file)
 
 void audit_file_replace(struct audit_file *file, struct audit_file *next)
 {
-    if (same_file(file->fd, next->fd)) {
+    if (same_open_file(file->fd, next->fd)) {
         next->begun = file->begun;
         next->size = file->size;
         next->torn_size = file->begun ? 0 : next->torn_size;

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/user_directory.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -77,22 +78,6 @@ static bool may_make(const char *directory)
     return true;
 }
 
-/* Anyone could have made it first, so it is used only if it is this user's alone. */
-static char *homeless_directory(struct problem *problem)
-{
-    char path[sizeof "/tmp/yett-runs-4294967295"];
-    struct stat status;
-    snprintf(path, sizeof path, "/tmp/yett-runs-%u", geteuid());
-    if ((mkdir(path, 0700) == 0 || errno == EEXIST) && lstat(path, &status) == 0 &&
-        S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !(status.st_mode & 077))
-        return must_have(strdup(path));
-    problem_set(problem,
-                "the state directory cannot be written, and %s is not this user's alone; set HOME "
-                "or XDG_STATE_HOME",
-                path);
-    return NULL;
-}
-
 char *audit_runs_directory(struct problem *problem)
 {
     AUTO_FREE char *state = state_directory(problem);
@@ -100,7 +85,13 @@ char *audit_runs_directory(struct problem *problem)
     if (runs && may_make(runs))
         return runs;
     free(runs);
-    return homeless_directory(problem);
+    struct problem cause;
+    char *temporary = user_temporary_directory("runs", &cause);
+    if (!temporary)
+        problem_set(problem,
+                    "the state directory cannot be written, and %s; set HOME or XDG_STATE_HOME",
+                    cause.text);
+    return temporary;
 }
 
 char *audit_run_create(const char *id, struct problem *problem)

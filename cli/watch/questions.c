@@ -1,6 +1,7 @@
 #include "cli/watch/questions.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "sandbox/control/client.h"
 
 const struct answer_words answers[ANSWER_COUNT] = {
@@ -18,23 +19,18 @@ enum answer answer_named(struct slice name)
     return answer;
 }
 
-static const char *text_in(const json_t *object, const char *member)
-{
-    const char *text = json_string_value(json_object_get(object, member));
-    return text ? text : "";
-}
-
 static struct question read_question(const struct watched_sandbox *sandbox, json_t *listed)
 {
-    struct question question = {sandbox, text_in(listed, "id"), .rule = text_in(listed, "rule")};
-    const char *method = text_in(listed, "method");
+    struct question question = {sandbox, json_text(listed, "id"),
+                                .rule = json_text(listed, "rule")};
+    const char *method = json_text(listed, "method");
     AUTO_BUF struct buf request = {0};
-    buf_printf(&request, "%s%s%s", method, *method ? " " : "", text_in(listed, "url"));
+    buf_printf(&request, "%s%s%s", method, *method ? " " : "", json_text(listed, "url"));
     question.request = must_have(slice_duplicate(buf_slice(&request)));
     if (!event_host(&(struct audit_event){.json = listed}, &question.host))
         question.host = (struct host){0};
     question.count = GREATER(json_integer_value(json_object_get(listed, "count")), 1);
-    if (rfc3339_parse(slice_of(text_in(listed, "expires")), &question.expires_ms))
+    if (rfc3339_parse(slice_of(json_text(listed, "expires")), &question.expires_ms))
         question.seconds_left = GREATER(question.expires_ms - clock_wall_ms(), 0) / 1000;
     const json_t *offered = json_object_get(listed, "answers");
     for (size_t i = 0; i < json_array_size(offered); i++) {

@@ -1,5 +1,6 @@
 #include "gateway/keeper/live_rules.h"
 
+#include "base/json.h"
 #include "tenant/overlay.h"
 #include "upstream/guard.h"
 
@@ -12,15 +13,9 @@ struct edit {
     bool done;
 };
 
-static const char *text_of(const json_t *rule, const char *member)
-{
-    const char *text = json_string_value(json_object_get(rule, member));
-    return text ? text : "";
-}
-
 static bool is_allow(const json_t *rule)
 {
-    return strcmp(text_of(rule, "op"), "allow") == 0;
+    return strcmp(json_text(rule, "op"), "allow") == 0;
 }
 
 static int64_t expiry_of(const json_t *rule)
@@ -55,7 +50,7 @@ static json_t *take_rule(json_t *list, bool allow, const char *text)
     json_t *rules = json_object_get(list, "rules");
     for (size_t i = 0; i < json_array_size(rules); i++) {
         json_t *rule = json_array_get(rules, i);
-        if (is_allow(rule) != allow || strcmp(text_of(rule, "rule"), text) != 0)
+        if (is_allow(rule) != allow || strcmp(json_text(rule, "rule"), text) != 0)
             continue;
         json_incref(rule);
         json_array_remove(rules, i);
@@ -330,7 +325,7 @@ json_t *live_rules_expire(const json_t *list, int64_t now_ms,
             continue;
         }
         if (expired)
-            expired(owner, text_of(rule, "op"), text_of(rule, "rule"));
+            expired(owner, json_text(rule, "op"), json_text(rule, "rule"));
         if (lifted && !is_allow(lifted) && !has_expired(lifted, now_ms))
             append_rule(kept, json_incref(lifted));
     }

@@ -21,7 +21,7 @@ struct revoked_watch {
     bool complained;  /* Of a failure that has lasted since. */
 };
 
-static bool same_file(const struct stat *a, const struct stat *b)
+static bool is_unchanged(const struct stat *a, const struct stat *b)
 {
     return a->st_ino == b->st_ino && a->st_size == b->st_size &&
            a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
@@ -36,7 +36,7 @@ static void look(void *owner)
     AUTO_FREE char *path = path_join(watch->directory, REVOCATION_FILE);
     struct stat now = {0};
     struct channel *worker = watch->keeper->worker.control;
-    if (!worker || (stat(path, &now) == 0 ? same_file(&now, &watch->seen) : errno == ENOENT))
+    if (!worker || (stat(path, &now) == 0 ? is_unchanged(&now, &watch->seen) : errno == ENOENT))
         return;
     AUTO_BUF struct buf lines = {0};
     struct problem problem;

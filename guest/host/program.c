@@ -9,21 +9,21 @@
 
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, from Linux 6.3. */
 
-/* The assembler reads the file that cmake/guest.cmake has built. */
-__asm__(".pushsection .rodata\n"
-        ".balign 4096\n"
-        "guest_program_start:\n"
-        ".incbin \"" GUEST_PROGRAM "\"\n"
-        "guest_program_end:\n"
-        ".popsection\n");
-extern const char guest_program_start[] __attribute__((visibility("hidden")));
-extern const char guest_program_end[] __attribute__((visibility("hidden")));
+/* Defines `struct slice name(void)`. The assembler reads the file that cmake/guest.cmake built. */
+#define EMBED(name, path)                                                                          \
+    __asm__(".pushsection .rodata\n"                                                               \
+            ".balign 4096\n" #name "_start:\n"                                                     \
+            ".incbin \"" path "\"\n" #name "_end:\n"                                               \
+            ".popsection\n");                                                                      \
+    extern const char name##_start[] __attribute__((visibility("hidden")));                        \
+    extern const char name##_end[] __attribute__((visibility("hidden")));                          \
+    struct slice name(void)                                                                        \
+    {                                                                                              \
+        return (struct slice){name##_start, (uintptr_t)name##_end - (uintptr_t)name##_start};      \
+    }
 
-struct slice guest_program(void)
-{
-    return (struct slice){guest_program_start,
-                          (uintptr_t)guest_program_end - (uintptr_t)guest_program_start};
-}
+EMBED(guest_program, GUEST_PROGRAM)
+EMBED(vm_program, VM_PROGRAM)
 
 int guest_file_create(void)
 {

@@ -1,5 +1,6 @@
 #include "guest/host/relay.h"
 
+#include "base/same_file.h"
 #include "guest/host/standard_stream.h"
 
 #include <errno.h>
@@ -197,13 +198,6 @@ static void on_end(void *owner, const struct guest_result *result)
     on_writable(relay, 0);
 }
 
-static bool same_file(int first, int second)
-{
-    struct stat a, b;
-    return fstat(first, &a) == 0 && fstat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 static struct winsize terminal_size(int fd)
 {
     struct winsize size = {0};
@@ -235,7 +229,7 @@ struct guest_relay *guest_relay_start(struct guest *guest, struct guest_request 
     spawn.stdio = on_terminal ? GUEST_TERMINAL : GUEST_PIPES;
     spawn.rows = size.ws_row;
     spawn.columns = size.ws_col;
-    if (same_file(fds[1], fds[2])) { /* One pipe keeps the order. */
+    if (same_open_file(fds[1], fds[2])) { /* One pipe keeps the order. */
         spawn.flags |= GUEST_MERGE_ERRORS;
         stdio_close(&relay->outputs[GUEST_ERRORS].stream);
     }

@@ -1,6 +1,7 @@
 #include "image/format/manifest.h"
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "image/format/limits.h"
 
 #if defined(__x86_64__)
@@ -12,12 +13,6 @@
 #else
 #error "Add this architecture's OCI name."
 #endif
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
 
 static json_t *load_object(struct slice text, size_t max_bytes, const char *what,
                            struct problem *problem)
@@ -40,8 +35,8 @@ static bool read_descriptor(const json_t *entry, const char *what, uint64_t max_
                             struct descriptor *out, struct problem *problem)
 {
     const json_t *size = json_object_get(entry, "size");
-    if (!digest_parse(slice_of(text_of(entry, "digest")), out->digest) || !json_is_integer(size) ||
-        json_integer_value(size) < 0)
+    if (!digest_parse(slice_of(json_text(entry, "digest")), out->digest) ||
+        !json_is_integer(size) || json_integer_value(size) < 0)
         return problem_set(problem, "the %s is listed without a sha256 digest and a size", what);
     out->size = (uint64_t)json_integer_value(size);
     bool large = max_bytes >> 30 > 0;
@@ -55,16 +50,16 @@ static int platform_rank(const json_t *platform)
 {
     if (!platform)
         return 1;
-    const char *variant = text_of(platform, "variant");
-    if (strcmp(text_of(platform, "os"), "linux") != 0 ||
-        strcmp(text_of(platform, "architecture"), ARCHITECTURE) != 0)
+    const char *variant = json_text(platform, "variant");
+    if (strcmp(json_text(platform, "os"), "linux") != 0 ||
+        strcmp(json_text(platform, "architecture"), ARCHITECTURE) != 0)
         return 0;
     return !*variant || !strcmp(variant, "v1") || !strcmp(variant, "v8") ? 3 : 2;
 }
 
 static const char *entry_name(const json_t *entry)
 {
-    return text_of(json_object_get(entry, "annotations"), "org.opencontainers.image.ref.name");
+    return json_text(json_object_get(entry, "annotations"), "org.opencontainers.image.ref.name");
 }
 
 static bool has_several_names(const json_t *entries)
@@ -96,8 +91,8 @@ static bool read_index(const json_t *entries, const char *tag, struct manifest *
         if (by_name)
             buf_printf(&offered, " %s", name);
         else
-            buf_printf(&offered, " %s/%s", text_of(platform, "os"),
-                       text_of(platform, "architecture"));
+            buf_printf(&offered, " %s/%s", json_text(platform, "os"),
+                       json_text(platform, "architecture"));
     }
     out->is_index = true;
     if (best)
@@ -125,9 +120,9 @@ static bool read_layers(const json_t *layers, struct manifest *out, struct probl
     uint64_t total = 0;
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const json_t *layer = json_array_get(layers, i);
-        if (!is_layer_type(slice_of(text_of(layer, "mediaType"))))
+        if (!is_layer_type(slice_of(json_text(layer, "mediaType"))))
             return problem_set(problem, "this is not an image that can run: a layer's type is '%s'",
-                               text_of(layer, "mediaType"));
+                               json_text(layer, "mediaType"));
         if (!read_descriptor(layer, "layer", LAYER_BYTES, &out->layers[i], problem))
             return false;
         total += out->layers[out->layer_count++].size;
@@ -200,7 +195,7 @@ static bool check_config(const json_t *config, size_t layer_count, struct proble
 {
     if (!platform_rank(config))
         return problem_set(problem, "the image is for %s/%s, and this is linux/" ARCHITECTURE,
-                           text_of(config, "os"), text_of(config, "architecture"));
+                           json_text(config, "os"), json_text(config, "architecture"));
     const json_t *diff_ids = config_diff_ids(config);
     if (json_array_size(diff_ids) != layer_count)
         return problem_set(problem, "the config lists %zu layers, and the manifest %zu",

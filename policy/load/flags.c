@@ -58,14 +58,6 @@ static const struct node *add_plain_flags(struct reader *reader, const struct po
     return add_rules(reader, root, kind == SOURCE_ALLOW ? "allow" : "deny", rules);
 }
 
-static bool is_variable_name(struct slice name)
-{
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_alnum(name.at[i]) && name.at[i] != '_')
-            return false;
-    return name.len && !ascii_digit(name.at[0]);
-}
-
 static bool read_secret_flag(struct reader *reader, struct slice text, struct secret_flag *flag)
 {
     const struct node *at = &PLACES[SOURCE_SECRET];

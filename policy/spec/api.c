@@ -197,13 +197,6 @@ static bool read_command(struct reader *reader, const struct node *node, const s
     return read_texts(reader, node, words, count);
 }
 
-static bool is_among(const struct node *key, const char *const *names)
-{
-    while (*names && !slice_equal(key->text, slice_of(*names)))
-        names++;
-    return *names != NULL;
-}
-
 static bool read_template(struct reader *reader, const struct node *node,
                           struct template_spec *template)
 {
@@ -216,10 +209,10 @@ static bool read_template(struct reader *reader, const struct node *node,
     rest.items = READER_NEW(reader, const struct node *, 2 * (size_t)node->count);
     for (size_t i = 0; rest.items && i < node->count; i++) {
         const struct node *key = node_key(node, i);
-        if (is_among(key, NAMES("id", "out", "publish")))
+        if (is_among(key->text, NAMES("id", "out", "publish")))
             return node_error(reader, key, "'%s' is for a single run, not a template; remove it",
                               key->text.at);
-        if (is_among(key, NAMES("pool", "start", "ready")))
+        if (is_among(key->text, NAMES("pool", "start", "ready")))
             continue;
         rest.items[2 * (size_t)rest.count] = key;
         rest.items[2 * (size_t)rest.count++ + 1] = node_value(node, i);

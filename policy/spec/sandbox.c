@@ -134,14 +134,6 @@ static bool add_path(struct reader *reader, const struct node *node, enum key ke
     return true;
 }
 
-static bool is_variable_name(struct slice name)
-{
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_alnum(name.at[i]) && name.at[i] != '_')
-            return false;
-    return name.len && !ascii_digit(name.at[0]);
-}
-
 static bool add_variable(struct reader *reader, const struct node *at, struct slice name,
                          const char *value, struct sandbox_spec *spec)
 {

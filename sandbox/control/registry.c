@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/remove_tree.h"
 #include "base/user_directory.h"
 
@@ -245,8 +246,7 @@ const char *registry_short_name(const struct registry_list *list,
 
 const char *registry_text(const struct registry_entry *entry, const char *member)
 {
-    const char *text = json_string_value(json_object_get(entry->state, member));
-    return text ? text : "";
+    return json_text(entry->state, member);
 }
 
 bool registry_has_changes(const struct registry_entry *entry)

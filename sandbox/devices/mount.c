@@ -1,3 +1,4 @@
+#include "base/same_file.h"
 #include "sandbox/device.h"
 #include "sandbox/fs/tree.h"
 
@@ -40,7 +41,7 @@ static bool is_in_place(const struct device_part *part)
     if (part->kind == DEVICE_LINK)
         return lstat(part->target, &there) == 0;
     return stat(part->target, &there) == 0 && fstat(part->tree, &wanted) == 0 &&
-           there.st_dev == wanted.st_dev && there.st_ino == wanted.st_ino;
+           same_inode(&there, &wanted);
 }
 
 static void make_link(const struct device_part *part, char path[PATH_MAX])

@@ -1,6 +1,7 @@
 #include "sandbox/fs/home_links.h"
 
 #include "base/file.h"
+#include "base/same_file.h"
 #include "sandbox/fs/tree.h"
 
 #include <fcntl.h>
@@ -21,13 +22,6 @@ static int open_parent(const char *rest, bool make)
     char parent[PATH_MAX];
     snprintf(parent, sizeof parent, SANDBOX_HOME "%.*s", (int)(strrchr(rest, '/') - rest), rest);
     return make ? tree_make_point(parent, true) : tree_open_point(parent);
-}
-
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
 }
 
 /* A link to what this run does not show would keep a program from making its own folder there. */
@@ -62,7 +56,7 @@ static void link_share(const struct plan *plan, const struct share *share, const
         return;
     char path[PATH_MAX];
     snprintf(path, sizeof path, SANDBOX_HOME "%s", rest);
-    if (is_same_file(path, share->target))
+    if (same_named_file(path, share->target))
         return;
     const char *name = strrchr(rest, '/') + 1;
     AUTO_CLOSE int parent = open_parent(rest, true);

@@ -1,5 +1,6 @@
 #include "sandbox/fs/masks.h"
 
+#include "base/same_file.h"
 #include "sandbox/fs/image_root.h"
 #include "sandbox/fs/pins.h"
 #include "sandbox/fs/root.h"
@@ -236,7 +237,7 @@ static bool hide(int point, const struct statx *status, const char *late_path)
     struct stat here, mask;
     if (fstat(point, &here) != 0 || stat(shut, &mask) != 0)
         return false;
-    if (here.st_dev == mask.st_dev && here.st_ino == mask.st_ino)
+    if (same_inode(&here, &mask))
         return true;
     if (!tree_attach_at(tree_copy(AT_FDCWD, shut, TREE_READ_ONLY), point))
         return false;

@@ -71,7 +71,7 @@ static const char *const of_a_repository[] = {"core.repositoryformatversion",
                                               "filter.lfs.*",
                                               NULL};
 
-static bool is_among(const char *const *patterns, const char *key)
+static bool matches_any(const char *const *patterns, const char *key)
 {
     for (; *patterns; patterns++)
         if (fnmatch(*patterns, key, 0) == 0)
@@ -94,7 +94,7 @@ struct gathered {
 static void gather(void *owner, const char *key, const char *value)
 {
     struct gathered *gathered = owner;
-    if (is_among(personal, key) || is_plain_alias(key, value))
+    if (matches_any(personal, key) || is_plain_alias(key, value))
         git_config_add(&gathered->settings, key, value);
     if (strcmp(key, "core.excludesfile") == 0) {
         free(gathered->ignores);
@@ -145,7 +145,8 @@ bool git_settings_write(const struct plan *plan, struct problem *problem)
 static void filter(void *filtered, const char *key, const char *value)
 {
     AUTO_FREE char *plain = git_url_without_login(value);
-    if (is_among(personal, key) || is_among(of_a_repository, key) || is_plain_alias(key, value))
+    if (matches_any(personal, key) || matches_any(of_a_repository, key) ||
+        is_plain_alias(key, value))
         git_config_add(filtered, key, plain);
 }
 
