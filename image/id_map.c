@@ -86,7 +86,8 @@ static bool is_granted(struct slice grants, uint64_t first)
     return false;
 }
 
-bool id_map_unused(unsigned number, struct id_map *map)
+/* For a caller who is root: the first range that nobody has been granted. */
+static bool find_unused_range(struct id_map *map)
 {
     AUTO_BUF struct buf grants = {0};
     AUTO_BUF struct buf group_grants = {0};
@@ -94,8 +95,7 @@ bool id_map_unused(unsigned number, struct id_map *map)
     read_or_nothing("/etc/subgid", &group_grants);
     for (uint32_t i = 0; i < UNUSED_RANGES; i++) {
         uint32_t first = UNUSED_FIRST + i * ID_MAP_IDS;
-        if (is_granted(buf_slice(&grants), first) || is_granted(buf_slice(&group_grants), first) ||
-            number-- > 0)
+        if (is_granted(buf_slice(&grants), first) || is_granted(buf_slice(&group_grants), first))
             continue;
         struct id_range range = {first, first + 1, ID_MAP_IDS};
         *map = (struct id_map){ID_MAP_UNUSED, range, range};
@@ -180,7 +180,7 @@ bool id_map_choose(struct id_map *map, struct problem *problem)
             *map = single_map(geteuid(), getegid());
         return true;
     }
-    if (id_map_unused(0, map))
+    if (find_unused_range(map))
         return true;
     if (users_and_groups_exist(SPARE_ID, 1)) {
         *map = single_map(SPARE_ID, SPARE_ID);

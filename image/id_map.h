@@ -27,9 +27,6 @@ struct id_map {
 
 /* The map of the caller's store. Fails if root inside would have to be the host's root. */
 MUST_USE bool id_map_choose(struct id_map *, struct problem *);
-/* For a caller who is root: one of many ranges that share no id. Number 0 is the store's. False if
- * there are not that many. */
-MUST_USE bool id_map_unused(unsigned number, struct id_map *);
 /* With ID_MAP_SINGLE: why there are no more ids, and the fix. */
 void id_map_explain_single(struct problem *);
 /* Equal for two maps exactly if they give the same ids. */

@@ -58,10 +58,6 @@ MUST_USE enum image_result image_open(struct image_name, struct image **, struct
 void image_close(struct image *);     /* Ignores NULL. */
 bool image_exists(struct image_name); /* Cheaper than opening it. */
 
-/* Gives an open image a further name, in place of any image that has it. `note` may be NULL. */
-MUST_USE bool image_tag(const struct image *, struct image_name, const char *note,
-                        struct problem *);
-
 /* In order of name. The image is borrowed for the call, and its layers are not locked. With
  * `every_owner`, `owner` is ignored. */
 typedef void image_visitor(void *context, const struct image *);

@@ -1,4 +1,4 @@
-/* Opening, listing, tagging and removing images by name. */
+/* Opening, listing and removing images by name. */
 #include "base/buf.h"
 #include "base/user_directory.h"
 #include "image/format/reference.h"
@@ -123,14 +123,6 @@ bool image_exists(struct image_name name)
     AUTO_BUF struct buf path = {0};
     buf_printf(&path, "%s/images/names/%s", data, key.file);
     return faccessat(AT_FDCWD, buf_text(&path), F_OK, AT_EACCESS) == 0;
-}
-
-bool image_tag(const struct image *image, struct image_name name, const char *note,
-               struct problem *problem)
-{
-    AUTO_DRAFT struct draft *draft = draft_open(problem);
-    return draft && draft_add_image(draft, image, problem) &&
-           draft_save(draft, name, image->record->config, note, problem);
 }
 
 enum image_result image_remove(struct image_name name, struct problem *problem)

@@ -77,7 +77,8 @@ static bool is_in_order(const struct git_index *index)
     return true;
 }
 
-bool git_index_parse(struct git_index *index, size_t id_bytes)
+/* Of the file's content, which `index->bytes` holds. */
+static bool git_index_parse(struct git_index *index, size_t id_bytes)
 {
     struct slice rest = buf_slice(&index->bytes), name, data;
     uint32_t version, count, len;

@@ -28,8 +28,6 @@ struct git_index {
 
 /* A missing file is an empty index. Sets errno, to EBADMSG for a damaged one. */
 MUST_USE bool git_index_read(struct git_index *, int directory, const char *path, size_t id_bytes);
-/* The same for the content of a file, which `index->bytes` holds. */
-MUST_USE bool git_index_parse(struct git_index *, size_t id_bytes);
 MUST_USE bool git_index_write(const struct git_index *, int directory, const char *path,
                               size_t id_bytes);
 void git_index_free(struct git_index *);

@@ -172,7 +172,8 @@ static void test_layers_in_use_are_not_removed(void **state UNUSED)
     assert_int_equal(image_remove(BASE, &problem), IMAGE_FOUND);
     succeeds(image_prune(&pruned, &problem));
     assert_true(pruned.layers == 0 && pruned.layers_in_use == 2);
-    succeeds(image_tag(image, (struct image_name){"again"}, NULL, &problem));
+    succeeds(
+        image_commit(&(struct image_commit){image, -1}, (struct image_name){"again"}, &problem));
     check_snapshot((struct image_name){"again"});
     assert_int_equal(image_remove((struct image_name){"again"}, &problem), IMAGE_FOUND);
     image_close(image);
@@ -188,7 +189,8 @@ static void add_to_list(void *list, const struct image *image)
 static void test_owners_have_their_own_names(void **state UNUSED)
 {
     struct image *image = opened(SNAPSHOT), *other;
-    succeeds(image_tag(image, (struct image_name){"r.test/a", "one"}, "mine", &problem));
+    succeeds(image_commit(&(struct image_commit){image, -1, .note = "mine"},
+                          (struct image_name){"r.test/a", "one"}, &problem));
     image_close(image);
     assert_int_equal(image_open((struct image_name){"r.test/a", "two"}, &other, &problem),
                      IMAGE_MISSING);
