@@ -47,12 +47,13 @@ static bool open_pipes(struct stream *stream, struct child *child)
             open_pipe(&stream->fds[FD_ERRORS], &child->streams[STDERR_FILENO], false));
 }
 
-/* A file operation makes no exec, and must not keep the link or another stream's pipe open. */
+/* A file operation makes no exec, and must not keep the host's pipe or another stream's pipe open.
+ */
 static void close_others(const struct stream *stream, struct link *streams)
 {
     if (close_range(REPORT_FILENO + 1, ~0U, 0) == 0)
         return;
-    int highest = GREATER(stream->link->read_fd, stream->link->write_fd);
+    int highest = GREATER(stream->host->read_fd, stream->host->write_fd);
     LIST_EACH (link, streams)
         for (size_t i = 0; i < STREAM_FDS; i++)
             highest = GREATER(highest, CONTAINER_OF(link, struct stream, in_list)->fds[i]);

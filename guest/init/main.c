@@ -20,12 +20,12 @@ enum { POLL_READ, POLL_WRITE, POLL_CHILDREN, POLL_RESTORES, OWN_POLLS };
 enum phase {
     PHASE_SERVING,
     PHASE_DRAINING, /* SHUTDOWN has killed every process. Streams deliver until `deadline_ms`. */
-    PHASE_LEAVING,  /* SHUTDOWN has its END. The link is flushed until `deadline_ms`. */
+    PHASE_LEAVING,  /* SHUTDOWN has its END. The host's pipe is flushed until `deadline_ms`. */
 };
 
 struct init {
     enum phase phase;
-    struct host_link link;
+    struct host_pipe host;
     int children; /* A signalfd. */
     int restores; /* A socket to a microVM's agent, or -1. Each byte is a restore, and is answered.
                    */
@@ -109,7 +109,7 @@ static void set_up(struct init *init, const struct guest_frame *frame)
     INVARIANT(parsed);
     int64_t timeout_ms = (int64_t)LESSER(defaults->timeout_ms, INT64_MAX / 2);
     init->deadline_ms = timeout_ms ? clock_ms() + timeout_ms : 0;
-    link_end(&init->link, frame->stream, (struct guest_result){0});
+    host_pipe_end(&init->host, frame->stream, (struct guest_result){0});
 }
 
 static void begin_shutdown(struct init *init, uint32_t id)
@@ -131,7 +131,7 @@ static void end_shutdown(struct init *init)
     struct guest_result result = {0};
     getrusage(RUSAGE_CHILDREN, &used);
     result_add_usage(&result, &used);
-    link_end(&init->link, init->shutdown_id, result);
+    host_pipe_end(&init->host, init->shutdown_id, result);
     init->phase = PHASE_LEAVING;
     init->deadline_ms = clock_ms() + GUEST_DRAIN_MS;
 }
@@ -143,15 +143,16 @@ static void open_stream(struct init *init, uint32_t id, const struct guest_reque
                                                                   : STREAM_FILES;
     bool inherits = kind == STREAM_COMMAND && request->stdio == GUEST_INHERIT;
     if (inherits && !init->has_stdio) {
-        link_fail(&init->link, id, EBADF, "the sandbox has no standard streams left to hand on");
+        host_pipe_fail(&init->host, id, EBADF,
+                       "the sandbox has no standard streams left to hand on");
         return;
     }
-    struct stream *stream = stream_new(&init->link, id, kind);
+    struct stream *stream = stream_new(&init->host, id, kind);
     struct problem problem;
     list_append(&init->streams, &stream->in_list);
     stream->port = (uint16_t)request->port;
     if (kind != STREAM_PORT && !child_start(stream, request, &init->context, &problem)) {
-        link_fail(&init->link, id, errno, problem.text);
+        host_pipe_fail(&init->host, id, errno, problem.text);
         stream_free(stream);
     } else if (inherits) {
         give_up_stdio(init);
@@ -163,32 +164,33 @@ static void adopt(struct init *init, uint32_t id)
     LIST_EACH (link, &init->streams)
         if (stream_adopt(stream_of(link), id))
             return;
-    link_fail(&init->link, id, ESRCH, "no process waits to be adopted");
+    host_pipe_fail(&init->host, id, ESRCH, "no process waits to be adopted");
 }
 
 static void take_request(struct init *init, const struct guest_frame *frame)
 {
-    struct host_link *link = &init->link;
+    struct host_pipe *host = &init->host;
     struct guest_request request;
     uint32_t id = frame->stream;
     if (find_stream(init, id))
         _exit(GUEST_STATUS_FAILED);
     if (!guest_request_parse(frame->payload, &request))
-        link_fail(link, id, EINVAL, "the request is malformed, or from another version of yett");
+        host_pipe_fail(host, id, EINVAL,
+                       "the request is malformed, or from another version of yett");
     else if (init->phase != PHASE_SERVING)
-        link_fail(link, id, ESHUTDOWN, "the sandbox is ending");
+        host_pipe_fail(host, id, ESHUTDOWN, "the sandbox is ending");
     else if (request.operation == GUEST_PING && request.version != GUEST_VERSION)
-        link_fail(link, id, EPROTO, "another version of yett started it");
+        host_pipe_fail(host, id, EPROTO, "another version of yett started it");
     else if (request.operation == GUEST_PING)
-        link_end(link, id, (struct guest_result){0});
+        host_pipe_end(host, id, (struct guest_result){0});
     else if (request.operation == GUEST_SHUTDOWN)
         begin_shutdown(init, id);
-    else if (link->timed_out)
-        link_fail(link, id, ETIMEDOUT, "the sandbox has timed out");
+    else if (host->timed_out)
+        host_pipe_fail(host, id, ETIMEDOUT, "the sandbox has timed out");
     else if (request.operation == GUEST_SETUP)
         set_up(init, frame);
     else if (count_open_streams(init) >= GUEST_MAX_STREAMS)
-        link_fail(link, id, EMFILE, "the sandbox has too many requests open");
+        host_pipe_fail(host, id, EMFILE, "the sandbox has too many requests open");
     else if (request.operation == GUEST_ADOPT)
         adopt(init, id);
     else
@@ -197,8 +199,8 @@ static void take_request(struct init *init, const struct guest_frame *frame)
 
 static void take_frames(struct init *init)
 {
-    link_read(&init->link);
-    struct slice rest = buf_slice(&init->link.in);
+    host_pipe_read(&init->host);
+    struct slice rest = buf_slice(&init->host.in);
     struct guest_frame frame;
     enum guest_parse parse;
     while ((parse = guest_frame_take(&rest, GUEST_FROM_HOST, &frame)) == GUEST_PARSED) {
@@ -210,7 +212,7 @@ static void take_frames(struct init *init)
     }
     if (parse == GUEST_INVALID)
         _exit(GUEST_STATUS_FAILED);
-    buf_drop(&init->link.in, init->link.in.len - rest.len);
+    buf_drop(&init->host.in, init->host.in.len - rest.len);
 }
 
 /* The result is valid until the next call. */
@@ -220,8 +222,8 @@ static const struct pollfd *wait_for_work(struct init *init)
     LIST_EACH (link, &init->streams)
         most += STREAM_FDS;
     struct pollfd *polls = must_have(buf_reserve(&init->polls, most * sizeof *polls));
-    polls[POLL_READ] = (struct pollfd){init->link.read_fd, POLLIN};
-    polls[POLL_WRITE] = (struct pollfd){init->link.out.len ? init->link.write_fd : -1, POLLOUT};
+    polls[POLL_READ] = (struct pollfd){init->host.read_fd, POLLIN};
+    polls[POLL_WRITE] = (struct pollfd){init->host.out.len ? init->host.write_fd : -1, POLLOUT};
     polls[POLL_RESTORES] = (struct pollfd){init->restores, POLLIN};
     polls[POLL_CHILDREN] = (struct pollfd){init->children, POLLIN};
     int64_t wait_ms = init->is_idle ? INT_MAX : IDLE_MS;
@@ -237,14 +239,14 @@ static const struct pollfd *wait_for_work(struct init *init)
         _exit(GUEST_STATUS_FAILED);
     init->is_idle = ready == 0 && wait_ms >= IDLE_MS;
     if (init->is_idle)
-        link_release_memory(&init->link);
+        host_pipe_release_memory(&init->host);
     return polls;
 }
 
 /* The VM has been restored from a snapshot. Its commands go on, and nothing else does. */
 static void forget_host(struct init *init)
 {
-    struct host_link *link = &init->link;
+    struct host_pipe *host = &init->host;
     char bytes[4 * KIB];
     LIST_EACH (each, &init->streams) {
         struct stream *stream = stream_of(each);
@@ -252,10 +254,10 @@ static void forget_host(struct init *init)
         if (stream->phase != STREAM_DISCARDING)
             stream_cancel(stream);
     }
-    while (read(link->read_fd, bytes, sizeof bytes) > 0)
+    while (read(host->read_fd, bytes, sizeof bytes) > 0)
         continue;
-    buf_free(&link->in);
-    buf_free(&link->out);
+    buf_free(&host->in);
+    buf_free(&host->out);
     if (read(init->restores, bytes, 1) != 1 || write(init->restores, bytes, 1) != 1)
         _exit(GUEST_STATUS_FAILED);
 }
@@ -269,7 +271,7 @@ static void turn(struct init *init)
     }
     bool is_late = init->deadline_ms && clock_ms() >= init->deadline_ms;
     if (is_late && init->phase == PHASE_SERVING) {
-        init->link.timed_out = true;
+        init->host.timed_out = true;
         init->deadline_ms = 0;
         is_late = false;
         kill_everything(init);
@@ -287,7 +289,7 @@ static void turn(struct init *init)
         _exit(GUEST_STATUS_FAILED);
     if (init->phase == PHASE_DRAINING && (is_late || !count_open_streams(init)))
         end_shutdown(init);
-    link_flush(&init->link);
+    host_pipe_flush(&init->host);
 }
 
 static int parse_descriptor(const char *text)
@@ -296,14 +298,14 @@ static int parse_descriptor(const char *text)
     return slice_to_u64(slice_of(text), &number) && number <= INT_MAX ? (int)number : -1;
 }
 
-/* Moves the link above the standard streams, and out of the reach of commands. */
+/* Moves the host's pipe above the standard streams, and out of the reach of commands. */
 static bool take_link(struct init *init, int read_fd, int write_fd)
 {
-    struct host_link *link = &init->link;
-    link->read_fd = fcntl(read_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    link->write_fd = fcntl(write_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    if (link->read_fd < 0 || link->write_fd < 0 || fcntl(link->read_fd, F_SETFL, O_NONBLOCK) != 0 ||
-        fcntl(link->write_fd, F_SETFL, O_NONBLOCK) != 0)
+    struct host_pipe *host = &init->host;
+    host->read_fd = fcntl(read_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    host->write_fd = fcntl(write_fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (host->read_fd < 0 || host->write_fd < 0 || fcntl(host->read_fd, F_SETFL, O_NONBLOCK) != 0 ||
+        fcntl(host->write_fd, F_SETFL, O_NONBLOCK) != 0)
         return false;
     if (LESSER(read_fd, write_fd) <= STDERR_FILENO)
         give_up_stdio(init);
@@ -344,7 +346,7 @@ int main(int count, char **arguments)
         say("the sandbox's init cannot start: %s", strerror(errno));
         return GUEST_STATUS_FAILED;
     }
-    while (init.phase != PHASE_LEAVING || init.link.out.len)
+    while (init.phase != PHASE_LEAVING || init.host.out.len)
         turn(&init);
     return 0;
 }

@@ -16,11 +16,11 @@ enum {
     TERMINAL_BACKLOG_BYTES = 256 * KIB,
 };
 
-struct stream *stream_new(struct host_link *link, uint32_t id, enum stream_kind kind)
+struct stream *stream_new(struct host_pipe *host, uint32_t id, enum stream_kind kind)
 {
     struct stream *stream = must_calloc(1, sizeof *stream);
     *stream = (struct stream){
-        .link = link,
+        .host = host,
         .id = id,
         .kind = kind,
         .phase = kind == STREAM_FILES ? STREAM_RUNNING : STREAM_STARTING,
@@ -100,7 +100,7 @@ static void forget_process(struct stream *stream)
 
 static void end(struct stream *stream)
 {
-    link_end(stream->link, stream->id, stream->result);
+    host_pipe_end(stream->host, stream->id, stream->result);
     stream->phase = STREAM_DISCARDING;
     forget_process(stream);
 }
@@ -108,7 +108,7 @@ static void end(struct stream *stream)
 static void begin_running(struct stream *stream)
 {
     stream->phase = STREAM_RUNNING;
-    guest_number_add(&stream->link->out, stream->id, GUEST_STARTED, (uint32_t)stream->pid);
+    guest_number_add(&stream->host->out, stream->id, GUEST_STARTED, (uint32_t)stream->pid);
 }
 
 static void read_report(struct stream *stream)
@@ -140,7 +140,7 @@ static void write_input(struct stream *stream)
             write(stream->fds[FD_INPUT], buf_slice(&stream->pending).at, stream->pending.len);
         if (put > 0) {
             buf_drop(&stream->pending, (size_t)put);
-            guest_number_add(&stream->link->out, stream->id, GUEST_CREDIT, (uint32_t)put);
+            guest_number_add(&stream->host->out, stream->id, GUEST_CREDIT, (uint32_t)put);
         } else if (errno != EAGAIN || (ready(stream, FD_INPUT) & (POLLHUP | POLLERR))) {
             if (stream->kind == STREAM_PORT)
                 set_port_error(stream, "write to");
@@ -156,7 +156,7 @@ static void write_input(struct stream *stream)
 
 static bool may_send(const struct stream *stream)
 {
-    return stream->credit && !link_is_full(stream->link);
+    return stream->credit && !host_pipe_is_full(stream->host);
 }
 
 static void close_output(struct stream *stream, enum guest_channel channel)
@@ -173,10 +173,10 @@ static void read_output(struct stream *stream, enum guest_channel channel)
         room = LESSER(room, stream->unsent[channel]);
     if (stream->fds[channel] < 0 || !room || (!discarding && !may_send(stream)))
         return;
-    char *bytes = must_have(buf_reserve(&stream->link->scratch, GUEST_MAX_DATA_BYTES));
+    char *bytes = must_have(buf_reserve(&stream->host->scratch, GUEST_MAX_DATA_BYTES));
     ssize_t got = read(stream->fds[channel], bytes, room);
     if (got > 0 && !discarding) {
-        guest_frame_add(&stream->link->out, stream->id,
+        guest_frame_add(&stream->host->out, stream->id,
                         channel == GUEST_OUTPUT ? GUEST_DATA : GUEST_STDERR,
                         (struct slice){bytes, (size_t)got});
         stream->credit -= (size_t)got;
@@ -189,7 +189,7 @@ static void read_output(struct stream *stream, enum guest_channel channel)
     } else if (got <= 0) {
         close_output(stream, channel);
         if (channel == GUEST_OUTPUT && !discarding)
-            guest_frame_add(&stream->link->out, stream->id, GUEST_EOF, (struct slice){0});
+            guest_frame_add(&stream->host->out, stream->id, GUEST_EOF, (struct slice){0});
     }
 }
 
@@ -258,7 +258,7 @@ void stream_advance(struct stream *stream)
 /* Input that is still pending belongs to the window of the stream that ends here. */
 static void await_adoption(struct stream *stream)
 {
-    link_fail(stream->link, stream->id, ECANCELED, "the request was cancelled");
+    host_pipe_fail(stream->host, stream->id, ECANCELED, "the request was cancelled");
     stream->phase = STREAM_DISCARDING;
     buf_free(&stream->pending);
     if (stream->input == INPUT_ENDING)
@@ -274,7 +274,7 @@ bool stream_adopt(struct stream *stream, uint32_t id)
     stream->credit = GUEST_WINDOW_BYTES - label.len;
     stream->stop_reported = false;
     begin_running(stream);
-    guest_frame_add(&stream->link->out, id, GUEST_DATA, label);
+    guest_frame_add(&stream->host->out, id, GUEST_DATA, label);
     return true;
 }
 
@@ -310,7 +310,7 @@ static void take_input(struct stream *stream, struct slice bytes)
     else
         buf_add(&stream->pending, bytes);
     if (raised)
-        guest_number_add(&stream->link->out, stream->id, GUEST_CREDIT, (uint32_t)raised);
+        guest_number_add(&stream->host->out, stream->id, GUEST_CREDIT, (uint32_t)raised);
     must_have(stream->pending.failed ? NULL : stream);
 }
 
@@ -376,10 +376,10 @@ void stream_take_status(struct stream *stream, int wait_status, const struct rus
     }
     read_report(stream);
     if (WIFSTOPPED(wait_status)) {
-        /* One at a time, or they could fill the link of a host that has stopped too. */
+        /* One at a time, or they could fill the pipe to a host that has stopped too. */
         if (stream->kind == STREAM_COMMAND && !stream->stop_reported &&
             guest_signal_stops(WSTOPSIG(wait_status))) {
-            guest_number_add(&stream->link->out, stream->id, GUEST_STOPPED, WSTOPSIG(wait_status));
+            guest_number_add(&stream->host->out, stream->id, GUEST_STOPPED, WSTOPSIG(wait_status));
             stream->stop_reported = true;
         }
         return;

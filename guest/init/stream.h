@@ -1,9 +1,9 @@
 /* A request that takes time: a command, a file operation or a connection to a port. The stream
- * moves bytes between the link and its descriptors, which never block. */
+ * moves bytes between the host's pipe and its descriptors, which never block. */
 #pragma once
 
 #include "base/list.h"
-#include "guest/init/link.h"
+#include "guest/init/host_pipe.h"
 
 #include <poll.h>
 #include <sys/resource.h>
@@ -37,7 +37,7 @@ struct report {
 
 struct stream {
     struct link in_list;
-    struct host_link *link;
+    struct host_pipe *host;
     uint32_t id;
     enum stream_kind kind;
     enum stream_phase phase;
@@ -57,7 +57,7 @@ struct stream {
     struct guest_result result; /* Owns its message. */
 };
 
-struct stream *stream_new(struct host_link *, uint32_t id, enum stream_kind);
+struct stream *stream_new(struct host_pipe *, uint32_t id, enum stream_kind);
 void stream_close_fds(struct stream *);
 void stream_free(struct stream *);
 bool stream_is_spent(const struct stream *); /* Only waits to be freed. */
