@@ -112,7 +112,7 @@ static void record(const struct query_context *context, const struct refusal *re
     enum verdict verdict = refusal ? VERDICT_DENY : VERDICT_ALLOW;
     if (context->forwarded)
         audit_begin(log, "dns", context->client.sandbox);
-    else if (!audit_begin_folding(log, "dns", context->client.sandbox, verdict, query->question))
+    else if (!audit_begin_mergeable(log, "dns", context->client.sandbox, verdict, query->question))
         return;
     char spare[DNS_TYPE_TEXT_BYTES];
     audit_verdict(log, verdict);

@@ -41,7 +41,7 @@ struct audit_event {
     struct slice line, sandbox, type_name;
     enum event_type type;
     int64_t time_ms;
-    double count;         /* How many it stands for: 1 unless it was folded. */
+    double count;         /* How many it stands for: 1 unless it was merged. */
     bool allowed, denied; /* Neither, for an event with no verdict. */
     struct flat_object flat;
 };

@@ -108,7 +108,7 @@ static void make_key(struct buf *key, const struct audit_event *event, size_t ev
     add_member(key, "sandbox", event->sandbox);
     input->key_lengths[ROW_SANDBOX] = key->len;
 
-    /* A mixed fold names only the first of its events. */
+    /* A mixed line names only the first of its events. */
     if (event_class != EVENT_RESOURCE && !event_flag(event, "mixed")) {
         if (input->host.len)
             add_member(key, "host", input->host);

@@ -46,7 +46,7 @@ void audit_summary_add(struct audit_summary *summary, const struct audit_event *
     if (!event_sums(event, sums))
         return;
     struct host host;
-    /* A mixed fold names only the first of its hosts. */
+    /* A mixed line names only the first of its hosts. */
     struct tally_row *row =
         event_flag(event, "mixed")
             ? &summary->hosts.others

@@ -23,7 +23,7 @@ void audit_begin(struct audit_log *log, const char *type, const char *sandbox)
     struct buf *line = &log->line;
     buf_truncate(line, 0);
     log->truncated = false;
-    log->fold = NULL;
+    log->merge = NULL;
     log->charged = false;
     log->text_bytes = AUDIT_LINE_BYTES;
 

@@ -12,8 +12,8 @@ struct allowance {
     struct table_entry entry;
     struct link link;
     int64_t left, bytes_left, topped_up_ms; /* `bytes_left` may be overdrawn by a line. */
-    struct fold *folds; /* FLOOD_KEYS and one for the rest; NULL outside a flood. */
-    size_t fold_count;
+    struct merge *merges; /* FLOOD_KEYS and one for the rest; NULL outside a flood. */
+    size_t merge_count;
     char name[];
 };
 
@@ -58,18 +58,18 @@ static struct allowance *allowance_get(struct floods *floods, const char *type, 
     return floods->last_used;
 }
 
-static void allowance_drop_folds(struct allowance *allowance)
+static void allowance_drop_merges(struct allowance *allowance)
 {
-    for (size_t i = 0; i < allowance->fold_count; i++)
-        buf_free(&allowance->folds[i].line);
-    free(allowance->folds);
-    allowance->folds = NULL;
-    allowance->fold_count = 0;
+    for (size_t i = 0; i < allowance->merge_count; i++)
+        buf_free(&allowance->merges[i].line);
+    free(allowance->merges);
+    allowance->merges = NULL;
+    allowance->merge_count = 0;
 }
 
 static void allowance_free(struct floods *floods, struct allowance *allowance)
 {
-    allowance_drop_folds(allowance);
+    allowance_drop_merges(allowance);
     table_remove(&floods->by_name, &allowance->entry);
     list_remove(&allowance->link);
     floods->last_used = NULL;
@@ -77,9 +77,9 @@ static void allowance_free(struct floods *floods, struct allowance *allowance)
 }
 
 enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
-                                enum verdict verdict, struct slice key, struct fold **fold)
+                                enum verdict verdict, struct slice key, struct merge **merge)
 {
-    /* Without memory to fold, a line too many is better than one too few. */
+    /* Without memory to merge, a line too many is better than one too few. */
     struct allowance *allowance = allowance_get(floods, type, sandbox, verdict);
     if (!allowance)
         return FLOOD_OWN_LINE;
@@ -88,22 +88,22 @@ enum flood_outcome floods_admit(struct floods *floods, const char *type, const c
         allowance->left--;
         return FLOOD_OWN_LINE;
     }
-    if (!allowance->folds && !(allowance->folds = calloc(FLOOD_KEYS + 1, sizeof(struct fold))))
+    if (!allowance->merges && !(allowance->merges = calloc(FLOOD_KEYS + 1, sizeof(struct merge))))
         return FLOOD_OWN_LINE;
 
     uint64_t key_hash = table_hash(key);
-    for (size_t i = 0; i < allowance->fold_count; i++) {
-        struct fold *earlier = &allowance->folds[i];
-        bool takes_the_rest = i == FLOOD_KEYS || (!has_bytes && i + 1 == allowance->fold_count);
+    for (size_t i = 0; i < allowance->merge_count; i++) {
+        struct merge *earlier = &allowance->merges[i];
+        bool takes_the_rest = i == FLOOD_KEYS || (!has_bytes && i + 1 == allowance->merge_count);
         if (earlier->key_hash == key_hash || takes_the_rest) {
             earlier->mixed |= earlier->key_hash != key_hash;
             earlier->count++;
             return FLOOD_COUNTED;
         }
     }
-    *fold = &allowance->folds[allowance->fold_count++];
-    **fold = (struct fold){.key_hash = key_hash, .count = 1};
-    return has_bytes ? FLOOD_NEW_FOLD : FLOOD_NEW_SHORT_FOLD;
+    *merge = &allowance->merges[allowance->merge_count++];
+    **merge = (struct merge){.key_hash = key_hash, .count = 1};
+    return has_bytes ? FLOOD_NEW_MERGE : FLOOD_NEW_SHORT_MERGE;
 }
 
 void floods_charge(struct floods *floods, size_t bytes)
@@ -112,14 +112,14 @@ void floods_charge(struct floods *floods, size_t bytes)
         floods->last_used->bytes_left -= (int64_t)bytes;
 }
 
-void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct merge *),
                   void *owner)
 {
     LIST_EACH (link, &floods->all) {
         struct allowance *allowance = CONTAINER_OF(link, struct allowance, link);
-        for (size_t i = 0; i < allowance->fold_count; i++)
-            write(owner, &allowance->folds[i]);
-        allowance_drop_folds(allowance);
+        for (size_t i = 0; i < allowance->merge_count; i++)
+            write(owner, &allowance->merges[i]);
+        allowance_drop_merges(allowance);
 
         int64_t earned = (now_ms - allowance->topped_up_ms) / MS_PER_EVENT;
         allowance->left = LESSER(allowance->left + earned, FLOOD_BURST);

@@ -23,7 +23,7 @@ enum {
 };
 
 /* The first of the events that share a line. */
-struct fold {
+struct merge {
     struct buf line; /* Without its closing brace. */
     uint64_t key_hash, count;
     bool mixed;
@@ -38,16 +38,16 @@ struct floods {
 
 enum flood_outcome {
     FLOOD_OWN_LINE,
-    FLOOD_NEW_FOLD, /* The caller fills in the fold's line before it next calls anything here. */
-    FLOOD_NEW_SHORT_FOLD, /* The same, with texts of FLOOD_SHORT_TEXT_BYTES at most. */
+    FLOOD_NEW_MERGE, /* The caller fills in the merge's line before it next calls anything here. */
+    FLOOD_NEW_SHORT_MERGE, /* The same, with texts of FLOOD_SHORT_TEXT_BYTES at most. */
     FLOOD_COUNTED,
 };
 
 enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
-                                enum verdict verdict, struct slice key, struct fold **fold);
+                                enum verdict verdict, struct slice key, struct merge **merge);
 /* Charges the line of the event that was last admitted. */
 void floods_charge(struct floods *floods, size_t bytes);
-/* Hands over every fold, tops up the allowances, and forgets those that are full again. */
-void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct fold *),
+/* Hands over every merge, tops up the allowances, and forgets those that are full again. */
+void floods_flush(struct floods *floods, int64_t now_ms, void (*write)(void *owner, struct merge *),
                   void *owner);
 void floods_free(struct floods *floods);

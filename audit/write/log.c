@@ -76,19 +76,19 @@ static void on_writable(void *owner, UNUSED short ready)
     send_queue(owner);
 }
 
-static void enqueue_fold(void *owner, struct fold *fold)
+static void enqueue_merge(void *owner, struct merge *merge)
 {
-    buf_add(&fold->line, SLICE(",\"count\":"));
-    buf_add_decimal(&fold->line, fold->count);
-    if (fold->mixed)
-        buf_add(&fold->line, SLICE(",\"mixed\":true"));
-    enqueue(owner, &fold->line, fold->count);
+    buf_add(&merge->line, SLICE(",\"count\":"));
+    buf_add_decimal(&merge->line, merge->count);
+    if (merge->mixed)
+        buf_add(&merge->line, SLICE(",\"mixed\":true"));
+    enqueue(owner, &merge->line, merge->count);
 }
 
 bool audit_log_flush(struct audit_log *log)
 {
     log->flushed_ms = clock_ms();
-    floods_flush(&log->floods, log->flushed_ms, enqueue_fold, log);
+    floods_flush(&log->floods, log->flushed_ms, enqueue_merge, log);
     send_queue(log);
     return !log->queue.len && !log->sink_gone;
 }
@@ -108,23 +108,23 @@ static void flush_if_due(struct audit_log *log)
         audit_log_flush(log);
 }
 
-bool audit_begin_folding(struct audit_log *log, const char *type, const char *sandbox,
-                         enum verdict verdict, struct slice key)
+bool audit_begin_mergeable(struct audit_log *log, const char *type, const char *sandbox,
+                           enum verdict verdict, struct slice key)
 {
     if (!log->loop)
         flush_if_due(log);
     else if (!timer_running(&log->flood_timer))
         timer_start(&log->flood_timer, FLOOD_PERIOD_MS);
 
-    struct fold *fold = NULL;
+    struct merge *merge = NULL;
     enum flood_outcome outcome =
-        floods_admit(&log->floods, type, sandbox ? sandbox : "", verdict, key, &fold);
+        floods_admit(&log->floods, type, sandbox ? sandbox : "", verdict, key, &merge);
     if (outcome == FLOOD_COUNTED)
         return false;
     audit_begin(log, type, sandbox);
-    log->fold = fold;
+    log->merge = merge;
     log->charged = true;
-    if (outcome == FLOOD_NEW_SHORT_FOLD)
+    if (outcome == FLOOD_NEW_SHORT_MERGE)
         log->text_bytes = FLOOD_SHORT_TEXT_BYTES;
     return true;
 }
@@ -135,8 +135,8 @@ void audit_end(struct audit_log *log)
         buf_add(&log->line, SLICE(",\"truncated\":true"));
     if (log->charged)
         floods_charge(&log->floods, log->line.len);
-    if (log->fold) {
-        log->fold->line = log->line;
+    if (log->merge) {
+        log->merge->line = log->line;
         log->line = (struct buf){0};
         return;
     }

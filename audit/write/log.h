@@ -30,10 +30,11 @@ struct audit_port {
 struct audit_log;
 
 /* The port is borrowed: its socket must stay open until audit_log_close, and any number of logs
- * may share it. With a NULL loop each event is sent by audit_end, and folded ones by a later event
+ * may share it. With a NULL loop each event is sent by audit_end, and merged ones by a later event
  * or by audit_log_flush. NULL without memory. */
 struct audit_log *audit_log_open(struct loop *loop, struct audit_port port);
-/* Sends all that is held, folds included, as far as the socket takes it now. True if that was all.
+/* Sends all that is held, merged lines too, as far as the socket takes it now. True if that was
+ * all.
  */
 bool audit_log_flush(struct audit_log *log);
 /* Flushes, waiting up to AUDIT_STALL_MS for the sink. Ignores NULL. */
@@ -50,8 +51,8 @@ void audit_begin(struct audit_log *log, const char *type, const char *sandbox);
  * true, add the fields (`verdict` too) and call audit_end. If false, the event has been counted in
  * an earlier one with the same key, and there is nothing more to do. The key is whatever tells
  * events apart, such as the URL. audit/write/flood.h has the rates. */
-MUST_USE bool audit_begin_folding(struct audit_log *log, const char *type, const char *sandbox,
-                                  enum verdict verdict, struct slice key);
+MUST_USE bool audit_begin_mergeable(struct audit_log *log, const char *type, const char *sandbox,
+                                    enum verdict verdict, struct slice key);
 
 void audit_text(struct audit_log *log, const char *name, struct slice value); /* Any bytes. */
 /* With a bound of the caller's in place of AUDIT_TEXT_BYTES. The line's bound still holds. */

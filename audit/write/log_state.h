@@ -8,9 +8,9 @@ struct audit_log {
     struct buf line; /* The event being written, without its closing brace. */
     bool truncated;  /* Some of it did not fit. */
     bool list_open;
-    bool charged;      /* To the sandbox's flood allowance. */
-    size_t text_bytes; /* The most of any one text. */
-    struct fold *fold; /* Where it goes in place of the queue, or NULL. */
+    bool charged;        /* To the sandbox's flood allowance. */
+    size_t text_bytes;   /* The most of any one text. */
+    struct merge *merge; /* Where it goes in place of the queue, or NULL. */
     int64_t stamp_ms;
     char stamp[RFC3339_BYTES];
 

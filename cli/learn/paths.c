@@ -66,7 +66,7 @@ static void put(struct path_set *set, const struct buf *pattern)
 }
 
 /* Whether enough patterns are `before`, one segment, and `after`. */
-static bool worth_folding(const struct path_set *set, struct slice before, struct slice after)
+static bool has_enough_siblings(const struct path_set *set, struct slice before, struct slice after)
 {
     size_t siblings = 0, ids = 0;
     for (size_t i = 0; i < set->count; i++) {
@@ -79,21 +79,21 @@ static bool worth_folding(const struct path_set *set, struct slice before, struc
             ids += looks_like_id(segment);
         }
     }
-    return ids >= FOLD_IDS || siblings >= FOLD_SIBLINGS;
+    return ids >= STAR_AFTER_IDS || siblings >= STAR_AFTER_SIBLINGS;
 }
 
 /* Puts a star in one segment of the newest pattern, if its siblings call for one. */
-static bool fold_siblings(struct path_set *set)
+static bool generalise_siblings(struct path_set *set)
 {
     struct slice newest = slice_of(set->patterns[set->count - 1]);
     for (struct slice after = newest; after.len;) {
         struct slice before = slice_first(newest, newest.len - after.len);
         take_segment(&after);
-        if (!worth_folding(set, before, after))
+        if (!has_enough_siblings(set, before, after))
             continue;
-        AUTO_BUF struct buf folded = {0};
-        buf_printf(&folded, "%.*s/*%.*s", SLICE_ARG(before), SLICE_ARG(after));
-        put(set, &folded);
+        AUTO_BUF struct buf general = {0};
+        buf_printf(&general, "%.*s/*%.*s", SLICE_ARG(before), SLICE_ARG(after));
+        put(set, &general);
         return true;
     }
     return false;
@@ -175,7 +175,7 @@ bool path_set_add(struct path_set *set, struct slice path)
         if (covers(slice_of(set->patterns[i]), buf_slice(&pattern)))
             return true;
     put(set, &pattern);
-    while (fold_siblings(set))
+    while (generalise_siblings(set))
         continue;
     if (set->count > PATH_PATTERNS)
         fold_folder(set);

@@ -35,7 +35,7 @@ static bool is_permitted_user(const struct loaded_config *config, int fd, uid_t 
 
 static void refuse_connection(struct keeper *keeper, int fd, const char *why)
 {
-    if (audit_begin_folding(keeper->log, "lifecycle", "", VERDICT_DENY, slice_of(why))) {
+    if (audit_begin_mergeable(keeper->log, "lifecycle", "", VERDICT_DENY, slice_of(why))) {
         audit_verdict(keeper->log, VERDICT_DENY);
         audit_string(keeper->log, "event", "control_refused");
         audit_string(keeper->log, "reason", why);

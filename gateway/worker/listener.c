@@ -81,8 +81,8 @@ static void record_shortage(struct listener *listener)
 {
     struct worker *worker = &listener->thread->worker;
     metrics_add(&worker->metrics, METRIC_ACCEPT_FAILURES, 1);
-    if (!audit_begin_folding(worker->audit, "tcp", listener->tenant ? listener->tenant->id : "",
-                             VERDICT_DENY, slice_of(fault_name(FAULT_NO_RESOURCES))))
+    if (!audit_begin_mergeable(worker->audit, "tcp", listener->tenant ? listener->tenant->id : "",
+                               VERDICT_DENY, slice_of(fault_name(FAULT_NO_RESOURCES))))
         return;
     audit_verdict(worker->audit, VERDICT_DENY);
     audit_null(worker->audit, "destination");

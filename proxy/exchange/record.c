@@ -145,8 +145,8 @@ static bool begin_event(const struct exchange *x, struct slice where)
     }
     AUTO_BUF struct buf key = {0};
     struct slice method = x->request ? x->request->method : SLICE("");
-    return audit_begin_folding(log, type, sandbox_id(x->tenant), x->verdict,
-                               merge_key(&key, x->reply.fault, method, where));
+    return audit_begin_mergeable(log, type, sandbox_id(x->tenant), x->verdict,
+                                 merge_key(&key, x->reply.fault, method, where));
 }
 
 void record_end(struct exchange *x)
@@ -181,8 +181,8 @@ void record_refused_connection(struct exchanges *all, const struct refused_conne
     metrics_add(&all->worker->metrics, METRIC_TUNNELS_DENIED, 1);
     metrics_fault(&all->worker->metrics, fault);
     AUTO_BUF struct buf key = {0};
-    if (!audit_begin_folding(log, "tcp", sandbox_id(refused->tenant), VERDICT_DENY,
-                             merge_key(&key, fault, SLICE(""), where)))
+    if (!audit_begin_mergeable(log, "tcp", sandbox_id(refused->tenant), VERDICT_DENY,
+                               merge_key(&key, fault, SLICE(""), where)))
         return;
     struct request_id id = exchanges_next_id(all);
     audit_verdict(log, VERDICT_DENY);

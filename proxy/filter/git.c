@@ -100,7 +100,7 @@ static void record_push(const struct exchange *x, struct slice body, enum verdic
     struct audit_log *log = x->worker->audit;
     if (verdict == VERDICT_ALLOW)
         audit_begin(log, "git", x->tenant->id);
-    else if (!audit_begin_folding(log, "git", x->tenant->id, verdict, x->reply.reason))
+    else if (!audit_begin_mergeable(log, "git", x->tenant->id, verdict, x->reply.reason))
         return;
     audit_verdict(log, verdict);
     audit_text(log, "host", host_slice(&x->url.host));

@@ -187,7 +187,7 @@ static void record_calls(const struct mcp *mcp, const struct exchange *x, enum v
     for (const struct call *call = mcp->calls; mcp->judged && call; call = call->next) {
         if (verdict == VERDICT_ALLOW)
             audit_begin(log, "mcp", x->tenant->id);
-        else if (!audit_begin_folding(log, "mcp", x->tenant->id, verdict, call->tool))
+        else if (!audit_begin_mergeable(log, "mcp", x->tenant->id, verdict, call->tool))
             continue;
         audit_verdict(log, verdict);
         audit_text(log, "host", host_slice(&x->url.host));

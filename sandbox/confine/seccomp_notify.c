@@ -92,7 +92,7 @@ static void record_traced(struct seccomp_notify *notify, const struct seccomp_no
                                                 : &notify->files;
     if (++*count <= NOTIFY_TRACED_IN_FULL)
         audit_begin(log, "syscall", notify->sandbox);
-    else if (!audit_begin_folding(log, "syscall", notify->sandbox, VERDICT_ALLOW, subject))
+    else if (!audit_begin_mergeable(log, "syscall", notify->sandbox, VERDICT_ALLOW, subject))
         return;
     record_caller(log, request, call, VERDICT_ALLOW);
     audit_text(log, connects ? "destination" : "path", subject);
@@ -130,8 +130,8 @@ static const char *reason_for(const struct seccomp_notif *request, const struct 
 static void record_refused(const struct seccomp_notify *notify, const struct seccomp_notif *request,
                            const struct call *call)
 {
-    if (!audit_begin_folding(notify->log, "syscall", notify->sandbox, VERDICT_DENY,
-                             slice_of(call->name)))
+    if (!audit_begin_mergeable(notify->log, "syscall", notify->sandbox, VERDICT_DENY,
+                               slice_of(call->name)))
         return;
     record_caller(notify->log, request, call, VERDICT_DENY);
     audit_string(notify->log, "reason", reason_for(request, call));

@@ -5,7 +5,7 @@
 
 #include "audit/write/log.h"
 
-/* Of programs, of files and of connections, each. Later ones are folded like any other flood. */
+/* Of programs, of files and of connections, each. Later ones are merged like any other flood. */
 enum { NOTIFY_TRACED_IN_FULL = 20000 };
 
 struct plan;

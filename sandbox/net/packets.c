@@ -85,7 +85,7 @@ static void record(struct slice packet, struct audit_log *log, const char *sandb
 {
     struct packet_summary summary = {0};
     if (!packet_summarise(packet, &summary) ||
-        !audit_begin_folding(
+        !audit_begin_mergeable(
             log, "packet", sandbox, VERDICT_DENY,
             (struct slice){(const char *)&summary, offsetof(struct packet_summary, from)}))
         return;

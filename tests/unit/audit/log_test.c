@@ -67,7 +67,7 @@ static void look_up(const char *sandbox, enum verdict verdict, size_t number)
 {
     char name[32];
     snprintf(name, sizeof name, "n%zu.test", number);
-    if (!audit_begin_folding(log_, "dns", sandbox, verdict, slice_of(name)))
+    if (!audit_begin_mergeable(log_, "dns", sandbox, verdict, slice_of(name)))
         return;
     audit_verdict(log_, verdict);
     audit_string(log_, "name", name);
@@ -170,7 +170,7 @@ static void test_a_log_with_no_loop_sends_at_once(UNUSED void **state)
     audit_log_close(direct);
 }
 
-static void test_a_flood_folds_and_is_counted_exactly(UNUSED void **state)
+static void test_a_flood_is_merged_and_counted_exactly(UNUSED void **state)
 {
     enum { FLOOD = 10000 };
     for (size_t i = 0; i < FLOOD_BURST + FLOOD; i++)
@@ -199,7 +199,7 @@ static void test_a_flood_hides_no_other_sandbox_and_no_other_verdict(UNUSED void
     assert_null(field(FLOOD_BURST + 1, "count"));
 }
 
-static void test_a_fold_is_written_unasked_and_the_allowance_returns(UNUSED void **state)
+static void test_a_merged_line_is_written_unasked_and_the_allowance_returns(UNUSED void **state)
 {
     for (size_t i = 0; i < FLOOD_BURST + 5; i++)
         look_up("s", VERDICT_DENY, 0);
@@ -251,9 +251,9 @@ int main(void)
         TEST(test_any_event_is_one_bounded_line_that_keeps_its_short_fields),
         TEST(test_events_leave_together_and_soon),
         TEST(test_a_log_with_no_loop_sends_at_once),
-        TEST(test_a_flood_folds_and_is_counted_exactly),
+        TEST(test_a_flood_is_merged_and_counted_exactly),
         TEST(test_a_flood_hides_no_other_sandbox_and_no_other_verdict),
-        TEST(test_a_fold_is_written_unasked_and_the_allowance_returns),
+        TEST(test_a_merged_line_is_written_unasked_and_the_allowance_returns),
         TEST(test_a_full_backlog_is_unhealthy_and_what_it_loses_is_counted),
         TEST(test_a_log_whose_sink_is_gone_is_unhealthy),
     };
