@@ -281,7 +281,7 @@ static bool run_in_child(int parent, id_map_job *job, void *argument, struct pro
     return job(argument, problem);
 }
 
-static bool hear_success(int child, struct problem *problem)
+static bool receive_success(int child, struct problem *problem)
 {
     ssize_t len = TEMP_FAILURE_RETRY(recv(child, problem->text, sizeof problem->text - 1, 0));
     if (len <= 0)
@@ -304,8 +304,8 @@ bool id_map_run(const struct id_map *map, id_map_job *job, void *argument, struc
     }
     close(pair[1]);
     bool done = (pid > 0 || problem_errno(problem, "cannot start a process")) &&
-                hear_success(pair[0], problem) && id_map_apply(map, pid, problem) &&
-                send(pair[0], "", 1, MSG_NOSIGNAL) == 1 && hear_success(pair[0], problem);
+                receive_success(pair[0], problem) && id_map_apply(map, pid, problem) &&
+                send(pair[0], "", 1, MSG_NOSIGNAL) == 1 && receive_success(pair[0], problem);
     close(pair[0]);
     if (pid > 0)
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));

@@ -4,7 +4,7 @@
 #include "policy/spec/inject.h"
 
 /* The gateway reads a body, and searches a response, by what these say. */
-static bool steers_inspection(struct slice name)
+static bool affects_inspection(struct slice name)
 {
     const struct slice coding = SLICE("-encoding");
     for (const char *const *known = NAMES("content-type", "range", "if-range"); *known; known++)
@@ -36,7 +36,7 @@ static bool read_header(struct arena *arena, json_t *json, struct own_header *he
         return problem_set(problem, "a header's host must be like example.com or *.example.com");
     if (!field_name_valid(slice_of(name)))
         return problem_set(problem, "a header for %s has a name that is not legal", host);
-    if (inject_header_is_reserved(slice_of(name)) || steers_inspection(slice_of(name)))
+    if (inject_header_is_reserved(slice_of(name)) || affects_inspection(slice_of(name)))
         return problem_set(problem, "the header %.100s cannot be set or replaced", name);
     if (!field_value_valid(slice_of(value)) || strlen(value) > OWN_HEADER_BYTES)
         return problem_set(problem, "the header %.100s has a control character, or over %d bytes",

@@ -72,11 +72,11 @@ static void on_handshake(void *owner)
 {
     struct client *client = owner;
     struct stream *transport = client->handshake;
-    bool shaking = stream_handshaking(transport);
+    bool handshaking = stream_handshaking(transport);
     enum stream_input input = stream_input_state(transport);
-    if (input == INPUT_BROKEN || (shaking && input != INPUT_OPEN))
+    if (input == INPUT_BROKEN || (handshaking && input != INPUT_OPEN))
         free_client(client);
-    else if (!shaking)
+    else if (!handshaking)
         begin_http(client, transport, client_tls_version(stream_tls(transport)));
 }
 

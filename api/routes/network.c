@@ -6,15 +6,15 @@ static bool check_rules(struct api_request *r, json_t *list)
 {
     static const struct api_member rule[] = {{"transform", API_OBJECT}, {0}};
     static const struct api_member transform[] = {{"headers", API_TEXT_MAP}, {0}};
-    bool shaped = json_is_array(list);
-    for (size_t i = 0; shaped && i < json_array_size(list); i++) {
+    bool is_valid = json_is_array(list);
+    for (size_t i = 0; is_valid && i < json_array_size(list); i++) {
         json_t *item = json_array_get(list, i);
-        shaped = json_is_object(item);
-        if (shaped && !(api_check_members(r, item, rule) &&
-                        api_check_members(r, json_object_get(item, "transform"), transform)))
+        is_valid = json_is_object(item);
+        if (is_valid && !(api_check_members(r, item, rule) &&
+                          api_check_members(r, json_object_get(item, "transform"), transform)))
             return false;
     }
-    return shaped || api_fail(r, 400, "\"rules\" must give each host a list of objects");
+    return is_valid || api_fail(r, 400, "\"rules\" must give each host a list of objects");
 }
 
 static bool check_egress(struct api_request *r, json_t *network)

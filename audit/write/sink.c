@@ -26,7 +26,7 @@ enum {
 
 struct audit_sink {
     struct audit_port port;
-    int inlet, wake;
+    int socket_fd, wake;
     struct health_page *health;
     struct audit_observer observer;
     pthread_t thread;
@@ -79,7 +79,7 @@ static void receive(struct audit_sink *sink)
     for (size_t taken = 0; taken < TURN_BYTES && has_room(sink);) {
         /* Room first: a packet that has been read cannot be put back. */
         char *room = buf_reserve(&sink->held, AUDIT_LINE_BYTES);
-        ssize_t n = room ? recv(sink->inlet, room, AUDIT_LINE_BYTES, MSG_DONTWAIT) : -1;
+        ssize_t n = room ? recv(sink->socket_fd, room, AUDIT_LINE_BYTES, MSG_DONTWAIT) : -1;
         if (n <= 0)
             return;
         taken += n;
@@ -175,7 +175,7 @@ static void write_last(struct audit_sink *sink)
 static void wait_for_work(struct audit_sink *sink)
 {
     struct pollfd sources[] = {{.fd = sink->wake, .events = POLLIN},
-                               {.fd = has_room(sink) ? sink->inlet : -1, .events = POLLIN}};
+                               {.fd = has_room(sink) ? sink->socket_fd : -1, .events = POLLIN}};
     eventfd_t ignored;
     int64_t wait_ms = audit_output_sync_wait(&sink->output);
     wait_ms =
@@ -240,7 +240,7 @@ static void sink_free(struct audit_sink *sink)
     audit_file_close(&sink->next_file);
     close_descriptor(&sink->port.socket);
     close_descriptor(&sink->port.health);
-    close_descriptor(&sink->inlet);
+    close_descriptor(&sink->socket_fd);
     close_descriptor(&sink->wake);
     if (sink->health != MAP_FAILED)
         munmap(sink->health, sizeof *sink->health);
@@ -255,7 +255,7 @@ static bool open_port(struct audit_sink *sink)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return false;
-    sink->inlet = ends[0];
+    sink->socket_fd = ends[0];
     sink->port.socket = ends[1];
     setsockopt(sink->port.socket, SOL_SOCKET, SO_SNDBUF, &(int){SOCKET_BYTES}, sizeof(int));
 
@@ -286,7 +286,7 @@ struct audit_sink *audit_sink_open(const char *path, struct audit_observer obser
                                    struct problem *problem)
 {
     struct audit_sink *sink = must_calloc(1, sizeof *sink);
-    sink->port.socket = sink->port.health = sink->inlet = sink->wake = -1;
+    sink->port.socket = sink->port.health = sink->socket_fd = sink->wake = -1;
     sink->output.file = sink->next_file = AUDIT_FILE_CLOSED;
     chain_start(&sink->output.chain);
     sink->health = MAP_FAILED;

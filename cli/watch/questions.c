@@ -11,9 +11,9 @@ const struct answer_words answers[ANSWER_COUNT] = {
     [ANSWER_NO] = {"no", "refuse", 'n'},
 };
 
-enum answer answer_named(struct slice name)
+enum watch_answer answer_named(struct slice name)
 {
-    enum answer answer = 0;
+    enum watch_answer answer = 0;
     while (answer < ANSWER_COUNT && !slice_equal(name, slice_of(answers[answer].name)))
         answer++;
     return answer;
@@ -34,7 +34,7 @@ static struct question read_question(const struct watched_sandbox *sandbox, json
         question.seconds_left = GREATER(question.expires_ms - clock_wall_ms(), 0) / 1000;
     const json_t *offered = json_object_get(listed, "answers");
     for (size_t i = 0; i < json_array_size(offered); i++) {
-        enum answer answer = answer_named(json_slice(json_array_get(offered, i)));
+        enum watch_answer answer = answer_named(json_slice(json_array_get(offered, i)));
         if (answer < ANSWER_COUNT)
             question.offered[answer] = true;
     }
@@ -77,8 +77,8 @@ void questions_free(struct questions *questions)
     questions->count = questions->total = 0;
 }
 
-bool question_answer(const struct watched_sandbox *sandbox, const char *id, enum answer answer,
-                     struct problem *problem)
+bool question_answer(const struct watched_sandbox *sandbox, const char *id,
+                     enum watch_answer answer, struct problem *problem)
 {
     AUTO_CLOSE int connection = sandbox_connect(&sandbox->entry, problem);
     if (connection < 0)

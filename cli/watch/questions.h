@@ -5,7 +5,7 @@
 
 enum { QUESTIONS_SHOWN = 100 };
 
-enum answer { ANSWER_ONCE, ANSWER_RUN, ANSWER_ALWAYS, ANSWER_NO, ANSWER_COUNT };
+enum watch_answer { ANSWER_ONCE, ANSWER_RUN, ANSWER_ALWAYS, ANSWER_NO, ANSWER_COUNT };
 
 extern const struct answer_words {
     const char *name, *label;
@@ -32,6 +32,6 @@ struct questions {
 void questions_refresh(struct questions *, const struct watched *);
 void questions_free(struct questions *);
 
-enum answer answer_named(struct slice name); /* ANSWER_COUNT if there is none. */
-MUST_USE bool question_answer(const struct watched_sandbox *, const char *id, enum answer,
+enum watch_answer answer_named(struct slice name); /* ANSWER_COUNT if there is none. */
+MUST_USE bool question_answer(const struct watched_sandbox *, const char *id, enum watch_answer,
                               struct problem *);

@@ -74,7 +74,7 @@ static bool draw(struct session *session)
     return same || fd_write_all(STDOUT_FILENO, buf_slice(&frame));
 }
 
-static void answer_chosen(struct session *session, enum answer answer)
+static void answer_chosen(struct session *session, enum watch_answer answer)
 {
     const struct question *question = &session->questions.at[session->chosen];
     struct problem *message = &session->screen.message;
@@ -101,7 +101,7 @@ static bool take_key(struct session *session)
         choose(session, (session->chosen + 1) % count);
     if (slice_equal(key, SLICE("k")) || slice_equal(key, SLICE("\x1b[A")))
         choose(session, (session->chosen + count - 1) % count);
-    for (enum answer answer = 0; answer < ANSWER_COUNT; answer++)
+    for (enum watch_answer answer = 0; answer < ANSWER_COUNT; answer++)
         if (n == 1 && bytes[0] == answers[answer].key)
             answer_chosen(session, answer);
     return true;

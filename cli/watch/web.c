@@ -128,7 +128,7 @@ static void serve_answer(struct web *web, struct http_stream *stream, struct sli
     query_value(query, "id", &id);
     query_value(query, "answer", &word);
     const struct watched_sandbox *sandbox = watched_find(web->watched, buf_slice(&name));
-    enum answer answer = answer_named(buf_slice(&word));
+    enum watch_answer answer = answer_named(buf_slice(&word));
     struct problem problem;
     if (!sandbox || answer == ANSWER_COUNT)
         respond(stream, 400, PLAIN_TEXT, SLICE("There is no such sandbox or answer.\n"));

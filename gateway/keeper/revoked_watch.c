@@ -18,7 +18,7 @@ struct revoked_watch {
     struct watch noticed;
     struct timer next_look;
     struct stat seen; /* The file as it was when last read. */
-    bool complained;  /* Of a failure that has lasted since. */
+    bool warned;      /* Of a failure that has lasted since. */
 };
 
 static bool is_unchanged(const struct stat *a, const struct stat *b)
@@ -41,10 +41,10 @@ static void look(void *owner)
     AUTO_BUF struct buf lines = {0};
     struct problem problem;
     enum revocation_reading reading = revoked_file_read(watch->directory, &lines, &problem);
-    if (reading != REVOCATIONS_READ && !watch->complained)
+    if (reading != REVOCATIONS_READ && !watch->warned)
         say("some revocations may not be in force: %s", problem.text);
     /* The cause, such as a want of descriptors, may have passed by the next look. */
-    watch->complained = reading == REVOCATIONS_UNREADABLE;
+    watch->warned = reading == REVOCATIONS_UNREADABLE;
     if (reading == REVOCATIONS_UNREADABLE)
         return;
     watch->seen = now;

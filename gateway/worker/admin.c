@@ -7,7 +7,7 @@
 
 struct admin {
     struct loop *loop;
-    admin_inquiry *inquire;
+    admin_status_reader *read_status;
     void *owner;
     struct link listeners;
     struct link visitors; /* The one that asked longest ago is first. */
@@ -48,7 +48,7 @@ static void answer(struct admin *admin, struct http_stream *stream, struct slice
 {
     struct slice path = slice_take_item(&target, '?');
     struct admin_status status = {0};
-    admin->inquire(admin->owner, &status);
+    admin->read_status(admin->owner, &status);
 
     if (slice_equal(path, SLICE("/healthz"))) {
         respond(stream, 200, PLAIN_TEXT, SLICE("ok\n"));
@@ -95,7 +95,7 @@ static void on_closed(void *owner, UNUSED const struct http_failure *failure)
 static const struct http_connection_handler handler = {.on_request = on_request,
                                                        .on_closed = on_closed};
 
-static bool dismiss_oldest(struct admin *admin)
+static bool close_oldest(struct admin *admin)
 {
     struct link *oldest = list_pop(&admin->visitors);
     if (oldest)
@@ -111,7 +111,7 @@ static void on_accepted(void *owner, int fd, UNUSED const struct endpoint *peer)
     if (fd < 0)
         return;
     if (admin->visitor_count >= ADMIN_CONNECTIONS)
-        dismiss_oldest(admin);
+        close_oldest(admin);
     struct visitor *visitor = calloc(1, sizeof *visitor);
     if (!visitor) {
         close(fd);
@@ -130,10 +130,10 @@ static void on_accepted(void *owner, int fd, UNUSED const struct endpoint *peer)
     admin->visitor_count++;
 }
 
-struct admin *admin_new(struct loop *loop, admin_inquiry *inquire, void *owner)
+struct admin *admin_new(struct loop *loop, admin_status_reader *read_status, void *owner)
 {
     struct admin *admin = must_calloc(1, sizeof *admin);
-    *admin = (struct admin){loop, inquire, owner};
+    *admin = (struct admin){loop, read_status, owner};
     return admin;
 }
 
@@ -151,7 +151,7 @@ void admin_free(struct admin *admin)
         acceptor_close(&listener->acceptor);
         free(listener);
     }
-    while (dismiss_oldest(admin))
+    while (close_oldest(admin))
         continue;
     while (admin->visitor_count)
         loop_run_once(admin->loop, 1);

@@ -13,10 +13,10 @@ struct admin_status {
 };
 
 /* Fills in a zeroed status. */
-typedef void admin_inquiry(void *owner, struct admin_status *status);
+typedef void admin_status_reader(void *owner, struct admin_status *status);
 
 struct admin;
 
-struct admin *admin_new(struct loop *loop, admin_inquiry *inquire, void *owner);
+struct admin *admin_new(struct loop *loop, admin_status_reader *read_status, void *owner);
 void admin_listen(struct admin *admin, int fd); /* Takes the descriptor. */
 void admin_free(struct admin *admin);           /* Runs the loop until its connections are gone. */

@@ -17,7 +17,7 @@ struct subscription {
 
 struct revoker {
     struct threads *threads;
-    struct subscription standing;
+    struct subscription current;
     struct task enforce;
     struct timer forget;
 };
@@ -52,7 +52,7 @@ static void on_revocation(void *owner, struct slice id, int64_t revoked_wall_ms)
 static void on_feed_change(void *owner)
 {
     struct revoker *revoker = owner;
-    if (revoker->standing.feed && revocation_feed_is_current(revoker->standing.feed))
+    if (revoker->current.feed && revocation_feed_is_current(revoker->current.feed))
         revoked_tokens_set_unread(revoker->threads->revocations, false);
 }
 
@@ -97,21 +97,21 @@ static bool read_once(struct revoker *revoker, const struct worker_settings *set
 
 void revoker_configure(struct revoker *revoker, const struct worker_settings *settings)
 {
-    struct subscription *standing = &revoker->standing;
+    struct subscription *current = &revoker->current;
     revoker_add_lines(revoker, config_blob_find(settings->config_blob, CONFIG_REVOKED, 0));
     if (!settings->identity.store || !settings->identity.token_key_count) {
-        unsubscribe(standing);
+        unsubscribe(current);
         revoked_tokens_set_unread(revoker->threads->revocations, false);
         return;
     }
-    struct store_access access = access_for(standing, settings);
-    if (standing->feed && revocation_feed_keep(standing->feed, &access))
+    struct store_access access = access_for(current, settings);
+    if (current->feed && revocation_feed_keep(current->feed, &access))
         return;
-    unsubscribe(standing);
+    unsubscribe(current);
     revoked_tokens_set_unread(revoker->threads->revocations, !read_once(revoker, settings));
-    access = access_for(standing, settings);
-    standing->feed = must_have(revocation_feed_new(&access, on_revocation, revoker));
-    revocation_feed_watch(standing->feed, on_feed_change);
+    access = access_for(current, settings);
+    current->feed = must_have(revocation_feed_new(&access, on_revocation, revoker));
+    revocation_feed_watch(current->feed, on_feed_change);
 }
 
 static void forget_old(void *owner)
@@ -125,7 +125,7 @@ struct revoker *revoker_new(struct threads *threads)
 {
     struct revoker *revoker = must_calloc(1, sizeof *revoker);
     revoker->threads = threads;
-    revoker->standing.loop = threads->control;
+    revoker->current.loop = threads->control;
     threads->revocations = revoked_tokens_new();
     timer_init(&revoker->forget, threads->control, forget_old, revoker);
     timer_start(&revoker->forget, FORGET_EVERY_MS);
@@ -134,7 +134,7 @@ struct revoker *revoker_new(struct threads *threads)
 
 void revoker_free(struct revoker *revoker)
 {
-    unsubscribe(&revoker->standing);
+    unsubscribe(&revoker->current);
     task_cancel(&revoker->enforce);
     timer_stop(&revoker->forget);
     revoked_tokens_free(revoker->threads->revocations);

@@ -363,7 +363,7 @@ static struct slice take_method_prefix(struct slice *text)
 
 /* What comes along with text that is copied from a page, in UTF-8: a no-break space, a soft hyphen,
  * marks of no width, and curly double quotes. */
-static bool has_typography(struct slice text)
+static bool has_pasted_formatting(struct slice text)
 {
     if (is_ascii(text))
         return false;
@@ -388,7 +388,7 @@ bool target_read(struct reader *reader, const struct node *url, const struct nod
     if (slice_starts(text, SLICE("-")))
         return node_error(reader, url,
                           "a rule does not begin with '-'; in a list, put a space after the dash");
-    if (has_typography(text))
+    if (has_pasted_formatting(text))
         return node_error(reader, url,
                           "the rule holds an invisible character or a curly quote; type it afresh");
     struct slice prefix = take_method_prefix(&text), rest = text;

@@ -114,12 +114,12 @@ static bool value_matches(const struct condition *condition, struct slice value,
 
 /* What the occurrences of one name came to. */
 struct tally {
-    bool exact, loose, contrary;
+    bool exact, loose, has_other_value;
 };
 
 static bool tally_meets(struct tally tally, enum match_mode mode)
 {
-    return mode == MATCH_STRICT ? tally.exact && !tally.contrary : tally.loose;
+    return mode == MATCH_STRICT ? tally.exact && !tally.has_other_value : tally.loose;
 }
 
 /* Returns whether it is the very parameter, with a wanted value. */
@@ -130,7 +130,7 @@ static bool tally_parameter(struct tally *tally, const struct condition *conditi
     if (!text_matches(condition->name, name, FORM_DECODED | ANY_CASE))
         return false;
     bool matches = value_matches(condition, pair, FORM_DECODED);
-    tally->contrary |= !matches;
+    tally->has_other_value |= !matches;
     tally->loose |= matches || value_matches(condition, pair, FORM_DECODED | ANY_CASE) ||
                     value_matches(condition, pair, ANY_CASE);
     return matches && text_matches(condition->name, name, FORM_DECODED);
@@ -173,7 +173,7 @@ static struct tally tally_fields(const struct policy_query *query,
             continue;
         bool matches = value_matches(condition, field->value, AS_SENT);
         tally.exact |= matches && slice_equal_nocase(field->name, condition->name);
-        tally.contrary |= !matches;
+        tally.has_other_value |= !matches;
         tally.loose |= value_matches(condition, field->value, ANY_CASE);
         for (struct slice rest = field->value; rest.len && !tally.loose;)
             tally.loose =

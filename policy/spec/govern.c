@@ -21,7 +21,7 @@ const char *provider_name(enum provider provider)
 
 /* Keeps the set of lengths of the name that the pattern so far can match, so that the cost is the
  * product of the two lengths whatever the name. One `*` does not pass `fence`. */
-static bool glob_matches(struct slice pattern, struct slice name, int fence)
+static bool name_pattern_matches(struct slice pattern, struct slice name, int separator)
 {
     if (name.len > GOVERNED_NAME_BYTES)
         return false;
@@ -32,7 +32,7 @@ static bool glob_matches(struct slice pattern, struct slice name, int fence)
         bool crosses = slice_take_prefix(&pattern, SLICE("**"));
         if (crosses || slice_take_prefix(&pattern, SLICE("*"))) {
             for (size_t i = 0; i < name.len; i++)
-                reached[i + 1] |= reached[i] && (crosses || (unsigned char)name.at[i] != fence);
+                reached[i + 1] |= reached[i] && (crosses || (unsigned char)name.at[i] != separator);
             continue;
         }
         for (size_t i = name.len; i > 0; i--)
@@ -43,10 +43,10 @@ static bool glob_matches(struct slice pattern, struct slice name, int fence)
     return reached[name.len];
 }
 
-static bool list_matches(const struct name_list *list, struct slice name, int fence)
+static bool list_matches(const struct name_list *list, struct slice name, int separator)
 {
     for (size_t i = 0; i < list->count; i++)
-        if (glob_matches(list->patterns[i], name, fence))
+        if (name_pattern_matches(list->patterns[i], name, separator))
             return true;
     return false;
 }
@@ -68,7 +68,7 @@ const struct price *price_find(const struct price_specs *prices, struct slice mo
         const struct price *price = &prices->prices[i];
         if (slice_equal(price->model, model))
             return price;
-        if (!first_match && glob_matches(price->model, model, EOF))
+        if (!first_match && name_pattern_matches(price->model, model, EOF))
             first_match = price;
     }
     return first_match;

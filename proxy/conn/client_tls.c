@@ -5,9 +5,9 @@
 static int choose_protocol(SSL *tls UNUSED, const unsigned char **chosen, unsigned char *chosen_len,
                            const unsigned char *offered, unsigned offered_len, void *unused UNUSED)
 {
-    static const unsigned char spoken[] = "\2h2\10http/1.1";
+    static const unsigned char supported[] = "\2h2\10http/1.1";
     unsigned char *match;
-    if (!offered_len || SSL_select_next_proto(&match, chosen_len, spoken, sizeof spoken - 1,
+    if (!offered_len || SSL_select_next_proto(&match, chosen_len, supported, sizeof supported - 1,
                                               offered, offered_len) != OPENSSL_NPN_NEGOTIATED)
         return SSL_TLSEXT_ERR_NOACK;
     *chosen = match;

@@ -41,8 +41,9 @@ static void refuse(struct client *c, const struct reply *reply, const struct rul
     record_refused_connection(&c->pipeline->exchanges,
                               &(struct refused_connection){c->tenant, &c->peer, &url, rule, reply});
     struct stream *transport = client_take_transport(c);
-    bool told = client_send_pending_refusal(c, transport, reply);
-    stream_close(transport, told || (transport && stream_tls(transport)) ? CLOSE_CLEAN : CLOSE_CUT);
+    bool replied = client_send_pending_refusal(c, transport, reply);
+    stream_close(transport,
+                 replied || (transport && stream_tls(transport)) ? CLOSE_CLEAN : CLOSE_CUT);
     client_close(c);
 }
 

@@ -74,7 +74,7 @@ static bool awaits_continue(const struct request *r)
                          SLICE("100-continue"));
 }
 
-static void invite_body(struct request *r)
+static void send_continue_if_expected(struct request *r)
 {
     if (awaits_continue(r)) {
         http_field_remove(&r->x.request->fields, SLICE("Expect"));
@@ -186,7 +186,7 @@ static void want_body(struct exchange *x, bool whole)
         refuse_large_body(x);
         exchange_deny(x);
     } else {
-        invite_body(request_of(x));
+        send_continue_if_expected(request_of(x));
     }
 }
 
@@ -529,7 +529,7 @@ static bool delay_reply(struct exchange *x)
     drop_origin(r);
     drop_held(r);
     x->stage = STAGE_DISCARDING;
-    invite_body(r);
+    send_continue_if_expected(r);
     return true;
 }
 

@@ -15,7 +15,7 @@ enum {
     NOTIFY = SECCOMP_RET_USER_NOTIF,
     DENY = SECCOMP_RET_ERRNO | EPERM,
     ABSENT = SECCOMP_RET_ERRNO | ENOSYS, /* Makes callers use an older call. */
-    PRETEND = SECCOMP_RET_ERRNO | 0,
+    FAKE_SUCCESS = SECCOMP_RET_ERRNO | 0,
     /* su, sudo and useradd go on without the audit log only if the kernel seems to lack it. */
     UNSUPPORTED = SECCOMP_RET_ERRNO | EPROTONOSUPPORT,
 };
@@ -50,7 +50,7 @@ static uint32_t action_for(enum call_kind kind, const struct confine_options *op
     case KIND_PTRACE:
         return options->ptrace ? ALLOW : refuse;
     case KIND_CHOWN:
-        return options->fake_chown ? PRETEND : ALLOW;
+        return options->fake_chown ? FAKE_SUCCESS : ALLOW;
     case KIND_RENAME:
         return options->renames && refuse == NOTIFY ? NOTIFY : ALLOW;
     case KIND_AUDIT_SOCKET:

@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define NSS_IN_HOME SANDBOX_HOME "/" TRUST_NSS_DIRECTORY
-#define NSS_APART SANDBOX_OWN_DIRECTORY "/nssdb"
+#define NSS_OUTSIDE_HOME SANDBOX_OWN_DIRECTORY "/nssdb"
 #define LEASE_DIRECTORY "/run/secrets"
 
 enum { PASSWD_BYTES = 16 * MIB };
@@ -79,7 +79,7 @@ static bool write_names(const struct plan *plan, struct problem *problem)
 
 static bool write_nss(const struct plan *plan, struct slice own, struct problem *problem)
 {
-    const char *directory = plan->spec->home           ? NSS_APART
+    const char *directory = plan->spec->home           ? NSS_OUTSIDE_HOME
                             : plan->spec->user_account ? MANAGED_HOME "/" TRUST_NSS_DIRECTORY
                                                        : NSS_IN_HOME;
     AUTO_CLOSE int made = tree_make_point(directory, true);
@@ -154,7 +154,7 @@ static bool write_boot_id(const struct plan *plan, struct problem *problem)
 static bool add_user_account(const struct plan *plan, struct problem *problem)
 {
     if (!plan->image)
-        user_account_furnish_home();
+        user_account_populate_home();
     return (!plan->image || user_account_add_to_image(plan, problem)) &&
            write_boot_id(plan, problem);
 }
@@ -180,7 +180,7 @@ bool settings_write(const struct plan *plan, struct slice system_roots, struct s
         give_scratch(SANDBOX_HOME, account);
         give_scratch(MANAGED_HOME, account);
         give_scratch(SANDBOX_WORKSPACE, account);
-        give_scratch(NSS_APART, account);
+        give_scratch(NSS_OUTSIDE_HOME, account);
         if (plan->spec->workspace || plan->spec->home)
             say("your files belong to root in the sandbox, so the user '%s' can use them only as "
                 "their "

@@ -106,7 +106,7 @@ bool user_account_add_to_image(const struct plan *plan, struct problem *problem)
            problem_errno(problem, "cannot add the user `" MANAGED_USER "` to the image");
 }
 
-void user_account_furnish_home(void)
+void user_account_populate_home(void)
 {
     struct problem ignored;
     UNUSED bool written =

@@ -11,4 +11,4 @@
  * installed. */
 MUST_USE bool user_account_add_to_image(const struct plan *, struct problem *);
 /* On the host's system: a profile, and `python` where the host has only `python3`. */
-void user_account_furnish_home(void);
+void user_account_populate_home(void);

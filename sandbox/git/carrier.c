@@ -59,8 +59,8 @@ static void carry_if_changed(const struct git_store *store, struct progress *pro
         return;
     git_store_carry(store);
     progress->stamp = stamp_of_store(store);
-    bool settled = progress->stamp == before && progress->passes_left < PASSES_A_CHANGE;
-    progress->passes_left = settled ? 0 : progress->passes_left - 1;
+    bool is_quiet = progress->stamp == before && progress->passes_left < PASSES_A_CHANGE;
+    progress->passes_left = is_quiet ? 0 : progress->passes_left - 1;
 }
 
 static bool is_over_limit(const struct git_kept *kept, uint64_t start_bytes, uint64_t limit_bytes,

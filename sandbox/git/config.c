@@ -42,7 +42,7 @@ static bool take_name(struct slice *rest, struct buf *name)
  * the blanks at its end. With `closer`, stops at that instead, for the rest of a section's head. */
 static void take_value(struct slice *rest, uint8_t closer, struct buf *value)
 {
-    size_t solid = value->len;
+    size_t trimmed_len = value->len;
     bool quoted = false;
     for (uint8_t byte; slice_take_u8(rest, &byte) && byte != '\n' && (quoted || byte != closer);) {
         if (!quoted && (byte == '#' || byte == ';')) {
@@ -56,9 +56,9 @@ static void take_value(struct slice *rest, uint8_t closer, struct buf *value)
         else if (slice_take_u8(rest, &byte) && byte != '\n')
             buf_add_byte(value, (char)(byte == 't' ? '\t' : byte == 'n' ? '\n' : byte));
         if (quoted || (byte != ' ' && byte != '\t' && byte != '\r'))
-            solid = value->len;
+            trimmed_len = value->len;
     }
-    buf_truncate(value, solid);
+    buf_truncate(value, trimmed_len);
 }
 
 struct reader {

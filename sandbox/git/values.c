@@ -285,8 +285,8 @@ static bool write_sparse_mode(const struct git_store *store, int directory, cons
 {
     AUTO_JSON json_t *config = git_config_load(directory, "config");
     char path[PATH_MAX];
-    bool apart = git_config_is_true(git_map_get(config, "extensions.worktreeconfig"));
-    if (!apart && checkout[0]) {
+    bool per_worktree = git_config_is_true(git_map_get(config, "extensions.worktreeconfig"));
+    if (!per_worktree && checkout[0]) {
         /* With the extension, these two would start to apply to every work tree. */
         errno = ENOTSUP;
         if (git_map_get(config, "core.worktree") ||
@@ -294,10 +294,10 @@ static bool write_sparse_mode(const struct git_store *store, int directory, cons
             !edit_config(store, directory, "config",
                          (const char *[]){"extensions.worktreeconfig", "true", NULL}))
             return false;
-        apart = true;
+        per_worktree = true;
     }
     return edit_config(
-        store, directory, apart ? git_join(path, checkout, "config.worktree") : "config",
+        store, directory, per_worktree ? git_join(path, checkout, "config.worktree") : "config",
         (const char *[]){"core.sparsecheckout", mode ? "true" : "false", "core.sparsecheckoutcone",
                          git_values_equal(mode, "cone") ? "true" : "false", NULL});
 }

@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 
 /* Even an empty file uses up an inode. */
-enum { BLOCK_BYTES = 512, LEAST_FILE_BYTES = 4 * KIB, MOST_TOLD_APART = 4096 };
+enum { BLOCK_BYTES = 512, LEAST_FILE_BYTES = 4 * KIB, MAX_INODES_TRACKED = 4096 };
 
 struct tree {
     const char *except;
@@ -37,7 +37,7 @@ bool disk_usage_add_tree(int directory, const char *except, uint64_t *bytes)
 
 struct unlinked {
     uint64_t bytes;
-    ino_t seen[MOST_TOLD_APART]; /* Any further files count once for each descriptor. */
+    ino_t seen[MAX_INODES_TRACKED]; /* Any further files count once for each descriptor. */
     size_t count;
 };
 
@@ -53,7 +53,7 @@ static bool add_descriptor(void *context, const struct scan_entry *entry)
     for (size_t i = 0; i < unlinked->count; i++)
         if (unlinked->seen[i] == status.st_ino)
             return false;
-    if (unlinked->count < MOST_TOLD_APART)
+    if (unlinked->count < MAX_INODES_TRACKED)
         unlinked->seen[unlinked->count++] = status.st_ino;
     unlinked->bytes += (uint64_t)status.st_blocks * BLOCK_BYTES;
     return false;

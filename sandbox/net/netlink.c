@@ -7,7 +7,7 @@ int netlink_open(int protocol)
     return socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol);
 }
 
-bool netlink_tell(int fd, const void *messages, size_t len)
+bool netlink_send(int fd, const void *messages, size_t len)
 {
     if (send(fd, messages, len, 0) < 0)
         return false;

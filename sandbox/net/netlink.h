@@ -16,4 +16,4 @@ struct netlink_buffer {
 int netlink_open(int protocol); /* Non-blocking. Sets errno. */
 
 /* Sends messages that ask for no acknowledgement. False, with errno set to the first error. */
-MUST_USE bool netlink_tell(int fd, const void *messages, size_t len);
+MUST_USE bool netlink_send(int fd, const void *messages, size_t len);

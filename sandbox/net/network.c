@@ -56,7 +56,7 @@ static bool raise_loopback(int route)
     struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
     *link =
         (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    return netlink_tell(route, header, header->nlmsg_len);
+    return netlink_send(route, header, header->nlmsg_len);
 }
 
 /* Resolvers ask only for the families in which a host has an address beyond loopback. */
@@ -72,7 +72,7 @@ static bool add_address(int route, uint8_t family, const char *self)
                                   .ifa_flags = IFA_F_NODAD,
                                   .ifa_index = LOOPBACK_INDEX};
     mnl_attr_put(header, IFA_LOCAL, len, bytes);
-    return netlink_tell(route, header, header->nlmsg_len);
+    return netlink_send(route, header, header->nlmsg_len);
 }
 
 static bool make_all_local(int route, uint8_t family, const char *self)
@@ -90,7 +90,7 @@ static bool make_all_local(int route, uint8_t family, const char *self)
     mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
     if (family == AF_INET) /* IPv6 picks the one global address by itself. */
         mnl_attr_put(header, RTA_PREFSRC, len, bytes);
-    return netlink_tell(route, header, header->nlmsg_len);
+    return netlink_send(route, header, header->nlmsg_len);
 }
 
 static bool open_sockets(struct network *network, const char *gateway)

@@ -31,7 +31,7 @@ int packets_open(void)
     mnl_attr_put_u32(header, NFQA_CFG_MASK, htonl(NFQA_CFG_F_FAIL_OPEN));
 
     int queue = netlink_open(NETLINK_NETFILTER);
-    if (queue >= 0 && !netlink_tell(queue, header, header->nlmsg_len))
+    if (queue >= 0 && !netlink_send(queue, header, header->nlmsg_len))
         close_descriptor(&queue);
     return queue;
 }

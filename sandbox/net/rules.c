@@ -344,7 +344,7 @@ bool rules_install(int netfilter, enum queue_kind queue)
     add_sort_chain(&batch, queue);
     add_refuse_chain(&batch);
     batch.len += nftnl_batch_end(batch.buffer.bytes + batch.len, 0)->nlmsg_len;
-    return netlink_tell(netfilter, batch.buffer.bytes, batch.len);
+    return netlink_send(netfilter, batch.buffer.bytes, batch.len);
 }
 
 static uint64_t read_counter(int netfilter, const char *name)

@@ -47,8 +47,8 @@ static void on_limit_check(void *owner)
 {
     struct supervisor *s = owner;
     limits_check(s, false);
-    bool hurried = !s->managed || s->plan.limits.cpu_time_ms;
-    timer_start(&s->limit_check, hurried ? LIMIT_CHECK_MS : MANAGED_SAMPLE_MS);
+    bool checks_often = !s->managed || s->plan.limits.cpu_time_ms;
+    timer_start(&s->limit_check, checks_often ? LIMIT_CHECK_MS : MANAGED_SAMPLE_MS);
 }
 
 static void on_sample(void *owner)

@@ -60,13 +60,13 @@ def test_a_launcher_is_told_what_to_hide_and_to_trust(serve, tmp_path, ca):
         control.attach("job")
     private = [gateway.policy_path, gateway.ca.key, gateway.audit.path, gateway.control,
                tmp_path / "key"]
-    assert set(map(str, private)) <= set(control.welcome["hidden"])
-    assert control.welcome["withheld"] == ["ONE"]
-    assert control.welcome["secret_files"] == {str(tmp_path / "key"): False}
-    assert control.welcome["ca"].split() == [
+    assert set(map(str, private)) <= set(control.attach_reply["hidden"])
+    assert control.attach_reply["withheld"] == ["ONE"]
+    assert control.attach_reply["secret_files"] == {str(tmp_path / "key"): False}
+    assert control.attach_reply["ca"].split() == [
         line for path in (gateway.ca.cert, ca.cert)
         for line in pathlib.Path(path).read_text().split()]
-    assert "from-a-" not in str(control.welcome)
+    assert "from-a-" not in str(control.attach_reply)
 
 
 def test_detaching_closes_that_sandbox_and_no_other(serve):

@@ -198,7 +198,7 @@ def test_a_slow_captured_client_may_still_name_its_host(private_network, origin,
         assert wire.read_response().status == 200
 
 
-def test_the_oldest_stranger_makes_room_and_known_clients_stay(plain, serve):
+def test_the_oldest_unidentified_client_makes_room_and_known_ones_stay(plain, serve):
     most = 1024
     identity = {"sources": [{"range": "127.0.3.1/32"}]}
     gateway = serve({"allow": ["http://plain.test"], "gateway": {"identity": identity}})
@@ -207,8 +207,8 @@ def test_the_oldest_stranger_makes_room_and_known_clients_stay(plain, serve):
         return wire.request("GET", "http://plain.test/", "plain.test").status
 
     known = gateway.connect(source="127.0.3.1")
-    strangers = [gateway.connect() for _ in range(most)]
-    assert (status(strangers[-1]), status(strangers[0])) == (407, 407)
+    unidentified = [gateway.connect() for _ in range(most)]
+    assert (status(unidentified[-1]), status(unidentified[0])) == (407, 407)
     assert status(gateway.connect()) == 407
-    assert strangers[0].is_closed()
-    assert (status(strangers[1]), status(known)) == (407, 200)
+    assert unidentified[0].is_closed()
+    assert (status(unidentified[1]), status(known)) == (407, 200)

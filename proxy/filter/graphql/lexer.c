@@ -46,11 +46,11 @@ static bool take_character(struct slice *rest)
 static bool skip_comment(struct slice *rest)
 {
     while (rest->len && rest->at[0] != '\n' && !slice_starts(*rest, SLICE("\r\n"))) {
-        bool disputed = ((unsigned char)rest->at[0] < ' ' && rest->at[0] != '\t') ||
-                        slice_starts(*rest, SLICE("\xc2\x85")) ||
-                        slice_starts(*rest, SLICE("\xe2\x80\xa8")) ||
-                        slice_starts(*rest, SLICE("\xe2\x80\xa9"));
-        if (disputed || !take_character(rest))
+        bool ambiguous = ((unsigned char)rest->at[0] < ' ' && rest->at[0] != '\t') ||
+                         slice_starts(*rest, SLICE("\xc2\x85")) ||
+                         slice_starts(*rest, SLICE("\xe2\x80\xa8")) ||
+                         slice_starts(*rest, SLICE("\xe2\x80\xa9"));
+        if (ambiguous || !take_character(rest))
             return false;
     }
     return true;
@@ -126,14 +126,14 @@ static const char *take_string(struct slice *rest)
 /* Some servers read two backslashes as one escape, or count a fourth quote as part of the text. */
 static const char *take_block_string(struct slice *rest)
 {
-    static const char disputed[] = "has a block string whose end servers disagree on";
+    static const char ambiguous[] = "has a block string whose end servers disagree on";
     while (!slice_take_prefix(rest, BLOCK_QUOTE)) {
         if (slice_starts(*rest, SLICE("\\\\\"\"\"")))
-            return disputed;
+            return ambiguous;
         if (!slice_take_prefix(rest, SLICE("\\\"\"\"")) && !take_character(rest))
             return GRAPHQL_INVALID;
     }
-    return slice_starts(*rest, SLICE("\"")) ? disputed : NULL;
+    return slice_starts(*rest, SLICE("\"")) ? ambiguous : NULL;
 }
 
 static const char *take_token(struct slice *rest, enum token_kind *kind)

@@ -18,15 +18,15 @@ static bool is_key_name(struct slice name, const char *const *whole, size_t whol
 {
     enum { NAME_BYTES = 128 };
     char letters[NAME_BYTES];
-    struct slice squeezed = {letters, 0};
-    for (size_t i = 0; i < name.len && squeezed.len < sizeof letters; i++)
+    struct slice normalized = {letters, 0};
+    for (size_t i = 0; i < name.len && normalized.len < sizeof letters; i++)
         if (ascii_alnum(name.at[i]))
-            letters[squeezed.len++] = ascii_lower(name.at[i]);
+            letters[normalized.len++] = ascii_lower(name.at[i]);
     for (size_t i = 0; i < COUNT_OF(key_words); i++)
-        if (slice_find(squeezed, slice_of(key_words[i])) < squeezed.len)
+        if (slice_find(normalized, slice_of(key_words[i])) < normalized.len)
             return true;
     for (size_t i = 0; i < whole_count; i++)
-        if (slice_equal(squeezed, slice_of(whole[i])))
+        if (slice_equal(normalized, slice_of(whole[i])))
             return true;
     return false;
 }

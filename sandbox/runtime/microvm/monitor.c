@@ -39,7 +39,7 @@ struct monitor {
     pid_t vmm, server;
     bool has_booted;
     unsigned silent_pings;
-    char line[CONSOLE_LINE_BYTES], complaint[CONSOLE_LINE_BYTES];
+    char line[CONSOLE_LINE_BYTES], first_error[CONSOLE_LINE_BYTES];
     size_t line_len;
 };
 
@@ -186,11 +186,12 @@ static void take_line(struct monitor *m)
     struct slice line = slice_trim((struct slice){m->line, m->line_len});
     struct slice panic = slice_after(line, slice_find(line, SLICE("Kernel panic")));
     m->line_len = 0;
-    if (m->complaint[0] || slice_find(line, SLICE("warning:")) < line.len)
+    if (m->first_error[0] || slice_find(line, SLICE("warning:")) < line.len)
         return;
     if (panic.len || slice_take_prefix(&line, SLICE("yett: ")) ||
         slice_starts(line, SLICE(VMM_MESSAGE_PREFIX)) || slice_starts(line, SLICE("/usr/")))
-        snprintf(m->complaint, sizeof m->complaint, "%.*s", SLICE_ARG((panic.len ? panic : line)));
+        snprintf(m->first_error, sizeof m->first_error, "%.*s",
+                 SLICE_ARG((panic.len ? panic : line)));
 }
 
 static bool read_console(struct monitor *m)
@@ -217,13 +218,13 @@ static void explain_end(struct monitor *m, bool of_vmm, struct problem *problem)
     while (read_console(m))
         continue;
     const char *who = of_vmm ? VMM_TITLE : "its file server";
-    if (strstr(m->complaint, "Out of memory") || strstr(m->complaint, "deadlocked on memory"))
+    if (strstr(m->first_error, "Out of memory") || strstr(m->first_error, "deadlocked on memory"))
         link_send(m->link, json_pack("{ss}", "type", "out_of_memory"), NULL, 0);
     if (WIFSIGNALED(status))
         problem_set(problem, "the microVM ended: %s was killed by signal %d", who,
                     WTERMSIG(status));
-    else if (m->complaint[0])
-        problem_set(problem, "the microVM ended: %s", m->complaint);
+    else if (m->first_error[0])
+        problem_set(problem, "the microVM ended: %s", m->first_error);
     else
         problem_set(problem, "the microVM ended: %s exited with status %d", who,
                     WEXITSTATUS(status));
@@ -366,9 +367,9 @@ static bool load(struct monitor *m, int *old_port, struct problem *problem)
     waitpid(m->vmm, NULL, 0);
     while (read_console(m))
         continue;
-    if (m->complaint[0])
-        problem_set(problem, "%s", m->complaint);
-    m->complaint[0] = '\0';
+    if (m->first_error[0])
+        problem_set(problem, "%s", m->first_error);
+    m->first_error[0] = '\0';
     int *fds[] = {&m->memory, &m->files_port, &m->control, &m->commands};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close_descriptor(fds[i]);

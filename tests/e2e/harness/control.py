@@ -55,9 +55,9 @@ class Control:
         return self.receive()
 
     def attach(self, id, policy=""):
-        """Hands a capture listener in. `welcome` is the answer, and the port is returned."""
-        self.welcome = self.ask("attach", id=id, policy=policy, bandwidth=0)
-        assert self.welcome["type"] == "attached", self.welcome
+        """Hands a capture listener in. Sets `attach_reply`, and returns the port."""
+        self.attach_reply = self.ask("attach", id=id, policy=policy, bandwidth=0)
+        assert self.attach_reply["type"] == "attached", self.attach_reply
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.send("sockets", [listener], kinds=["capture"])
             return listener.getsockname()[1]
@@ -95,9 +95,9 @@ class Attached:
         if self.control:
             self.control.__exit__()
         self.control, self.ca_file = Control(gateway.control), gateway.ca_file
-        self.welcome = self.control.ask("attach", sockets=self.state, data=self.saved_rules,
-                                        resuming=bool(self.state), **self.terms)
-        assert self.welcome["type"] == "attached", self.welcome
+        self.attach_reply = self.control.ask("attach", sockets=self.state, data=self.saved_rules,
+                                             resuming=bool(self.state), **self.terms)
+        assert self.attach_reply["type"] == "attached", self.attach_reply
         if not self.state:
             self.state, self.control.files = self.control.files[1:], self.control.files[:1]
         self.control.send("sockets", [self.capture, self.dns], kinds=["capture", "dns_udp"])

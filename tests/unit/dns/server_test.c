@@ -176,7 +176,7 @@ static void test_rules_decide_and_nothing_is_sent_on(UNUSED void **state)
     assert_int_equal(rig.upstream.queries, 0);
 }
 
-static void test_a_stranger_is_refused_on_the_record(UNUSED void **state)
+static void test_an_unidentified_client_is_refused_on_the_record(UNUSED void **state)
 {
     policy_release(rig.policy);
     rig.policy = NULL;
@@ -364,7 +364,7 @@ int main(void)
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         TEST(test_rules_decide_and_nothing_is_sent_on),
-        TEST(test_a_stranger_is_refused_on_the_record),
+        TEST(test_an_unidentified_client_is_refused_on_the_record),
         TEST(test_a_wildcard_socket_answers_from_the_address_that_was_asked),
         TEST(test_a_batch_with_noise_in_it_answers_each_to_its_asker),
         TEST(test_replies_that_travel_together_arrive_apart_and_from_the_right_address),

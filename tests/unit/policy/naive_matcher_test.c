@@ -46,22 +46,22 @@ static bool host_matches(const char *pattern, const char *host)
     return fnmatch(slashed[0], slashed[1], FNM_PATHNAME) == 0;
 }
 
-static bool path_matches(const char *pattern, const char *path, bool generously)
+static bool path_matches(const char *pattern, const char *path, bool loosely)
 {
     if (!*pattern)
         return !*path;
     const char *pattern_end = strchrnul(pattern + 1, '/');
     const char *path_end = *path ? strchrnul(path + 1, '/') : path;
     if (strncmp(pattern, "/**", 3) == 0)
-        return path_matches(pattern_end, path, generously) ||
-               (*path && path_matches(pattern, path_end, generously));
-    if (!*path || (!generously && path_end == path + 1 && pattern_end != pattern + 1))
+        return path_matches(pattern_end, path, loosely) ||
+               (*path && path_matches(pattern, path_end, loosely));
+    if (!*path || (!loosely && path_end == path + 1 && pattern_end != pattern + 1))
         return false;
     char wanted[TEXT_BYTES], found[TEXT_BYTES];
     snprintf(wanted, sizeof wanted, "%.*s", (int)(pattern_end - pattern), pattern);
     snprintf(found, sizeof found, "%.*s", (int)(path_end - path), path);
-    return fnmatch(wanted, found, generously ? FNM_CASEFOLD : 0) == 0 &&
-           path_matches(pattern_end, path_end, generously);
+    return fnmatch(wanted, found, loosely ? FNM_CASEFOLD : 0) == 0 &&
+           path_matches(pattern_end, path_end, loosely);
 }
 
 static void cut_parameters(char *path)
@@ -107,23 +107,22 @@ static bool names_a_path(const struct plain_rule *rule)
     return rule->path[0] && strcmp(rule->path, "/**") != 0;
 }
 
-static bool serves(const struct plain_rule *rule, const struct plain_request *request,
-                   bool generously)
+static bool serves(const struct plain_rule *rule, const struct plain_request *request, bool loosely)
 {
-    const char *scheme = rule->scheme[0] ? rule->scheme : generously ? request->scheme : "https://";
+    const char *scheme = rule->scheme[0] ? rule->scheme : loosely ? request->scheme : "https://";
     return strcmp(scheme, request->scheme) == 0 && host_matches(rule->host, request->host);
 }
 
 static bool matches(const struct plain_rule *rule, const struct plain_request *request,
-                    bool generously)
+                    bool loosely)
 {
-    if (!serves(rule, request, generously) ||
+    if (!serves(rule, request, loosely) ||
         (rule->method[0] && strcmp(rule->method, request->method) != 0))
         return false;
-    for (unsigned reading = 0; reading < (generously ? READINGS : 1); reading++) {
+    for (unsigned reading = 0; reading < (loosely ? READINGS : 1); reading++) {
         char text[TEXT_BYTES];
         read_as(request->path, reading, text);
-        if (!names_a_path(rule) || path_matches(rule->path, text, generously))
+        if (!names_a_path(rule) || path_matches(rule->path, text, loosely))
             return true;
     }
     return false;
