@@ -69,7 +69,8 @@ void tls_layer_free(struct tls_layer *layer)
 {
     if (!layer)
         return;
-    /* Or OpenSSL would take the session of an idle connection for a bad one, and not resume it. */
+    /* Otherwise OpenSSL would take the session of an idle connection for a bad one, and not resume
+     * it. */
     if (layer->state != TLS_FAILED)
         SSL_set_shutdown(layer->ssl, SSL_SENT_SHUTDOWN);
     SSL_free(layer->ssl);

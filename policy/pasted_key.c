@@ -2,7 +2,8 @@
 
 /* A word is made of runs of letters and digits, joined by '-' or '_'. */
 enum {
-    MIXED_RUN_BYTES = 10, /* Letters among digits give a key away sooner than letters alone. */
+    MIXED_RUN_BYTES = 10, /* A word of letters and digits counts as a key at a shorter length than
+                             one of letters. */
     MIXED_WORD_BYTES = 16,
     PLAIN_RUN_BYTES = 16,
     PLAIN_WORD_BYTES = 20,

@@ -39,5 +39,5 @@ MUST_USE enum fault identity_resolve(const struct identity_context *context,
                                      const char **why);
 
 /* Whether the settings, just reloaded, would still take this tenant for what it is. It is for
- * tenants_end_if, which holds the register's lock. */
+ * tenants_end_if, which holds the tenant table's lock. */
 bool identity_still_valid(const struct identity_settings *settings, const struct tenant *tenant);

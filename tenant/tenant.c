@@ -22,7 +22,7 @@ struct tenant_block {
     struct tenant tenant;
     struct name_map names;
     struct throttle throttle;
-    struct link ending; /* Between leaving the registry and being announced. */
+    struct link ending; /* Between leaving the table and being announced. */
     const char *cause;
     char key[];
 };
@@ -125,7 +125,8 @@ static struct tenant *add_tenant(struct tenants *tenants, const struct tenant_te
     tenant->throttle = terms->bandwidth ? &block->throttle : NULL;
     tenant->references = 1;
     tenant->first_issued_wall_ms = terms->issued_wall_ms;
-    bool has_quota = tenant->kind != TENANT_DEFAULT; /* That one stands for every client. */
+    bool has_quota =
+        tenant->kind != TENANT_DEFAULT; /* The default tenant stands for every client. */
     tenant->quota = has_quota ? quota_new() : NULL;
     if ((has_quota && !tenant->quota) ||
         !table_add(&tenants->live, &tenant->entry, (struct slice){block->key, key.len})) {
@@ -164,7 +165,7 @@ struct tenant *tenants_obtain(struct tenants *tenants, const struct tenant_terms
     return tenant;
 }
 
-/* Under the lock. The registry's reference moves to `ending`. */
+/* Under the lock. The table's reference moves to `ending`. */
 static void mark_ended(struct tenants *tenants, struct tenant *tenant, const char *cause,
                        struct link *ending)
 {
@@ -230,7 +231,7 @@ static const char *expiry_cause(void *context, const struct tenant *tenant)
     const struct moment *moment = context;
     if (tenant->expires_wall_ms && moment->wall_ms >= tenant->expires_wall_ms)
         return "expired";
-    /* With the registry's reference alone, no other can be taken while the lock is held. */
+    /* With the table's reference alone, no other can be taken while the lock is held. */
     if (tenant->idle_ms && tenant->references == 1 &&
         moment->now_ms - tenant->used_ms >= tenant->idle_ms)
         return "idle";

@@ -1,6 +1,6 @@
 /* A sandbox that the gateway serves: what budgets, leases and events are keyed by.
  *
- * Tenants are shared by all traffic threads and reference-counted. The registry of live tenants has
+ * Tenants are shared by all traffic threads and reference-counted. The table of live tenants has
  * a lock, which is taken to find or end one and never to use one. */
 #pragma once
 
@@ -13,7 +13,7 @@
  * runs. */
 enum { TENANT_ID_BYTES = 256, TENANTS_MAX = 100000 };
 
-/* The keeper numbers attached tenants from 1, and the registry numbers the others from here. */
+/* The keeper numbers attached tenants from 1, and the table numbers the others from here. */
 #define TENANT_FIRST_OWN_SERIAL (UINT64_C(1) << 40)
 
 /* Tenants of different kinds are different tenants, whatever their ids. */
@@ -58,7 +58,7 @@ struct tenant {
         uint64_t epoch;
     } store_renewal;
 
-    /* The registry's own. */
+    /* The table's own. */
     atomic_uint references;
     _Atomic int64_t used_ms;
     _Atomic int64_t idle_ms, expires_wall_ms; /* These two may be read from any thread. */

@@ -8,8 +8,7 @@
 _Static_assert((int)SUM_USD + 1 == (int)ROW_SUMS, "a point has each of the summary's columns");
 _Static_assert((int)REPORT_NOTABLE_ROWS <= (int)ROWS_GROUPS, "the bound on `max_subjects`");
 
-/* A class is a type of event, or one of these parts of a type that its others must not crowd out.
- */
+/* A class is a type of event, or one of these subtypes, which get rows of their own. */
 enum { CLASS_PROGRAM = EVENT_TYPE_COUNT, CLASS_START_OR_END, CLASS_COUNT };
 /* What is kept of a sandbox's last `resource` event. A point of one has the first three as sums. */
 enum { SAMPLE_CPU, SAMPLE_DISK, SAMPLE_NETWORK, SAMPLE_MEMORY, SAMPLE_TIME };

@@ -79,7 +79,7 @@ static void allowance_free(struct floods *floods, struct allowance *allowance)
 enum flood_outcome floods_admit(struct floods *floods, const char *type, const char *sandbox,
                                 enum verdict verdict, struct slice key, struct merge **merge)
 {
-    /* Without memory to merge, a line too many is better than one too few. */
+    /* Without memory to merge it, the event gets a line of its own. */
     struct allowance *allowance = allowance_get(floods, type, sandbox, verdict);
     if (!allowance)
         return FLOOD_OWN_LINE;

@@ -33,9 +33,7 @@ struct audit_log;
  * may share it. With a NULL loop each event is sent by audit_end, and merged ones by a later event
  * or by audit_log_flush. NULL without memory. */
 struct audit_log *audit_log_open(struct loop *loop, struct audit_port port);
-/* Sends all that is held, merged lines too, as far as the socket takes it now. True if that was
- * all.
- */
+/* Sends what it holds, merged lines too, as far as the socket has room. True if that was all. */
 bool audit_log_flush(struct audit_log *log);
 /* Flushes, waiting up to AUDIT_STALL_MS for the sink. Ignores NULL. */
 void audit_log_close(struct audit_log *log);

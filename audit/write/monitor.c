@@ -14,7 +14,7 @@
 enum { REFUSALS_SHOWN = 10, LIVE_WAIT_MS = 200 };
 
 struct audit_monitor {
-    bool outlived; /* By a sink that is stuck, so it is left to the exit. */
+    bool outlived; /* A sink that is stuck may still use it, so it is never freed. */
     bool live;
     struct view_style style;
     struct buf omitted;   /* Patterns, each with a NUL. */
@@ -104,7 +104,7 @@ static void see(void *owner, struct slice line)
                         event_flag(&event, "learned");
     pthread_mutex_unlock(&monitor->lock);
 
-    /* Samples come by the clock, and would bury what the command does. */
+    /* Samples come every second, and would outnumber the command's own events. */
     if (monitor->live && event.type != EVENT_RESOURCE)
         show_live(monitor, &event);
     audit_event_release(&event);

@@ -387,7 +387,7 @@ bool audit_sink_close(struct audit_sink *sink)
         return true;
     enum flush_outcome outcome = flush(sink, true);
     if (outcome == FLUSH_STUCK) {
-        /* It may never return from its write, so it and its memory are left to the exit. */
+        /* It may never return from its write, so it is neither joined nor freed. */
         audit_sink_set_tap(sink, NULL, NULL);
         pthread_detach(sink->thread);
         if (sink->observer.outlived)

@@ -78,7 +78,7 @@ static bool is_plain_method(struct slice method)
     return method.len && method.len < METHOD_BYTES;
 }
 
-/* Each method has patterns of its own, so that many reads cannot widen one write. */
+/* Each method has patterns of its own, so that GETs never broaden a POST rule. */
 static struct path_set *paths_of(struct origin *origin, struct slice method)
 {
     for (size_t i = 0; i < origin->method_count; i++)

@@ -165,7 +165,7 @@ static void forget_old_sandboxes(struct watched *watched)
         struct watched_sandbox *sandbox = CONTAINER_OF(link, struct watched_sandbox, link);
         if (ended <= WATCH_ENDED_KEPT || sandbox->entry.alive || sandbox->file)
             continue;
-        /* Or it would be found again, as one that started after the watch did. */
+        /* Otherwise it would be found again, as one that started after the watch did. */
         watched->started_ms = GREATER(watched->started_ms, sandbox->created_ms + 1);
         remove_sandbox(watched, sandbox);
         ended--;
@@ -173,7 +173,7 @@ static void forget_old_sandboxes(struct watched *watched)
 }
 
 /* A supervisor lists its record before it writes an event. So files are read first and the registry
- * second, and no event in a shared file is taken for a stranger's. */
+ * second, and no event in a shared file is taken for that of an unwatched sandbox. */
 bool watched_poll(struct watched *watched)
 {
     bool behind = false;

@@ -98,7 +98,7 @@ static void on_expiry(void *owner)
     if (!client_is_served(client))
         return;
     use_list(client, live_rules_expire(client->rules->list, clock_ms(), record_expiry, client));
-    /* Or its first traffic would meet the list that is still being held for it. */
+    /* Otherwise a worker that has yet to start would apply the old list to the first traffic. */
     worker_process_need(client->keeper);
 }
 

@@ -87,7 +87,7 @@ void keeper_fail(struct keeper *keeper, int status, const struct problem *proble
         return;
     keeper->status = status;
     keeper->failure = *problem;
-    /* A supervisor that is still listening says it, and adds what became of the sandbox. */
+    /* A supervisor that still listens prints the failure, and what became of the sandbox. */
     if (!keeper->run || keeper->phase == KEEPER_DRAINING)
         say("%s%s", problem->text, keeper->phase == KEEPER_STARTING ? "" : "; traffic has stopped");
     keeper_record(keeper, "lifecycle", "gateway_failed", problem->text);

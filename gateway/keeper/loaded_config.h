@@ -1,4 +1,4 @@
-/* What the keeper reads from files for one generation of the policy. Taking one blocks and touches
+/* What the keeper reads from files for one generation of the policy. Loading one blocks and touches
  * no loop, so a reload does it on a thread of its own. */
 #pragma once
 
@@ -25,7 +25,7 @@ enum loaded_config_occasion {
     LOAD_FOR_SERVE,        /* Makes the CA's files if they are absent. */
     LOAD_FOR_SERVE_RELOAD, /* Only reads them. */
     LOAD_FOR_RUN,          /* A run has no listeners. Its CA may live in memory alone. */
-    LOAD_FOR_RUN_RELOAD,   /* And stays, since the sandbox was told to trust that one. */
+    LOAD_FOR_RUN_RELOAD,   /* It keeps its CA, which the sandbox was told to trust. */
 };
 
 /* Takes the reference to the policy, also when it fails (NULL). */

@@ -1,4 +1,4 @@
-/* Tells systemd how the gateway stands (sd_notify(3)). Without $NOTIFY_SOCKET it does nothing. */
+/* Tells systemd the gateway's state (sd_notify(3)). Without $NOTIFY_SOCKET it does nothing. */
 #pragma once
 
 void notify_ready(void);

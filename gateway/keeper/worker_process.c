@@ -271,8 +271,8 @@ static void on_thread_message(void *owner, struct message *message)
     struct keeper *keeper = thread->keeper;
     if (message && !worker_process_receive_from_thread(keeper, thread->channel, message))
         on_violation(keeper, &(struct problem){"a thread's message is unknown or malformed"});
-    else if (!message &&
-             keeper->phase != KEEPER_DRAINING) /* Then threads end before the process. */
+    /* In a drain, the worker's threads end before it does. */
+    else if (!message && keeper->phase != KEEPER_DRAINING)
         on_worker_exit(keeper);
 }
 

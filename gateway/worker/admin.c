@@ -11,7 +11,7 @@ struct admin {
     void *owner;
     struct link listeners;
     struct link visitors; /* The one that asked longest ago is first. */
-    size_t visitor_count; /* Also those that were told to go, and have not yet. */
+    size_t visitor_count; /* Also those that are being closed. */
 };
 
 struct admin_listener {

@@ -14,7 +14,7 @@
 struct listener {
     struct link link;
     struct traffic_thread *thread;
-    int fd; /* Until the thread's thread has opened it. */
+    int fd; /* Until its traffic thread has opened it. */
     enum socket_kind kind;
     size_t index;
     struct tenant *tenant;

@@ -1,5 +1,5 @@
 /* A socket that sandboxes come in by: a listener, or a DNS socket. One traffic thread watches each,
- * and deals the connections that it accepts to all threads in turn. */
+ * and hands the connections that it accepts to all threads in turn. */
 #pragma once
 
 #include "gateway/worker/threads.h"
@@ -10,7 +10,7 @@
 void listener_open(struct threads *threads, int fd, enum socket_kind kind, size_t index,
                    struct tenant *tenant);
 
-/* These three run on the thread's own thread. */
+/* These three run on that traffic thread. */
 void worker_listeners_close_ended(
     struct traffic_thread *thread); /* Those of tenants that have ended. */
 void worker_listeners_stop_accepting(struct traffic_thread *thread); /* DNS is still answered. */

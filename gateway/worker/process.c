@@ -1,5 +1,5 @@
-/* The worker's control thread: it obeys the keeper, compiles policies so that no traffic thread has
- * to, and serves the admin listener. */
+/* The worker's control thread: it carries out the keeper's orders, compiles policies so that no
+ * traffic thread has to, and serves the admin listener. */
 #include "gateway/worker/process.h"
 
 #include "base/acceptor.h"
@@ -46,7 +46,7 @@ struct process {
     atomic_bool busy; /* What the latest poll found. */
 };
 
-/* One that was rejected goes round the threads too, so that the answers keep their order. */
+/* One that was rejected is posted to the threads too, so that the answers keep their order. */
 struct change {
     struct process *process;
     struct worker_settings *fresh; /* NULL if it was rejected. */

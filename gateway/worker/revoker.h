@@ -10,7 +10,7 @@ enum { REVOKER_FIRST_READ_MS = 1000 };
 struct revoker;
 
 struct revoker *revoker_new(struct threads *threads); /* Makes the threads' set. */
-void revoker_free(struct revoker *revoker);           /* Once the threads has stopped. */
+void revoker_free(struct revoker *revoker);           /* Once the threads have stopped. */
 
 /* Call before any thread moves to these settings. With a new store, it blocks for the first read.
  */

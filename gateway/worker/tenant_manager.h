@@ -11,7 +11,7 @@ enum { TENANT_SWEEP_MS = 1000 };
 
 struct tenant_manager;
 
-/* Makes the threads' registry of tenants. All three are borrowed. */
+/* Makes the threads' table of tenants. All three are borrowed. */
 struct tenant_manager *tenant_manager_new(struct threads *threads, struct channel *keeper,
                                           struct audit_log *log);
 /* Once the threads have stopped, and the loop has run all that they posted. */

@@ -206,7 +206,7 @@ static void on_transport(void *owner)
         if (c->stream && !c->stream->released)
             serve_stream(c->stream);
     } else if (!room(&c->common)) {
-        /* An origin says nothing unasked but to leave. */
+        /* An origin sends bytes unasked only when it is about to close. */
         close_connection(c, c->draining ? CLOSE_CLEAN : CLOSE_NOW);
     } else if (was_busy) {
         c->common.handler->on_room(c->common.owner);

@@ -58,7 +58,7 @@ bool h1_receive_request(struct h1_connection *c, bool late)
     struct h1_message *message = &s->request;
     if (len)
         failure = h1_parse_request(slice_first(input, len), &s->arena, message);
-    /* A bad body that came with its head need never trouble an origin. */
+    /* If a bad body came with its head, the request is refused before any origin sees it. */
     if (!failure.fault && message->chunked)
         failure = chunks_preview(slice_after(input, len));
     stream_consume(c->transport, skipped + len);
@@ -125,7 +125,8 @@ static bool receive_response_head(struct h1_stream *s)
 {
     struct h1_connection *c = s->connection;
     struct slice input = stream_input(c->transport);
-    if (input.len && s->output == OUT_UNSTARTED) { /* A farewell, such as a 408. */
+    /* Bytes before any request mean that the origin is closing, as with a 408. */
+    if (input.len && s->output == OUT_UNSTARTED) {
         fail_unanswered(s, false);
         return false;
     }

@@ -5,7 +5,7 @@
 /* How to compare a request's text with a rule's. */
 enum { AS_SENT = 0, FORM_DECODED = 1, ANY_CASE = 2 };
 
-/* CGI and its heirs give X_A and X-A the same name. */
+/* CGI, and frameworks modelled on it, give X_A and X-A the same name. */
 static bool same_field_name(struct slice a, struct slice b)
 {
     if (a.len != b.len)
@@ -112,7 +112,7 @@ static bool value_matches(const struct condition *condition, struct slice value,
     return false;
 }
 
-/* What the occurrences of one name came to. */
+/* How the occurrences of one name compared. */
 struct tally {
     bool exact, loose, has_other_value;
 };

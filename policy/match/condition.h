@@ -30,6 +30,6 @@ struct conditions {
     size_t count;
 };
 
-/* Strictly, the name is present and each time has one of the values. Generously, once will do. */
+/* Strictly, the name is present and each time has one of the values. Loosely, once will do. */
 bool query_meets(struct slice query, struct conditions, enum match_mode);
 bool fields_meet(const struct policy_query *, struct conditions, enum match_mode);

@@ -92,7 +92,7 @@ struct slice client_ask(const char *const *argv, struct buf *room)
     bool answered = started && read_to_end(ends[0], room);
     close(ends[0]);
     if (started) {
-        kill(child, SIGKILL); /* It has said all that it will. */
+        kill(child, SIGKILL); /* In case it still runs. */
         while (waitpid(child, NULL, 0) < 0 && errno == EINTR)
             continue;
     }

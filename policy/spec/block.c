@@ -85,8 +85,8 @@ static bool names_ready_made(struct slice text, const char *name)
     return true;
 }
 
-/* A pattern for a shape can stand for itself in an event. One for fixed text is the very thing
- * that it keeps in, so it goes by its place. */
+/* A pattern for a shape can be shown in an event. One for fixed text would reveal that text, so it
+ * is named by its line and column. */
 static struct slice default_name(struct reader *reader, const struct node *at, struct slice text)
 {
     if (strpbrk(text.at, "[*+{") || strstr(text.at, "\\d") || strstr(text.at, "\\w"))

@@ -15,7 +15,7 @@ static bool read_env(struct source_reader *r, const struct node *settings, struc
     if (!read_required(r->reader, settings, "name", &name) ||
         !read_variable(r->reader, name, &s->subject))
         return false;
-    /* Later messages quote the name. One in capitals is taken at its word. */
+    /* Later messages quote the name. One in capitals is never taken for a pasted key. */
     if (text_holds_key(name->text) && strpbrk(s->subject, "abcdefghijklmnopqrstuvwxyz"))
         return node_error(r->reader, name,
                           "this looks like the key itself; give the name of a variable that holds "

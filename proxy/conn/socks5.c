@@ -134,7 +134,7 @@ static char reply_code(enum fault fault)
 
 void socks5_write_reply(struct buf *out, enum fault fault)
 {
-    /* The bound address is left as 0.0.0.0:0: the gateway's own is not the sandbox's business. */
+    /* The bound address is left as 0.0.0.0:0: the gateway's own is kept from the sandbox. */
     char reply[10] = {SOCKS5_VERSION, reply_code(fault), 0, ADDRESS_V4};
     buf_add(out, (struct slice){reply, sizeof reply});
 }

@@ -123,7 +123,7 @@ static void carry_to_host(struct sides *sides, const char *key)
         resolve_conflict(sides, key, value);
         return;
     }
-    /* Even if they agree, to remove a lock that a killed attempt may have left. */
+    /* Written even if both sides agree, to remove a lock that a killed attempt has left. */
     if (!git_values_write(store, store->host, key, old, value)) {
         git_store_report(store, GIT_FAILED, "cannot update %s: %s", key,
                          errno == EEXIST ? "another git holds its lock" : strerror(errno));

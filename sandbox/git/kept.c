@@ -164,7 +164,7 @@ enum git_outcome git_kept_carry(struct git_kept *kept, bool live)
         struct git_item *item = &kept->items[i];
         if (item->live != live || item->is_tree || item->removed)
             continue;
-        fchmod(item->store.private, S_IRWXU); /* The sandbox may have shut it. */
+        fchmod(item->store.private, S_IRWXU); /* The sandbox may have taken away its permissions. */
         git_store_finish(&item->store);
         git_store_name_uncarried(&item->store);
     }

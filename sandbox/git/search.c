@@ -80,7 +80,8 @@ static void protect(struct git_search *search, const struct git_repository *repo
     git_search_protect(search, real);
 }
 
-/* An earlier sandbox may have shut a directory to the search, for this one to open again. */
+/* An earlier sandbox may have made a directory unreadable to escape the search, and this one could
+ * make it readable again. */
 static void protect_if_shut(struct git_search *search, const char *path)
 {
     struct stat status;

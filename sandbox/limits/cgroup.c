@@ -241,7 +241,7 @@ bool cgroup_ran_out_of_memory(const struct cgroup *cgroup)
            sysfile_value(sysfile_read(cgroup->directories[CONTROL_MEMORY], name, room), "oom_kill");
 }
 
-/* The process id settles it within one PID namespace, and the lock across several. */
+/* Within one PID namespace the process id shows whether it is stale; across several, the lock. */
 static void remove_if_stale(int parent, const char *name)
 {
     struct slice rest = slice_of(name);

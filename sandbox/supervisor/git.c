@@ -1,4 +1,4 @@
-/* Where the git guard (sandbox/git/guard.h) meets a sandbox's life. */
+/* Starts and finishes the git guard (sandbox/git/guard.h) for a sandbox. */
 #include "base/file.h"
 #include "base/remove_tree.h"
 #include "sandbox/git/kept.h"

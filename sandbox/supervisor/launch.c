@@ -46,7 +46,8 @@ static bool create(struct supervisor *s, struct problem *problem)
 }
 
 /* The guest is not trusted to have ended the workload. So whatever is read from the sandbox and
- * written on the host waits for the kernel's word; a plain run overlaps that wait with the rest. */
+ * written on the host waits until the kernel reports the jail's end; a plain run overlaps that wait
+ * with the rest. */
 static void end_processes(struct supervisor *s)
 {
     control_server_stop(&s->control);

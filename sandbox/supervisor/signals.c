@@ -35,7 +35,7 @@ static void on_signal(void *owner, UNUSED short ready)
     bool terminates = !suspends && number != SIGWINCH && number != SIGCONT;
     s->suspend_asked = suspends || (s->suspend_asked && number != SIGCONT);
     if (terminates)
-        supervisor_resume(s); /* Or Ctrl-C would do nothing to a paused run. */
+        supervisor_resume(s); /* Otherwise Ctrl-C would do nothing to a paused run. */
     /* A hangup goes only to a session's leader, which the supervisor may be. */
     bool from_terminal =
         info.ssi_code == SI_KERNEL && number != SIGHUP && number != SIGALRM && number != SIGCONT;

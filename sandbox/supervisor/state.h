@@ -145,7 +145,7 @@ struct supervisor {
 
     enum end_cause cause;
     int status;
-    struct problem reason; /* Empty for an end that needs no words. */
+    struct problem reason; /* Empty if there is nothing to report. */
 };
 
 /* lifecycle.c */

@@ -88,7 +88,7 @@ static enum fault refuse(struct exchange *x, const char *place, struct slice nam
 
 enum fault credentials_check_own(struct exchange *x, const struct inject_spec *spec)
 {
-    /* A cookie may be a login too. But clients send back a CDN's unasked, so it is no offence. */
+    /* A cookie may be a login too. But clients send back a CDN's unasked, so it is not refused. */
     http_field_remove(&x->request->fields, SLICE("Cookie"));
     for (size_t i = 0; i < x->request->fields.count; i++) {
         const struct field *field = &x->request->fields.at[i];

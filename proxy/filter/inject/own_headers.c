@@ -1,5 +1,5 @@
 /* Adds a sandbox's own headers (tenant/own_headers.h), and keeps their values out of the response.
- * It comes before the policy's injection, which therefore has the last word. */
+ * It comes before the policy's injection, which therefore overrides it. */
 #include "policy/pattern/host.h"
 #include "policy/policy.h"
 #include "proxy/filter/inject/credentials.h"
@@ -58,7 +58,8 @@ static enum fault add_fields(const struct adder *adder, struct exchange *x, stru
     return FAULT_NONE;
 }
 
-/* The policy judged the request without these headers, and must think the same of it with them. */
+/* The policy judged the request without these headers, and must give the same decision with them.
+ */
 static enum fault check_with_policy(const struct adder *adder, struct exchange *x)
 {
     struct http_head *sent = x->request, changed = *sent;

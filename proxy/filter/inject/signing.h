@@ -8,7 +8,7 @@
 enum payload_mode {
     PAYLOAD_PRESIGNED, /* The URL has a signature of its own, and is sent as it is. */
     PAYLOAD_HASHED,    /* The body is held, to be hashed. */
-    PAYLOAD_DECLARED,  /* The client's word for it is signed, and the body streams. */
+    PAYLOAD_DECLARED,  /* The client's own digest is signed, and the body streams. */
     PAYLOAD_CHUNKS,    /* The same, and each chunk is signed too. */
 };
 

@@ -228,7 +228,7 @@ static enum step min_age_inspect(void *state, struct exchange *x)
 
 /* Metadata */
 
-/* A copy that the client has cached may show what is now hidden, or lack what has come of age. */
+/* A copy that the client has cached may show what is now hidden, or lack what is now old enough. */
 static enum fault ask_for_dates(void *state, struct exchange *x, struct http_head *outgoing,
                                 UNUSED const struct verified_peer *peer)
 {
