@@ -5,7 +5,8 @@ import {plain, sum} from "./format.js";
 export const LEVEL = {sandbox: 1, subject: 2, alike: 3, single: 4};
 
 export const KINDS = [
-  {id: "network", label: "Network", types: ["http", "tcp", "packet", "git", "mcp"]},
+  {id: "network", label: "Network",
+    types: ["http", "tcp", "packet", "git", "mcp", "package_lookup"]},
   {id: "dns", label: "DNS", types: ["dns"]},
   {id: "llm", label: "LLM calls", types: ["llm"]},
   {id: "program", label: "Programs", types: []},

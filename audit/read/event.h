@@ -17,6 +17,7 @@
     X(LLM, "llm")                                                                                  \
     X(MCP, "mcp")                                                                                  \
     X(GIT, "git")                                                                                  \
+    X(PACKAGE_LOOKUP, "package_lookup")                                                            \
     X(SYSCALL, "syscall")                                                                          \
     X(FILE, "file")                                                                                \
     X(RESOURCE, "resource")                                                                        \

@@ -42,6 +42,7 @@ static const char *const *headline_fields(enum event_type type)
         return call;
     case EVENT_MCP:
     case EVENT_GIT:
+    case EVENT_PACKAGE_LOOKUP:
         return act;
     case EVENT_SYSCALL:
         return syscall;

@@ -5,6 +5,7 @@ import sys
 
 from harness import REPOSITORY
 from harness.manual import code_words
+from harness.records import event, write_record
 
 REWRITE = "run: python3 cmake/describe.py build/yett --markdown >docs/commands.md"
 
@@ -52,3 +53,11 @@ def test_the_reference_has_every_type_of_event():
     types = re.findall(r'X\(\w+, "(\w+)"\)', (REPOSITORY / "audit/read/event.h").read_text())
     first_cells = re.findall(r"^\| ([^|]+) \|", (REPOSITORY / "docs/audit.md").read_text(), re.M)
     assert len(types) > 10 and set(types) <= set(re.findall(r"`(\w+)`", " ".join(first_cells)))
+
+
+def test_yett_log_knows_every_type_of_event_in_the_reference(yett, tmp_path):
+    table = (REPOSITORY / "docs/audit.md").read_text().split("| `type` |")[1].split("\n\n")[0]
+    types = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| ([^|]+) \|", table, re.MULTILINE)))
+    record = write_record(tmp_path / "audit.jsonl", [event(0, name) for name in types])
+    done = yett("log", "--type", ",".join(types), record)
+    assert len(types) > 10 and (done.stderr, len(done.stdout.splitlines())) == ("", len(types))
