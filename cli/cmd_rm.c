@@ -1,3 +1,4 @@
+#include "cli/kept_changes.h"
 #include "cli/sandbox_request.h"
 
 static int remove_one(UNUSED const struct arguments *arguments, const char *id)
@@ -6,6 +7,7 @@ static int remove_one(UNUSED const struct arguments *arguments, const char *id)
     CLEANUP(registry_entry_free) struct registry_entry entry;
     if (!registry_find(&entry, id, &problem))
         return request_status(SANDBOX_UNREACHABLE, &problem);
+    kept_changes_reclaim(&entry);
     return request_status(registry_remove(&entry, &problem) ? SANDBOX_DONE : SANDBOX_REFUSED,
                           &problem);
 }

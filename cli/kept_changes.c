@@ -1,6 +1,7 @@
 #include "cli/kept_changes.h"
 
 #include "base/file.h"
+#include "sandbox/fs/owners.h"
 #include "sandbox/git/kept.h"
 #include "sandbox/plan.h"
 
@@ -79,6 +80,13 @@ static bool select_paths(struct chosen_changes *chosen, char **words, size_t cou
     return true;
 }
 
+void kept_changes_reclaim(const struct registry_entry *entry)
+{
+    AUTO_FREE char *folder = path_join(entry->path, REGISTRY_CHANGES);
+    if (strcmp(registry_state(entry), "lost") == 0)
+        owners_reclaim(folder);
+}
+
 bool chosen_changes_open(struct chosen_changes *chosen, const struct arguments *arguments,
                          struct problem *problem)
 {
@@ -105,6 +113,7 @@ bool chosen_changes_open(struct chosen_changes *chosen, const struct arguments *
         return problem_set(
             problem, "the changes of %s are in memory until it ends; `yett stop %s` saves them",
             registry_text(entry, "id"), registry_text(entry, "id"));
+    kept_changes_reclaim(entry);
     AUTO_FREE char *folder = path_join(entry->path, REGISTRY_CHANGES);
     if (git_kept_exists(folder))
         chosen->git_changes = must_have(strdup(folder));

@@ -13,6 +13,9 @@ struct chosen_changes {
     struct arena arena;
 };
 
+/* Makes them the caller's, if the sandbox's supervisor was killed before it could. */
+void kept_changes_reclaim(const struct registry_entry *);
+
 /* Says so if there are none, which is no failure. Needs freeing even after a failure. */
 MUST_USE bool chosen_changes_open(struct chosen_changes *, const struct arguments *,
                                   struct problem *);

@@ -58,3 +58,28 @@ bool owners_give_back(const struct host_user *user, int directory, time_t since,
     give(&transfer, directory);
     return scan_tree(directory, visit, &transfer) && !transfer.failed;
 }
+
+struct reclaim {
+    struct host_user user;
+    int directory;
+};
+
+static bool reclaim_as_root(void *argument, struct problem *problem)
+{
+    const struct reclaim *reclaim = argument;
+    return owners_give_back(&reclaim->user, reclaim->directory, 0, 0, 0) ||
+           problem_errno(problem, "cannot change their owner");
+}
+
+void owners_reclaim(const char *folder)
+{
+    struct id_map map;
+    struct problem problem;
+    AUTO_CLOSE int directory = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* With one id all files are the caller's, and root can use any. */
+    if (directory < 0 || !id_map_choose(&map, &problem) || map.kind != ID_MAP_SUBORDINATE)
+        return;
+    if (!id_map_run(&map, reclaim_as_root, &(struct reclaim){user_with_root(&map), directory},
+                    &problem))
+        say("some files in %s still belong to the sandbox's users: %s", folder, problem.text);
+}

@@ -9,3 +9,7 @@
  * this owner and group. Older files with those ids may be a container engine's, and stay as they
  * are. It runs in a child of user_fork_for_files. False if something was left out. */
 bool owners_give_back(const struct host_user *, int directory, time_t since, uid_t, gid_t);
+
+/* For the folder of a sandbox whose supervisor was killed before it could do that. Says so if it
+ * fails. */
+void owners_reclaim(const char *folder);

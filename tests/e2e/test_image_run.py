@@ -179,3 +179,17 @@ def test_a_killed_supervisors_files_go_at_the_next_launch(caller, store, tmp_pat
     sandbox.process.wait()
     [killed] = left_behind(tmp_path)
     wait_until(lambda: not lines(caller("true", *image)) and killed not in left_behind(tmp_path))
+
+
+@pytest.mark.parametrize("command", ["apply", "rm"])
+def test_another_users_changes_can_be_used_after_a_kill(caller, store, yett, tmp_path, command):
+    project = caller.directory("project")
+    sandbox = caller.start("mkdir -m 700 d; echo kept >d/f; chown -R 1000 d; echo made; sleep 30",
+                           *store(), "--workspace", project, "--id", "killed")
+    wait_until(lambda: "made" in sandbox.stdout)
+    sandbox.process.kill()
+    sandbox.process.wait()
+    done = yett(command, "killed", unprivileged=not caller.root)
+    assert done.returncode == 0, done.stderr
+    assert [path.read_text() for path in project.glob("d/*")] == ["kept\n"] * (command == "apply")
+    assert not list(tmp_path.glob("home/.local/share/yett/sandboxes/killed@*/changes*"))
