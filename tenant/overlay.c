@@ -58,7 +58,7 @@ static bool is_bare_host(struct slice text)
     for (size_t i = 0; i < text.len; i++)
         if (!ascii_alnum(text.at[i]) && !slice_has_byte(SLICE("-_.*"), text.at[i]))
             return false;
-    return text.len && !is_preset_name(text);
+    return text.len && !slice_equal(text, SLICE("*")) && !is_preset_name(text);
 }
 
 /* Sorts one list of a narrowing into hosts and ranges. The caller frees the ranges. */
@@ -86,7 +86,13 @@ static bool compile_entries(struct compiler *compiler, json_t *entries,
                                "it as example.com, *.example.com or 10.0.0.0/8",
                                i + 1);
     }
-    return compile_source(compiler, &source, hosts);
+    if (compile_source(compiler, &source, hosts))
+        return true;
+    /* The hosts were compiled as that flag's, which the caller did not write. */
+    struct problem cause = *compiler->problem;
+    size_t flag_len =
+        slice_starts(slice_of(cause.text), SLICE("--deny: ")) ? strlen("--deny: ") : 0;
+    return problem_set(compiler->problem, "%s", cause.text + flag_len);
 }
 
 /* Whoever denies 0.0.0.0/0 means the whole internet, IPv6 and names included. */

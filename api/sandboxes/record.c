@@ -150,8 +150,11 @@ json_t *record_rules(const json_t *record)
 {
     const json_t *network = json_object_get(record, "network");
     json_t *allow = list_or_empty(network, "allowOut"), *deny = list_or_empty(network, "denyOut");
+    /* With nothing denied, a list of allowed destinations can only mean "no others". */
+    bool only_allowed = json_array_size(allow) && !json_array_size(deny);
+    bool internet = json_flag(record, "internet", true) && !only_allowed;
     return must_have(json_pack("{ss so so so sb so}", "op", "narrow", "headers",
                                list_headers(json_object_get(network, "rules")), "allow", allow,
-                               "deny", deny, "internet", json_flag(record, "internet", true), "by",
+                               "deny", deny, "internet", internet, "by",
                                json_sprintf("API key %s", json_text(record, "owner"))));
 }

@@ -49,6 +49,8 @@ def test_bad_requests_are_refused_by_name(api):
             ({"volumeMounts": [{}]}, 501, "volumes"), ({"iam": {"tokens": {}}}, 501, "identity"),
             ({"network": {"egressProxy": {}}}, 501, "proxy"),
             ({"network": {"allowOut": ["pypi"]}}, 400, "not a host"),
+            ({"network": {"allowOut": ["*"]}}, 400, "entry 1 is not a host"),
+            ({"network": {"allowOut": ["a*.test"]}}, 400, "allowed destinations: in a host"),
             ({"network": {"rules": {"a.test": [1]}}}, 400, "rules"),
             (b" " * (1024 * 1024 + 1), 413, "limit")]:
         answer = service.call("POST", "/sandboxes", body)

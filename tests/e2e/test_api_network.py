@@ -22,6 +22,11 @@ def test_a_caller_only_narrows_the_policy(api, origin, pool):
         return [name for name in "abc" if status_of(service, box, f"https://{name}.test") == "200"]
     assert reached() == ["a"]
     path = f"/sandboxes/{box['sandboxID']}"
+    for network, names in (({"allowOut": ["b.test"]}, ["b"]), ({"allowOut": []}, ["a", "b"]),
+                           ({"allowOut": ["b.test"], "denyOut": ["*.test"]}, ["b"]),
+                           ({"allowOut": ["b.test"], "denyOut": ["c.test"]}, ["a", "b"])):
+        assert service.call("PUT", f"{path}/network", network).status == 204
+        assert reached() == names, network
     assert service.call("PUT", f"{path}/network", {"denyOut": ["a.test"]}).status == 204
     assert reached() == ["b"]
     assert service.call("PUT", f"{path}/network", {"denyOut": ["${HOME}"]}).status == 400
