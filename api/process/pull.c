@@ -42,7 +42,7 @@ static bool judge_request(void *context, struct slice method, const struct url *
     judge(pull->ruleset, &query, decision);
     if (decision->verdict != VERDICT_ALLOW) {
         decision_write_reason(decision, &query, &text);
-        buf_add_byte(&text, ' ');
+        buf_add_text(&text, "; ");
         decision_write_hint(decision, &query, &text);
         return problem_set(problem, "this key's policy refuses it: %s", buf_text(&text));
     }

@@ -98,6 +98,8 @@ static bool read_page(struct api_request *r, struct filter *filter)
     filter->ascending = order && strcmp(order, "asc") == 0;
     if (order && !filter->ascending && strcmp(order, "desc") != 0)
         return api_fail(r, 400, "\"order\" must be asc or desc");
+    if (filter->template && strchr(filter->template, ':'))
+        return api_fail(r, 400, "\"template\" must be a template's name, without its tag");
     if (since && !rfc3339_parse(slice_of(since), &filter->started_after_ms))
         return api_fail(r, 400, "\"startedAfter\" must be a time such as 2026-01-02T03:04:05Z");
     if (token.len) {

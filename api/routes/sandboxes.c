@@ -132,6 +132,19 @@ static void on_fetched(void *request, UNUSED json_t *result, const char *failure
         route_handle(request);
 }
 
+static void refuse_for_template(struct api_request *r, const char *name)
+{
+    struct template_reference parsed = {0};
+    struct problem ignored;
+    if (catalog_parse(r->key, name, &parsed, &ignored) && catalog_find(r->api, r->key, parsed.name))
+        api_fail(r, 404,
+                 "template '%s' not found: no finished build has the tag %s; GET "
+                 "/templates/%s/tags lists its tags",
+                 name, *parsed.tag ? parsed.tag : DEFAULT_TAG, parsed.name);
+    else
+        api_fail(r, 404, "template '%.200s' not found; GET /templates lists them", name);
+}
+
 static void create(struct api_request *r)
 {
     /* `secure` changes nothing: a sandbox always has a token, which the SDKs then always send. */
@@ -163,7 +176,7 @@ static void create(struct api_request *r)
     const char *name = json_object_get(body, "templateID") ? json_text(body, "templateID") : "base";
     struct api_template storage, *template = catalog_template(r->api, r->key, name, &storage);
     if (!template) {
-        api_fail(r, 404, "template '%.200s' not found; GET /templates lists them", name);
+        refuse_for_template(r, name);
         return;
     }
     bool pooled = template->pooled_count && !r->key->skips_pool;

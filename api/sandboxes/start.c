@@ -79,6 +79,16 @@ static void on_admitted(void *owner, json_t *result, const char *failure)
     sandbox_lose_supervisor(sandbox, failure ? failure : problem.text);
 }
 
+/* Those that E2B sets, and then the caller's. */
+static json_t *variables_of(const struct api_sandbox *sandbox)
+{
+    json_t *variables =
+        must_have(json_pack("{ss ss ss}", "E2B_SANDBOX", "true", "E2B_SANDBOX_ID", sandbox->id,
+                            "E2B_TEMPLATE_ID", json_text(sandbox->record, "template")));
+    json_object_update(variables, json_object_get(sandbox->record, "env"));
+    return variables;
+}
+
 void start_claim(struct api_sandbox *sandbox)
 {
     if (sandbox->api->hooks && !sandbox->admitted) {
@@ -100,9 +110,9 @@ void start_claim(struct api_sandbox *sandbox)
     sandbox->claim = (struct api_wait){.done = on_claimed, .owner = sandbox};
     timer_start(&sandbox->deadline, API_START_MS);
     sandbox_call(sandbox,
-                 json_pack("{ss ss ss sO* so* sI ss}", "type", "claim", "policy",
+                 json_pack("{ss ss ss so so* sI ss}", "type", "claim", "policy",
                            sandbox->key->policy, "owner", sandbox->key->owner, "env",
-                           json_object_get(record, "env"), "rules",
+                           variables_of(sandbox), "rules",
                            has_own_rules(record) ? record_rules(record) : NULL, "end_ms",
                            (json_int_t)end_ms, "on_timeout", json_text(record, "on_timeout")),
                  &sandbox->claim);

@@ -27,7 +27,7 @@ struct build {
     /* Killing it closes its guest, and with that every stream below, with no callback. */
     struct api_sandbox *sandbox;
     struct api_wait watch, answer;
-    bool started;
+    bool started, tried_ready;
     struct guest_stream *stream, *start_stream;
     struct step_command command;
     struct buf output;
@@ -192,6 +192,8 @@ static struct guest_stream *spawn_words(struct build *build, const json_t *words
 static void on_ready_ended(void *owner, const struct guest_result *result)
 {
     struct build *build = owner;
+    build->tried_ready = true;
+    build_log_flush(&build->log);
     if (result->error)
         fail_command(build, SLICE("the ready command"), result);
     else if (guest_exit_status(result))
@@ -200,15 +202,26 @@ static void on_ready_ended(void *owner, const struct guest_result *result)
         succeed(build);
 }
 
+/* Later attempts would fill the log with the same lines. */
+static void on_ready_output(void *owner, enum guest_channel channel, struct slice bytes)
+{
+    struct build *build = owner;
+    if (!build->tried_ready)
+        build_log_output(&build->log, channel, bytes);
+    guest_consumed(build->stream, bytes.len);
+}
+
 static void check_ready(void *owner)
 {
-    static const struct guest_stream_events events = {.on_end = on_ready_ended};
+    static const struct guest_stream_events events = {.on_data = on_ready_output,
+                                                      .on_end = on_ready_ended};
     struct build *build = owner;
     const json_t *words = json_object_get(build->launch, "ready");
-    if (json_array_size(words))
-        spawn_words(build, words, &events);
-    else
+    struct guest_stream *stream;
+    if (!json_array_size(words))
         succeed(build);
+    else if ((stream = spawn_words(build, words, &events)))
+        build->stream = stream;
 }
 
 static void on_start_running(void *build, UNUSED uint32_t pid)
@@ -232,7 +245,7 @@ static void on_start_ended(void *build, const struct guest_result *result)
 static void on_not_ready(void *build)
 {
     fail(build, "the ready command did not succeed in time; it and the start command have no "
-                "network");
+                "network, and the build's log has what its first attempt wrote");
 }
 
 static void on_offline(void *owner, UNUSED json_t *result, const char *failure)
@@ -485,7 +498,7 @@ void build_start(struct api *api, const struct build_order *order)
         json_object_update_new(build->commands, json_pack("{so s[]}", "start",
                                                           step_shell_words(order->start), "ready"));
     if (order->ready)
-        json_object_set_new(build->commands, "ready", step_shell_words(order->ready));
+        json_object_set_new(build->commands, "ready", step_ready_words(order->ready));
     list_append(&api->catalog->builds, &build->link);
     timer_init(&build->retry, api->loop, check_ready, build);
     timer_init(&build->deadline, api->loop, on_deadline, build);

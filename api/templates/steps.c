@@ -129,6 +129,28 @@ json_t *step_shell_words(const char *command)
     return json_pack("[sssss]", "/bin/sh", "-c", RUN_SCRIPT, "sh", command);
 }
 
+/* Succeeds if a TCP socket listens on the port $1 (state 0A), or a UDP one is bound to it (07). */
+static const char port_script[] =
+    "port=$(printf %04X \"$1\")\n"
+    "for table in tcp:0A tcp6:0A udp:07 udp6:07; do\n"
+    "  while read -r _ address _ state _; do\n"
+    "    [ \"${address#*:}:$state\" != \"$port:${table#*:}\" ] || exit 0\n"
+    "  done </proc/net/${table%:*}\n"
+    "done; exit 1";
+
+/* The SDKs' waitForPort runs `ss`, which E2B installs in every image, and few images have. */
+json_t *step_ready_words(const char *command)
+{
+    static const char before[] = "[ -n \"$(ss -Htuln sport = :", after[] = ")\" ]";
+    if (!slice_starts(slice_of(command), slice_of(before)))
+        return step_shell_words(command);
+    const char *port = command + strlen(before);
+    size_t digits = strspn(port, "0123456789");
+    if (!digits || strcmp(port + digits, after) != 0)
+        return step_shell_words(command);
+    return json_pack("[sssss%]", "/bin/sh", "-c", port_script, "sh", port, digits);
+}
+
 /* `words` become $1 and so on. */
 static void add_script(struct step_command *command, const char *script, const char *const *words)
 {

@@ -29,4 +29,6 @@ void step_command_free(struct step_command *);
 /* After its command has succeeded. */
 MUST_USE bool step_apply(const json_t *step, struct slice result, json_t *launch, struct problem *);
 
-json_t *step_shell_words(const char *command); /* For a launch's `start` or `ready`. */
+/* For a launch's `start`, and its `ready`. */
+json_t *step_shell_words(const char *command);
+json_t *step_ready_words(const char *command);

@@ -121,6 +121,7 @@ def test_lists_have_filters_and_pages(api):
     assert listed("/v2/sandboxes?state=paused") == ids[:1]
     assert listed("/v2/sandboxes?metadata=odd%3D0&state=running,paused") == [ids[2], ids[0]]
     assert listed("/v2/sandboxes?template=other") == []
+    assert service.call("GET", "/v2/sandboxes?template=base:default").status == 400
     assert listed("/sandboxes") == ids[:0:-1]
 
 

@@ -92,6 +92,8 @@ def test_snapshots_and_forks(api, ids, registry, system):
 
         await forks[0].files.write('note', 'three')
         assert.equal(await out(forks[1], 'cat note; echo " $GIVEN"'), 'two at first\\n')
+        assert.equal(await out(forks[1], 'echo $E2B_SANDBOX $E2B_SANDBOX_ID $E2B_TEMPLATE_ID'),
+                     `true ${forks[1].sandboxId} ${(await source.getInfo()).templateId}\\n`)
         assert.equal(await source.files.read('note'), 'two')
         const info = await forks[1].getInfo()
         assert.deepEqual([info.metadata, info.network.denyOut], [{run: '1'}, ['0.0.0.0/0']])
@@ -112,6 +114,8 @@ def test_snapshots_and_forks(api, ids, registry, system):
     assert service.call("DELETE", path).status == 204
 
     service.restart()  # With no supervisor left, this is as after a reboot.
+    untagged = service.call("POST", "/sandboxes", {"templateID": "saved"})
+    assert untagged.status == 404 and b"no finished build has the tag default" in untagged.body
     box = service.create(templateID="saved:v1")
     assert service.call("DELETE", "/templates/saved:v1").status == 204
     service.call("DELETE", "/templates/small")
@@ -181,6 +185,23 @@ def test_the_sdk_builds_a_template_from_an_image(api, ids, registry, site):
                          [['default', built.buildId], ['stable', built.buildId]])
         assert.deepEqual([await Template.exists('app'), await Template.exists('no')], [true, false])
         assert.equal((await Sandbox.list().nextItems()).length, 2)
+        """ % NO_LIMITS)
+
+
+def test_a_ready_command_needs_no_ss_and_logs_its_first_attempt(api):
+    service = api()
+    service.node("""
+        const logs = [], options = {...%s, onBuildLogs: entry => logs.push(entry.message)}
+        const from = () => Template().fromTemplate('base')
+        await Template.build(from().setEnvs({PATH: '/nowhere'}).setStartCmd(
+            '/bin/sleep 1; exec /usr/bin/python3 -m http.server 8000', waitForPort(8000)),
+            'web', options)
+        const web = await Sandbox.create('web')
+        await web.commands.run(': </dev/tcp/127.0.0.1/8000')
+
+        await Template.build(from().setReadyCmd(
+            'echo >>tries; [ $(wc -l <tries) = 3 ] || absent-program'), 'late', options)
+        assert.equal(logs.filter(line => /absent-program.*not found/.test(line)).length, 1)
         """ % NO_LIMITS)
 
 
