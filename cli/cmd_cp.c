@@ -125,6 +125,9 @@ static int run(const struct arguments *arguments)
     const char *from = sandbox_path(source), *to = sandbox_path(destination);
     if (!from == !to)
         return usage_error(arguments->command, "exactly one of the two must be ID:PATH");
+    if (strcmp(from ? destination : source, "-") == 0)
+        return usage_error(arguments->command, "it copies no stream: use `yett exec ID -- cat` for "
+                                               "that, or ./- for a file of that name");
 
     const char *remote = from ? source : destination;
     AUTO_FREE char *id = must_have(strndup(remote, strcspn(remote, ":")));

@@ -17,6 +17,11 @@ bool host_is_usual_name_for_host(struct slice host)
                                 "host.minikube.internal", "host.rancher-desktop.internal"));
 }
 
+bool rule_names_localhost(const struct rule *rule)
+{
+    return host_is_localhost(rule_compiled(rule)->host);
+}
+
 static bool is_route_target(const struct matcher *matcher, struct slice host)
 {
     for (size_t i = 0; i < matcher->route_count; i++)

@@ -10,6 +10,9 @@ bool host_is_usual_name_for_host(struct slice host);
 
 struct policy;
 struct reader;
+struct rule;
+
+bool rule_names_localhost(const struct rule *);
 
 /* Warns of each allow that seems to be meant for the host's loopback, and does not reach it. */
 void warn_of_rules_meant_for_host(struct reader *, const struct policy *);

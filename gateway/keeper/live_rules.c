@@ -1,6 +1,7 @@
 #include "gateway/keeper/live_rules.h"
 
 #include "base/json.h"
+#include "policy/host_names.h"
 #include "tenant/overlay.h"
 #include "upstream/guard.h"
 
@@ -73,14 +74,19 @@ static json_t *new_rule(const struct edit *edit, const struct message *change)
                                (json_int_t)(for_ms ? edit->editor->now_ms + for_ms : 0)));
 }
 
-static bool is_guarded(const struct ruleset *ruleset, const struct rule *allow)
+static bool guard_permits(const struct ruleset *ruleset, struct address address)
 {
     const struct upstream_spec *upstream = &ruleset->policy->gateway.upstream;
     struct address_list open = {upstream->addresses, upstream->address_count};
     struct guard guard = {&(struct address_permit){.lists = {&open}, .count = 1}};
+    return guard_judge(&guard, &(struct endpoint){address}).permitted;
+}
+
+static bool is_guarded(const struct ruleset *ruleset, const struct rule *allow)
+{
     const struct address_list *named = rule_addresses(allow);
     for (size_t i = 0; i < named->count; i++)
-        if (guard_judge(&guard, &(struct endpoint){named->ranges[i].first}).permitted)
+        if (guard_permits(ruleset, named->ranges[i].first))
             return false;
     return named->count > 0;
 }
@@ -103,6 +109,11 @@ static bool can_apply(const struct rule *allow, const struct ruleset *ruleset,
             problem,
             "the tunnel '%s' would bypass the policy's rule '%s'; allow https:// in its place",
             allow->text.at, other->text.at);
+    if (rule_names_localhost(allow) && !guard_permits(ruleset, address_from_v4(INADDR_LOOPBACK)))
+        return problem_set(problem,
+                           "'%s' does not reach the host's loopback from a sandbox; for that, "
+                           "allow tcp://" LOOPBACK_HOST ":PORT in the policy or with `yett run`",
+                           allow->text.at);
     return !is_guarded(ruleset, allow) ||
            problem_set(problem,
                        "the address guard refuses '%s', and a live allow cannot lift the guard; "

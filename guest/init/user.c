@@ -129,7 +129,8 @@ bool user_become(const struct user *user, bool any_file, struct problem *problem
         errno = EPERM;
         return problem_set(problem,
                            "cannot become user %u and group %u: those ids are not mapped in this "
-                           "sandbox, whose own are %u and %u",
+                           "sandbox, whose own are %u and %u; other users take subordinate ids "
+                           "(see `yett doctor`), and in `yett run` also --image or --user",
                            user->uid, user->gid, geteuid(), getegid());
     }
     prctl(PR_SET_DUMPABLE, 0);

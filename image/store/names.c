@@ -13,7 +13,7 @@ enum { OPEN_ATTEMPTS = 16 };
 
 static enum image_result missing(const struct record_key *key, struct problem *problem)
 {
-    problem_set(problem, "there is no image %s: `yett image ls` lists them",
+    problem_set(problem, "there is no image %s: give a NAME that `yett image ls` lists",
                 reference_shorten(key->name));
     return IMAGE_MISSING;
 }

@@ -64,8 +64,12 @@ bool publish_add(struct publisher *publisher, uint16_t host, uint16_t inside,
         return problem_set(problem, "a sandbox can publish at most %d ports", SANDBOX_MAX_PORTS);
     struct endpoint at = {address_from_v4(INADDR_LOOPBACK), host};
     int listener = net_listen(&at, SOCK_STREAM, problem);
-    if (listener < 0)
-        return problem_prefix(problem, "--publish %u (another port is HOST_PORT:%u)", host, inside);
+    if (listener < 0) {
+        struct problem cause = *problem;
+        return problem_set(problem,
+                           "--publish %u: %s; for another port of the host, write HOST_PORT:%u",
+                           host, cause.text, inside);
+    }
     struct published_port *port = must_calloc(1, sizeof *port);
     *port = (struct published_port){
         .publisher = publisher, .listener = listener, .host = host, .inside = inside};

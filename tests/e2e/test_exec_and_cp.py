@@ -150,6 +150,8 @@ def test_cp_carries_a_tree_in_and_out(any_box, tmp_path):
 
 @pytest.mark.parametrize("arguments, status, words", [
     (["file", "copy"], 2, "exactly one of the two"),
+    (["box:/etc/passwd", "-"], 2, "yett exec ID -- cat"),
+    (["-", "box:/tmp"], 2, "yett exec ID -- cat"),
     (["file", "other:/tmp"], 125, "other"),
     (["nothing", "box:/tmp"], 1, "cannot read nothing"),
     (["box:/nothing", "."], 1, "in the sandbox: cannot read /nothing"),

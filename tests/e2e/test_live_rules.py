@@ -134,6 +134,7 @@ def test_an_allow_overrides_neither_a_deny_nor_the_guard(web, attach, origin):
                                "gateway": {"upstream": {"hosts": {"inner.test": inner.address}}}})
     assert "deny 'a.test'" in sandbox.try_allow("http://a.test/x")
     assert "would bypass" in sandbox.try_allow("tcp://b.test:80")
+    assert "tcp://host.internal:PORT" in sandbox.try_allow("localhost:8000")
     for guarded in ("http://127.0.2.1", "tcp://host.internal:5432"):
         assert "address guard" in sandbox.try_allow(guarded)
     sandbox.allow("http://*.test")
@@ -144,7 +145,7 @@ def test_an_allow_overrides_neither_a_deny_nor_the_guard(web, attach, origin):
         assert wire.is_closed()
     gateway.audit.wait(type="tcp", error="address_refused")
     assert not inner.connections
-    gateway.audit.wait_for(4, event="rules_refused", by="tester")
+    gateway.audit.wait_for(5, event="rules_refused", by="tester")
 
 
 def test_a_grant_strips_nothing_from_the_policys_rules(attach, origin):
