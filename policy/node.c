@@ -1,5 +1,6 @@
 #include "policy/node.h"
 
+#include "base/charset.h"
 #include "policy/pasted_key.h"
 #include "policy/quantity.h"
 
@@ -160,10 +161,7 @@ static const char *kind_name(const struct node *node)
 
 bool is_variable_name(struct slice name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_alnum(name.at[i]) && name.at[i] != '_')
-            return false;
-    return name.len && !ascii_digit(name.at[0]);
+    return name.len && !ascii_digit(name.at[0]) && is_alnum_or(name, "_");
 }
 
 bool is_among(struct slice word, const char *const *known)

@@ -2,6 +2,7 @@
  * the same here as there, and its text is never read as YAML. */
 #include "tenant/overlay.h"
 
+#include "base/charset.h"
 #include "policy/load/target.h"
 
 struct compiler {
@@ -55,10 +56,8 @@ static bool compile_rules(struct compiler *compiler, json_t *rules, struct overl
 /* A port, a path, a method or a preset would compile, and then not mean what the caller wants. */
 static bool is_bare_host(struct slice text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_alnum(text.at[i]) && !slice_has_byte(SLICE("-_.*"), text.at[i]))
-            return false;
-    return text.len && !slice_equal(text, SLICE("*")) && !is_preset_name(text);
+    return text.len && !slice_equal(text, SLICE("*")) && !is_preset_name(text) &&
+           is_alnum_or(text, "-_.*");
 }
 
 /* Sorts one list of a narrowing into hosts and ranges. The caller frees the ranges. */

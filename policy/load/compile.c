@@ -1,4 +1,5 @@
 /* Implements policy/policy.h: reads the sections of a policy in order, and owns the result. */
+#include "base/charset.h"
 #include "policy/policy.h"
 
 #include "policy/host_names.h"
@@ -79,10 +80,7 @@ static const struct node *read_document(struct reader *reader, const struct poli
 
 static bool is_policy_name(struct slice name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_alnum(name.at[i]) && !slice_has_byte(SLICE("-_."), name.at[i]))
-            return false;
-    return name.len && name.len <= POLICY_NAME_BYTES;
+    return name.len && name.len <= POLICY_NAME_BYTES && is_alnum_or(name, "-_.");
 }
 
 static bool name_rulesets(struct owned_policy *owned, const struct node *policies)

@@ -1,4 +1,5 @@
 /* The words of a refusal. A sandbox reads them, so they name rules but not the policy's file. */
+#include "base/charset.h"
 #include "policy/host_names.h"
 #include "policy/match/matcher.h"
 
@@ -12,10 +13,8 @@ static bool is_tunnel(const struct url *url)
 /* People paste these rules into a shell, and the sandbox chose the words: only plain ones go in. */
 static bool is_plain_method(struct slice method)
 {
-    for (size_t i = 0; i < method.len; i++)
-        if (!ascii_alnum(method.at[i]) && method.at[i] != '-' && method.at[i] != '_')
-            return false;
-    return method.len && method.len <= QUOTED_METHOD_BYTES && ascii_alnum(method.at[0]);
+    return method.len && method.len <= QUOTED_METHOD_BYTES && ascii_alnum(method.at[0]) &&
+           is_alnum_or(method, "-_");
 }
 
 static size_t plain_path_length(struct slice path)

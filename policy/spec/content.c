@@ -1,5 +1,6 @@
 #include "policy/spec/content.h"
 
+#include "base/charset.h"
 #include "policy/registry/registry.h"
 
 #include <jansson.h>
@@ -13,10 +14,7 @@ const char *graphql_kind_name(enum graphql_kind kind)
 
 static bool is_field_pattern(struct slice name)
 {
-    for (size_t i = 0; i < name.len; i++)
-        if (!ascii_alnum(name.at[i]) && name.at[i] != '_' && name.at[i] != '*')
-            return false;
-    return true;
+    return is_alnum_or(name, "_*");
 }
 
 bool graphql_spec_read(struct reader *reader, const struct node *node,

@@ -1,14 +1,12 @@
 /* What a sandbox is given of a secret: a placeholder, or a lease that is handed in. */
+#include "base/charset.h"
 #include "policy/spec/secret_reader.h"
 
 #include <inttypes.h>
 
 static bool is_plain_word(struct slice text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_alnum(text.at[i]) && !slice_has_byte(SLICE("_-."), text.at[i]))
-            return false;
-    return true;
+    return is_alnum_or(text, "_-.");
 }
 
 /* A placeholder follows from the name alone, so every process and every replica agrees on it, and

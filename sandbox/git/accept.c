@@ -1,5 +1,6 @@
 #include "sandbox/git/accept.h"
 
+#include "base/charset.h"
 #include "sandbox/git/values.h"
 
 bool git_list_logged_ids(const struct git_store *store, struct slice log, json_t *objects)
@@ -90,10 +91,7 @@ static bool accept_ref(const struct git_store *store, const char *key, const cha
 
 static bool has_only(struct slice text, const char *punctuation)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_alnum(text.at[i]) && !strchr(punctuation, text.at[i]))
-            return false;
-    return text.len && ascii_alnum(text.at[0]);
+    return text.len && ascii_alnum(text.at[0]) && is_alnum_or(text, punctuation);
 }
 
 /* Any other kind of URL could name a program, or a repository that the sandbox made. */

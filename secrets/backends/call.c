@@ -1,5 +1,6 @@
 #include "secrets/backends/call.h"
 
+#include "base/charset.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "secrets/network.h"
@@ -100,10 +101,7 @@ bool answer_ok(const struct answer *answer)
 
 static bool is_short_word(struct slice text)
 {
-    for (size_t i = 0; i < text.len; i++)
-        if (!ascii_alnum(text.at[i]) && text.at[i] != '_')
-            return false;
-    return text.len > 0 && text.len <= QUOTED_CODE_BYTES;
+    return text.len > 0 && text.len <= QUOTED_CODE_BYTES && is_alnum_or(text, "_");
 }
 
 void call_fail_as(struct job *job, enum job_outcome outcome, const struct answer *answer,

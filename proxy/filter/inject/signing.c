@@ -1,5 +1,6 @@
 #include "proxy/filter/inject/signing.h"
 
+#include "base/charset.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "tenant/decision.h"
@@ -34,10 +35,7 @@ static bool is_presigned(struct slice query)
 
 static bool is_scope_word(struct slice word)
 {
-    for (size_t i = 0; i < word.len; i++)
-        if (!ascii_alnum(word.at[i]) && !slice_has_byte(SLICE("-_."), word.at[i]))
-            return false;
-    return word.len > 0 && word.len <= SIGV4_WORD_BYTES;
+    return word.len > 0 && word.len <= SIGV4_WORD_BYTES && is_alnum_or(word, "-_.");
 }
 
 static bool is_listed(struct slice word, const struct slice *list, size_t count)

@@ -1,6 +1,7 @@
 /* `min_age`: keeps new releases of packages from a sandbox. Metadata is rewritten without them, so
  * that a client chooses an older one. That is a convenience. What enforces the rule is that a file
  * passes only once its date is known, from metadata that passed earlier or from a lookup. */
+#include "base/charset.h"
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/table.h"
@@ -34,9 +35,8 @@ struct age_check {
 /* Only a path that every server reads the same way can be judged. */
 static bool is_plain_path(struct slice path)
 {
-    for (size_t i = 0; i < path.len; i++)
-        if (!ascii_alnum(path.at[i]) && !slice_has_byte(SLICE("/-._~@+!'()*"), path.at[i]))
-            return false;
+    if (!is_alnum_or(path, "/-._~@+!'()*"))
+        return false;
     while (path.len) {
         struct slice segment = slice_take_item(&path, '/');
         if (!segment.len || slice_equal(segment, SLICE(".")) || slice_equal(segment, SLICE("..")))
