@@ -2,7 +2,7 @@
  * and money are charged by the llm filter. */
 #include "base/clock.h"
 #include "proxy/filter/filters.h"
-#include "proxy/filter/llm/request.h"
+#include "proxy/filter/llm/route.h"
 #include "proxy/filter/request.h"
 #include "tenant/ledger.h"
 

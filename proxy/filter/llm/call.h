@@ -4,6 +4,7 @@
 
 #include "proxy/filter/llm/charge.h"
 #include "proxy/filter/llm/request.h"
+#include "proxy/filter/llm/route.h"
 
 /* Of a prompt or a completion. The margin is scrubbed and then cut off, so that no secret is
  * missed for being cut in two. */
