@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness import need
-from harness.dns import Resolver, dig, parse_dig, query
+from harness.dns import Resolver, parse_dig, query
 from harness.process import PATIENCE, wait_until
 
 SYNTHETIC = ipaddress.ip_network("198.18.0.0/15")
@@ -23,10 +23,8 @@ def start(serve, resolver):
     """A gateway that resolves through `resolver` alone, with dig as its method."""
     def started(allow=("a.test",), **settings):
         upstream = {"resolvers": [resolver.endpoint], "hosts": None}
-        gateway = serve({"allow": list(allow), "gateway": {"upstream": upstream, **settings}},
-                        listen=["dns"])
-        gateway.dig = lambda *words: dig("@127.0.0.1", "-p", gateway.ports["dns"], *words)
-        return gateway
+        return serve({"allow": list(allow), "gateway": {"upstream": upstream, **settings}},
+                     listen=["dns"])
 
     return started
 

@@ -2,7 +2,6 @@
 import pytest
 
 from harness import need
-from harness.dns import dig
 from harness.process import free_port
 
 RULE = "tcp://*.db.test:27017"
@@ -40,10 +39,8 @@ def upstream(spawn, tmp_path):
 @pytest.fixture
 def start(serve, upstream):
     def started(*allow):
-        gateway = serve({"allow": list(allow), "deny": ["x.db.test"], "gateway": upstream.settings},
-                        listen=["dns"])
-        gateway.dig = lambda *words: dig("@127.0.0.1", "-p", gateway.ports["dns"], *words)
-        return gateway
+        return serve({"allow": list(allow), "deny": ["x.db.test"], "gateway": upstream.settings},
+                     listen=["dns"])
     return started
 
 

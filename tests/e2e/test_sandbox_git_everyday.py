@@ -1,11 +1,12 @@
 """Git works in a sandbox as it does outside, and its results reach the host."""
+import functools
 import os
 import signal
 
 import pytest
 
 from harness import isolation, need, wait_until
-from harness.repositories import FIXED_FLAGS, PROJECT, Person
+from harness.repositories import PROJECT, Person
 from harness.sandboxes import children_of
 
 HUSKY = isolation.TOOLS + "/husky/node_modules/husky/bin.js"
@@ -53,11 +54,7 @@ def person(tmp_path):
 
 @pytest.fixture
 def inside(run, person):
-    def sandbox(script, mode=":rw", *flags, start=False, **options):
-        return (run.start if start else run)(
-            script, f"--workspace={person.work}{mode}", "--id=box", *FIXED_FLAGS, *flags,
-            env=person.env, **options)
-    return sandbox
+    return functools.partial(person.in_sandbox, run)
 
 
 @pytest.fixture

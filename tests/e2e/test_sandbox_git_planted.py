@@ -1,11 +1,12 @@
 """The host's git runs nothing that a sandbox planted. Each planted program only leaves a mark."""
+import functools
 import os
 import signal
 
 import pytest
 
 from harness import wait_until
-from harness.repositories import FIXED_FLAGS, PROJECT, Person
+from harness.repositories import PROJECT, Person
 
 # Every setting that git-config(1) and gitattributes(5) say names a program.
 PROGRAMS = """core.fsmonitor core.pager core.editor core.sshCommand core.askPass core.gitProxy
@@ -63,11 +64,7 @@ def person(tmp_path):
 
 @pytest.fixture
 def inside(run, person):
-    def sandbox(script, mode=":rw", *flags, start=False):
-        return (run.start if start else run)(
-            script, f"--workspace={person.work}{mode}", "--id=box", *FIXED_FLAGS, *flags,
-            env=person.env)
-    return sandbox
+    return functools.partial(person.in_sandbox, run)
 
 
 def ran(person, commands):

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import urllib.parse
 
-from . import isolation, pki
+from . import dns, isolation, pki
 from .audit import Audit
 from .process import (PATIENCE, Server, assert_no_sanitizer_report, descriptors, free_port, memory,
                       need)
@@ -156,6 +156,9 @@ class Gateway(Server):
 
     def get(self, url, headers=None, **options):
         return self.request("GET", url, headers, **options)
+
+    def dig(self, *words):
+        return dns.dig("@127.0.0.1", "-p", self.ports["dns"], *words)
 
     def admin(self, path):
         with self.connect("admin") as wire:

@@ -38,3 +38,9 @@ class Person:
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         assert done.returncode == 0 or not check, done.stdout
         return done.stdout
+
+    def in_sandbox(self, run, script, mode=":rw", *flags, start=False, **options):
+        """Runs a script in the sandbox "box", whose workspace is `work`."""
+        return (run.start if start else run)(
+            script, f"--workspace={self.work}{mode}", "--id=box", *FIXED_FLAGS, *flags,
+            env=self.env, **options)
