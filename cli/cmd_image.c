@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-enum { SHORT_ID_DIGITS = 12, EXIT_FAILED = 1 };
+enum { EXIT_FAILED = 1 };
 
 static bool transfer(const struct arguments *arguments, struct problem *problem)
 {
@@ -36,8 +36,8 @@ static void print_row(void *context UNUSED, const struct image *image)
 {
     char stored[RFC3339_BYTES];
     rfc3339_format(image->stored_ms, stored);
-    printf("%.*s  %.10s  %6zu  %7.1f MiB  %s\n", SHORT_ID_DIGITS, digest_hex(image->id), stored,
-           image->layer_count, (double)image->bytes / MIB, reference_shorten(image->name));
+    printf("%.*s  %.10s  %6zu  %7.1f MiB  %s\n", IMAGE_SHORT_ID_DIGITS, digest_hex(image->id),
+           stored, image->layer_count, (double)image->bytes / MIB, reference_shorten(image->name));
 }
 
 static void print_json(void *context UNUSED, const struct image *image)
@@ -70,7 +70,9 @@ static bool remove_images(const struct arguments *arguments, struct problem *pro
     bool done = true;
     for (size_t i = 1; i < arguments->word_count; i++) {
         struct problem latest;
-        if (image_remove((struct image_name){arguments->words[i]}, &latest) == IMAGE_FOUND)
+        AUTO_FREE char *name = image_name_of_id(arguments->words[i]);
+        if (image_remove((struct image_name){name ? name : arguments->words[i]}, &latest) ==
+            IMAGE_FOUND)
             continue;
         if (!done)
             say("%s", problem->text);

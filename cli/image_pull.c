@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "image/format/digest.h"
 #include "image/transfer.h"
 
 #include <errno.h>
@@ -105,6 +106,29 @@ static bool pull_in_child(const char *reference, const struct transfer_flags *fl
     int status;
     return (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0) ||
            problem_set(problem, "%s", explained ? buf_text(&text) : "the pull was killed");
+}
+
+struct id_search {
+    struct slice digits;
+    char *name;
+};
+
+static void match_id(void *context, const struct image *image)
+{
+    struct id_search *search = context;
+    if (!search->name && slice_starts(slice_of(digest_hex(image->id)), search->digits))
+        search->name = must_have(strdup(image->name));
+}
+
+char *image_name_of_id(const char *word)
+{
+    struct id_search search = {slice_of(word)};
+    struct problem ignored;
+    if (search.digits.len < IMAGE_SHORT_ID_DIGITS || word[strspn(word, "0123456789abcdef")] ||
+        image_exists((struct image_name){word}))
+        return NULL;
+    UNUSED bool listed = image_list(NULL, false, match_id, &search, &ignored);
+    return search.name;
 }
 
 bool image_ensure_pulled(const char *reference, const struct policy *policy, bool quiet,

@@ -225,6 +225,8 @@ static int run_under(const struct arguments *arguments, struct policy_source *so
                                                "would hold; keep one");
     if (!arguments->word_count && !argument(arguments, "detach") && !spec.image)
         return usage_error(arguments->command, "name a command to run, after --");
+    AUTO_FREE char *image_name = spec.image ? image_name_of_id(spec.image) : NULL;
+    spec.image = image_name ? image_name : spec.image;
     if (spec.image &&
         !image_ensure_pulled(spec.image, policy, argument(arguments, "quiet") != NULL, &problem)) {
         say("%s", problem.text);

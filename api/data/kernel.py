@@ -134,6 +134,8 @@ def parse(code: str, name: str) -> ast.Module:
             index = (error.lineno or 0) - 1
             expanded = expand_escape(lines[index]) if 0 <= index < len(lines) else None
             if expanded is None:
+                if (error.text or "").lstrip().startswith("%"):
+                    error.msg = "of IPython's magics, only %pip, %cd and %matplotlib work here"
                 raise
             lines[index] = expanded
 

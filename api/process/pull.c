@@ -29,6 +29,21 @@ static bool has_restrictions(const struct decision *decision)
            decision->min_age;
 }
 
+/* A pull makes many requests, so a rule for the one that was refused would not be enough. */
+static void write_hint(const struct decision *decision, const struct policy_query *query,
+                       struct buf *out)
+{
+    if (decision->fault != FAULT_NOT_ALLOWED) {
+        decision_write_hint(decision, query, out);
+    } else if (slice_ends(host_slice(&query->url->host), SLICE(".docker.io"))) {
+        buf_add_text(out, "to permit it, allow the preset dockerhub");
+    } else {
+        buf_printf(out, "to permit it, allow 'GET %s://", scheme_name(query->url->scheme));
+        url_write_authority(query->url, out);
+        buf_add_text(out, "/**'");
+    }
+}
+
 /* The policy's injection is left out: a pull gets none of the operator's credentials. */
 static bool judge_request(void *context, struct slice method, const struct url *url,
                           const struct address_permit **permit, struct problem *problem)
@@ -43,7 +58,7 @@ static bool judge_request(void *context, struct slice method, const struct url *
     if (decision->verdict != VERDICT_ALLOW) {
         decision_write_reason(decision, &query, &text);
         buf_add_text(&text, "; ");
-        decision_write_hint(decision, &query, &text);
+        write_hint(decision, &query, &text);
         return problem_set(problem, "this key's policy refuses it: %s", buf_text(&text));
     }
     if (has_restrictions(decision))

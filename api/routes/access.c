@@ -11,7 +11,7 @@
 
 #include <openssl/crypto.h>
 
-enum { AUTO_RESUME_LEAST_MS = 5 * 60 * 1000 };
+enum { AUTO_RESUME_LEAST_MS = 5 * 60 * 1000, HEALTH_PROBE_MS = 5000 };
 
 static bool same_secret(struct slice given, struct slice expected)
 {
@@ -125,6 +125,15 @@ static void on_moved(void *request, UNUSED json_t *result, UNUSED const char *fa
     access_serve(request);
 }
 
+/* An SDK whose request is cut asks for /health to learn why, which must not undo the pause. */
+static bool resumes(const struct api_request *r)
+{
+    const struct api_sandbox *sandbox = r->sandbox;
+    bool is_probe = r->port == API_ENVD_PORT && slice_equal(r->path, SLICE("/health")) &&
+                    sandbox->cut_ms && clock_ms() - sandbox->cut_ms < HEALTH_PROBE_MS;
+    return json_flag(sandbox->record, "auto_resume", false) && !is_probe;
+}
+
 static void enter(struct api_request *r)
 {
     struct api_sandbox *sandbox = r->sandbox;
@@ -132,8 +141,7 @@ static void enter(struct api_request *r)
     struct problem problem;
     if (!route_check_not_in_doubt(r))
         return;
-    if (sandbox->move.state == MOVE_UNDER_WAY ||
-        (json_flag(record, "auto_resume", false) && sandbox_awaits_parking(sandbox))) {
+    if (sandbox->move.state == MOVE_UNDER_WAY || (resumes(r) && sandbox_awaits_parking(sandbox))) {
         sandbox_await(sandbox, route_wait(r, on_moved));
     } else if (sandbox_is_changing(sandbox)) {
         sandbox_await(sandbox, route_wait(r, on_settled));
@@ -142,7 +150,7 @@ static void enter(struct api_request *r)
         inside_serve(r);
     } else if (!sandbox_is_paused(sandbox)) {
         refuse_absent(r, slice_of(sandbox->id), "The sandbox was not found");
-    } else if (!json_flag(record, "auto_resume", false)) {
+    } else if (!resumes(r)) {
         refuse_absent(r, slice_of(sandbox->id), "The sandbox is paused; connect to resume it");
     } else if (sandbox->state == SANDBOX_SAVED && sandbox_check_room(r->api, NULL, &problem)) {
         api_fail(r, 503, "%s", problem.text);

@@ -208,6 +208,8 @@ static void on_state(void *owner, struct message *message)
         sandbox_settle(sandbox, NULL);
     if (!sandbox_is_paused(sandbox) || was_paused)
         return;
+    if (!list_empty(&sandbox->requests))
+        sandbox->cut_ms = clock_ms();
     interrupt_requests(sandbox, "The sandbox was paused");
     struct problem problem;
     if (!record_write(sandbox, RECORD_DURABLE, &problem))

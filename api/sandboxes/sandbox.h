@@ -42,6 +42,7 @@ struct api_sandbox {
     struct inside *inside;
     void (*free_inside)(struct inside *);
     struct link requests; /* In flight into it: api_request.in_flight. */
+    int64_t cut_ms;       /* When a pause last cut one of them; or 0. */
 
     unsigned refusal; /* The status to answer with, if a fleet did not admit it; else 0. */
     bool admitted;    /* The fleet counts it as this node's. */

@@ -39,8 +39,9 @@ static bool unknown_preset(struct reader *reader, const struct node *name)
                           "rule, so put the whole rule in quotes",
                           name->text.at);
     /* Clients, each before the preset for it. */
-    for (const char *const *pair = NAMES("pip", "pypi", "uv", "pypi", "cargo", "crates", "golang",
-                                         "go", "hf", "huggingface", "claude", "anthropic");
+    for (const char *const *pair =
+             NAMES("pip", "pypi", "uv", "pypi", "cargo", "crates", "golang", "go", "hf",
+                   "huggingface", "claude", "anthropic", "docker", "dockerhub");
          *pair; pair += 2)
         if (slice_equal_nocase(word, slice_of(pair[0])))
             return node_error(reader, name, "unknown preset '%s'; did you mean '%s'?", pair[0],

@@ -36,3 +36,13 @@ def test_the_example_agent(api, origin, site):
         "ANTHROPIC_BASE_URL": f"http://{site.address('model.test')}", "ANTHROPIC_API_KEY": "dummy"})
     assert said.endswith("42\n(exit status 1)\n")
     assert service.call("GET", "/sandboxes").json == []
+
+
+def test_a_command_that_a_pause_cuts_does_not_resume_the_sandbox(api):
+    api().node("""
+        const box = await Sandbox.create({lifecycle: {onTimeout: 'pause', autoResume: true}})
+        const command = await box.commands.run('sleep 600', {background: true, timeoutMs: 0})
+        await box.setTimeout(1000)
+        await assert.rejects(command.wait())
+        assert.equal((await box.getInfo()).state, 'paused')
+        assert.equal((await box.commands.run('echo awake')).stdout, 'awake\\n')""")

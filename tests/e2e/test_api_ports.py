@@ -92,6 +92,7 @@ def test_the_interpreter_keeps_state_in_contexts(api, runtime, tls):
         assert.deepEqual([error.name, error.value], ['ZeroDivisionError', 'division by zero'])
         assert.match(error.traceback, /^Traceback.*\n  File "<cell 8>", line 3[^]*1 \/ 0/)
         assert.equal((await run('1 +')).error.name, 'SyntaxError')
+        assert.match((await run('%time 1')).error.value, /only %pip/)
         assert.equal((await run('exit(1)')).error.name, 'SystemExit')
         await assert.rejects(run('while True: pass', {timeoutMs: 300}), TimeoutError)
         assert.equal((await run('x')).text, '20')

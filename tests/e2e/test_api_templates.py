@@ -251,7 +251,7 @@ def test_a_pull_passes_the_policy_and_the_guard(api, ids, registry, origin):
         assert status["reason"]["step"] == "base"
         return status["reason"]["message"]
 
-    assert "policy refuses" in refusal("elsewhere.test/small")
+    assert "allow 'GET https://elsewhere.test/**'" in refusal("elsewhere.test/small")
     assert "loopback" in refusal("local.test/small")
     for host, reason in ("elsewhere.test", "policy refuses"), ("local.test", "loopback"):
         for reply in (Reply(307, headers={"Location": f"https://{host}/blob"}),

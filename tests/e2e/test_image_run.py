@@ -193,3 +193,15 @@ def test_another_users_changes_can_be_used_after_a_kill(caller, store, yett, tmp
     assert done.returncode == 0, done.stderr
     assert [path.read_text() for path in project.glob("d/*")] == ["kept\n"] * (command == "apply")
     assert not list(tmp_path.glob("home/.local/share/yett/sandboxes/killed@*/changes*"))
+
+
+def test_an_id_stands_for_its_image(caller, store, yett):
+    store(images.tar(images.file("etc/issue", "small\n")))
+
+    def ids():
+        listed = yett("image", "ls", unprivileged=not caller.root).stdout.splitlines()
+        return [line.split()[0] for line in listed[1:]]
+    [image] = ids()
+    assert lines(caller("cat /etc/issue", "--image", image)) == ["small"]
+    assert yett("image", "rm", image, unprivileged=not caller.root).returncode == 0
+    assert ids() == []

@@ -120,7 +120,7 @@ def test_bad_input_exits_2(yett, arguments):
 
 def test_each_preset_prints_rules_that_load(yett, tmp_path):
     names = [line.split()[0] for line in yett("presets").stdout.splitlines()]
-    assert names == ["anthropic", "apt", "conda", "crates", "gemini", "github", "go",
+    assert names == ["anthropic", "apt", "conda", "crates", "dockerhub", "gemini", "github", "go",
                      "huggingface", "npm", "openai", "pypi"]
     no_clients = {"PATH": "/absent", "APT_CONFIG": "/absent"}
     for name in names:

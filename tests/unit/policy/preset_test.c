@@ -13,7 +13,10 @@
 
 static void presets_are_read_only_unless_asked(UNUSED void **state)
 {
-    EXPECT("allow: [PyPI, crates, go, github, huggingface, openai, anthropic, gemini]",
+    EXPECT("allow: [PyPI, crates, go, github, huggingface, openai, anthropic, gemini, dockerhub]",
+           {"https://registry-1.docker.io/v2/library/python/manifests/3", "allow"},
+           {"https://auth.docker.io/token?scope=repository:library/python:pull", "allow"},
+           {"POST https://registry-1.docker.io/v2/me/image/blobs/uploads/", "not_allowed"},
            {"https://pypi.org/simple/x/", "allow"}, {"POST https://pypi.org/", "not_allowed"},
            {"https://files.pythonhosted.org/packages/x.whl", "allow"},
            {"POST https://upload.pypi.org/legacy/", "not_allowed"},
