@@ -34,10 +34,8 @@ static void add_process(int proc, const char *pid, struct resource_usage *usage)
     for (size_t i = is_init ? FIELD_CHILDREN_USER_TIME : FIELD_USER_TIME;
          i <= FIELD_CHILDREN_SYSTEM_TIME; i++)
         usage->cpu_ms += fields[i] * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
-    if (!is_init) {
-        usage->pids += fields[FIELD_THREADS];
-        usage->memory_bytes += fields[FIELD_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE);
-    }
+    usage->pids += is_init ? 0 : fields[FIELD_THREADS];
+    usage->memory_bytes += fields[FIELD_RESIDENT] * (uint64_t)sysconf(_SC_PAGESIZE);
     snprintf(path, sizeof path, "%s/io", pid);
     struct slice io = sysfile_read(proc, path, room);
     usage->io_read_bytes += sysfile_value(io, "read_bytes:");

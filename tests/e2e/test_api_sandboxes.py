@@ -166,3 +166,9 @@ def test_a_supervisor_that_runs_late_still_restores_the_files(api, spawn):
     answer = service.call("POST", f"{path}/connect", {"timeout": 100})
     tracer.stop()
     assert answer.status == 201, answer.body
+
+
+def test_an_idle_sandbox_reports_its_guests_memory(api):
+    service = api()
+    path = f"/sandboxes/{service.create()['sandboxID']}/metrics"
+    assert wait_until(lambda: service.call("GET", path).json)[0]["memUsed"] > 0
