@@ -8,7 +8,7 @@ import socket
 
 import pytest
 
-from harness import isolation, need, wait_until
+from harness import Reply, isolation, need, wait_until
 from harness.process import Server, free_port, need_root
 from harness.sandboxes import children_of, processes_with_argument, python, read_text
 
@@ -229,6 +229,19 @@ def test_it_outlives_its_gateway_and_its_budget_stays_spent(owner, origin, site)
     assert [owner.shell(fetch(20, "later.test")).stdout for _ in range(2)] == ["200", "429"]
     assert owner("stop", "box").returncode == 0
     assert audit.events(event="exit") and "gateway is back" in owner("attach", "box").stderr
+
+
+def test_an_allow_from_the_webhook_outlives_the_gateway(owner, origin):
+    origin("api.test")
+    hook = origin("hook.test", lambda _: Reply(200, {"answer": "run"}))
+    audit = owner.detach([], policy={"ask": ["api.test"],
+                                     "gateway": {"approvals": {"webhook": "https://hook.test/"}}})
+    assert owner.shell("curl -s https://api.test/1").stdout == "ok"
+    # Changes are answered in order, so after this refusal the supervisor has the new rule.
+    assert owner("allow", "box", "host.internal:1").returncode == 2
+    os.kill(children_of(owner.listed()["box"]["pid"])["yett-keeper"], signal.SIGKILL)
+    audit.wait(event="reattached")
+    assert (owner.shell("curl -s https://api.test/2").stdout, len(hook.requests)) == ("ok", 1)
 
 
 def test_killing_the_supervisor_leaves_no_process_and_ps_says_so(owner, runtime):
