@@ -1,4 +1,4 @@
-/* What the files managed*.c share. */
+/* What the files managed*.c share. The `owner` of a callback is the supervisor. */
 #pragma once
 
 #include "sandbox/supervisor/managed.h"
@@ -38,16 +38,16 @@ void managed_answer(struct managed *, const json_t *question, const char *refusa
 void managed_end_now(struct supervisor *, enum end_cause, int status, const char *reason);
 
 /* managed_claim.c */
-void managed_on_claim(void *supervisor, struct message *);
+void managed_on_claim(void *owner, struct message *);
 
 /* managed_pause.c */
 bool managed_is_in_snapshot(const struct managed *);
 void managed_set_deadline(struct managed *, const json_t *terms);
-void managed_on_deadline(void *supervisor);
-void managed_on_run(void *supervisor, struct message *);
-void managed_on_pause(void *supervisor, struct message *);
-void managed_on_snapshot(void *supervisor, struct message *);
+void managed_on_deadline(void *owner);
+void managed_on_run(void *owner, struct message *);
+void managed_on_pause(void *owner, struct message *);
+void managed_on_snapshot(void *owner, struct message *);
 
 /* managed_metrics.c */
 uint64_t managed_cpu_count(const struct plan *);
-void managed_on_metrics(void *supervisor, struct message *);
+void managed_on_metrics(void *owner, struct message *);
