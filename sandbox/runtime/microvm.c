@@ -2,13 +2,11 @@
  * the jail. The VM's root is the jail's (guest/vm/wire.h), and the VMM makes its connections from
  * the jail's network. So the mounts, the capture and the record are those of any sandbox. */
 #include "base/file.h"
-#include "guest/host/program.h"
 #include "guest/protocol.h"
-#include "guest/vm/wire.h"
 #include "sandbox/limits/freezer.h"
 #include "sandbox/link.h"
-#include "sandbox/net/network.h"
 #include "sandbox/runtime.h"
+#include "sandbox/runtime/microvm/boot_files.h"
 #include "sandbox/runtime/microvm/kernel.h"
 #include "sandbox/runtime/microvm/monitor.h"
 #include "sandbox/runtime/microvm/saved_vm.h"
@@ -16,13 +14,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
-#include <sys/sendfile.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
-enum { OWN_THREADS = 64, LEAST_MEMORY_BYTES = 128 * MIB, MOST_CPUS = 8, CLOCK_SAMPLE_US = 2000 };
+enum { LEAST_MEMORY_BYTES = 128 * MIB, MOST_CPUS = 8 };
 
 /* Both are set before the jail's init is forked. */
 static struct kernel kernel;
@@ -65,98 +60,25 @@ static bool choose_accelerator(struct plan *plan, struct problem *problem)
     return true;
 }
 
-#ifdef __x86_64__
-/* Again if the process was interrupted between the two readings. */
-static void read_clocks(uint64_t *cycles, uint64_t *nanoseconds)
-{
-    enum { TRIES = 100, CLOSE_CYCLES = 2000 };
-    for (int i = 0; i < TRIES; i++) {
-        struct timespec now;
-        *cycles = __builtin_ia32_rdtsc();
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        *nanoseconds = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-        if (__builtin_ia32_rdtsc() - *cycles < CLOSE_CYCLES && i > 0)
-            return;
-    }
-}
-
-static uint64_t measure_clock_khz(void)
-{
-    uint64_t cycles[2], nanoseconds[2];
-    read_clocks(&cycles[0], &nanoseconds[0]);
-    usleep(CLOCK_SAMPLE_US);
-    read_clocks(&cycles[1], &nanoseconds[1]);
-    return (cycles[1] - cycles[0]) * 1000000 / (nanoseconds[1] - nanoseconds[0]);
-}
-#else
-#define measure_clock_khz() 0
-#endif
-
-static void add_program_rule(struct buf *settings, const char *path, bool may_run)
-{
-    buf_printf(settings, "%c%s", may_run ? '+' : '-', path);
-    buf_add_byte(settings, '\0');
-}
-
-static void describe(const struct plan *plan, struct buf *out)
-{
-    const struct vm_settings settings = {.uid = plan->user.has_root ? 0 : SANDBOX_UID,
-                                         .gid = plan->user.has_root ? 0 : SANDBOX_GID,
-                                         .pids = (uint32_t)(plan->limits.pids - OWN_THREADS),
-                                         .strict = plan->strict,
-                                         .own_address = NETWORK_SELF_V4,
-                                         .host_name = SANDBOX_USER};
-    buf_add(out, (struct slice){(const char *)&settings, sizeof settings});
-    if (!plan->strict)
-        return;
-    for (const char *const *path = plan_scratch(plan); *path; path++)
-        add_program_rule(out, *path, false);
-    for (size_t i = 0; i < plan->share_count; i++)
-        add_program_rule(out, plan->shares[i].target, plan->shares[i].kind == SHARE_READ_ONLY);
-}
-
-/* The jail gets copies, so that nothing in it can reach the cache that other sandboxes boot from.
- */
-static bool copy_to_memory(int from, struct slice more, int *copy)
-{
-    if ((*copy = memfd_create("boot", MFD_CLOEXEC)) < 0)
-        return false;
-    ssize_t sent;
-    while ((sent = sendfile(*copy, from, NULL, INT_MAX)) > 0)
-        continue;
-    return sent == 0 && fd_write_all(*copy, more);
-}
-
 static bool prepare(struct plan *plan, struct problem *problem)
 {
-    AUTO_CLOSE int image = -1;
-    AUTO_CLOSE int modules = -1;
-    if (!choose_accelerator(plan, problem) || !kernel_open(&kernel, &image, &modules, problem))
+    int *files = plan->runtime_files;
+    if (!choose_accelerator(plan, problem) ||
+        !kernel_open(&kernel, &files[FILE_KERNEL], &files[FILE_MODULES], problem))
         return false;
     uint64_t cpus = plan->limits.millicpus ? (plan->limits.millicpus + 999) / 1000
                     : machine.uses_kvm     ? (uint64_t)sysconf(_SC_NPROCESSORS_ONLN)
                                            : 1;
     machine.cpus = (unsigned)LESSER(cpus, MOST_CPUS);
     machine.memory_mebibytes = plan->limits.memory_bytes / MIB;
-    machine.clock_khz = measure_clock_khz();
     machine.restores = plan->image && saved_vm_is_in(plan->image);
     snprintf(machine.description, sizeof machine.description,
              "memory %" PRIu64 "MiB, cpus %u, pids %" PRIu64
              ", %s profile, %s, kernel %s, protocol %d",
-             machine.memory_mebibytes, machine.cpus, plan->limits.pids - OWN_THREADS,
+             machine.memory_mebibytes, machine.cpus, plan->limits.pids - VMM_THREADS,
              plan->strict ? "strict" : "default", machine.uses_kvm ? "kvm" : "tcg", kernel.id,
              GUEST_VERSION);
-    AUTO_BUF struct buf settings = {0};
-    AUTO_BUF struct buf files = {0};
-    describe(plan, &settings);
-    initrd_add(&files, "/init", vm_program());
-    initrd_add(&files, VM_GUEST_FILE, guest_program());
-    initrd_add(&files, VM_SETTINGS_FILE, buf_slice(&settings));
-    initrd_add(&files, "TRAILER!!!", SLICE(""));
-    return (!settings.failed && !files.failed &&
-            copy_to_memory(image, SLICE(""), &plan->runtime_files[FILE_KERNEL]) &&
-            copy_to_memory(modules, buf_slice(&files), &plan->runtime_files[FILE_INITRD])) ||
-           problem_errno(problem, "cannot load the microVM's kernel");
+    return true;
 }
 
 static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
@@ -189,7 +111,7 @@ const struct runtime runtime_microvm = {
     .name = "microvm",
     .title = "microVM",
     .features = RUNTIME_HOST_PROGRAMS | RUNTIME_LINUX,
-    .own_threads = OWN_THREADS,
+    .own_threads = VMM_THREADS,
     .own_memory_bytes = 384 * MIB,
     .default_memory_bytes = 1024 * MIB,
     .check = check,

@@ -10,6 +10,7 @@
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
 #include "sandbox/link.h"
+#include "sandbox/runtime/microvm/boot_files.h"
 #include "sandbox/runtime/microvm/saved_vm.h"
 
 #include <errno.h>
@@ -34,6 +35,7 @@ struct monitor {
     const struct plan *plan;
     struct machine machine;
     int link, channel, memory;
+    int kernel, initrd; /* Only during a boot. */
     int console, control, commands, server_control;
     int console_input, files_port; /* For the children. */
     pid_t vmm, server;
@@ -132,10 +134,10 @@ static bool open_pair(int *own, int *other)
 
 static bool start_vmm(struct monitor *m, int guest_port, struct problem *problem)
 {
-    const int *files = m->plan->runtime_files;
-    int fds[VMM_DESCRIPTORS] = {[VMM_KERNEL] = files[FILE_KERNEL],
-                                [VMM_INITRD] = files[FILE_INITRD],
-                                [VMM_KVM] = m->machine.uses_kvm ? files[FILE_KVM] : -1,
+    int fds[VMM_DESCRIPTORS] = {[VMM_KERNEL] = m->kernel,
+                                [VMM_INITRD] = m->initrd,
+                                [VMM_KVM] =
+                                    m->machine.uses_kvm ? m->plan->runtime_files[FILE_KVM] : -1,
                                 [VMM_GUEST_PORT] = guest_port,
                                 [VMM_MEMORY] = m->memory};
     if (!open_pair(&m->files_port, &fds[VMM_FILES_PORT]) ||
@@ -162,11 +164,12 @@ static bool start_server(struct monitor *m, struct problem *problem)
 }
 
 /* The VM has its own copy of the kernel by now. */
-static void finish_start(struct monitor *m)
+static void finish_boot(struct monitor *m)
 {
     m->has_booted = true;
-    UNUSED int emptied = ftruncate(m->plan->runtime_files[FILE_KERNEL], 0) |
-                         ftruncate(m->plan->runtime_files[FILE_INITRD], 0);
+    UNUSED int emptied = ftruncate(m->kernel, 0) | ftruncate(m->initrd, 0);
+    close_descriptor(&m->kernel);
+    close_descriptor(&m->initrd);
 }
 
 static void send_order(const struct monitor *m, enum vm_order_kind kind)
@@ -256,7 +259,7 @@ static bool take_answer(struct monitor *m, struct problem *problem)
     m->silent_pings = !m->has_booted;
     if (!m->has_booted) {
         send_order(m, VM_PING);
-        finish_start(m);
+        finish_boot(m);
     }
     return true;
 }
@@ -343,10 +346,12 @@ static void watch(struct monitor *m, struct problem *problem)
 static bool boot(struct monitor *m, struct problem *problem)
 {
     m->machine.restores = false;
+    m->machine.clock_khz = boot_measure_clock_khz();
     m->memory = memfd_create("memory", MFD_CLOEXEC);
     if (ftruncate(m->memory, (off_t)(m->machine.memory_mebibytes * MIB)) != 0)
         return problem_errno(problem, "cannot make the microVM's memory");
-    if (!start_vmm(m, m->channel, problem))
+    if (!boot_files_make(m->plan, &m->kernel, &m->initrd, problem) ||
+        !start_vmm(m, m->channel, problem))
         return false;
     send_order(m, VM_BOOT);
     return start_server(m, problem);
@@ -392,14 +397,19 @@ static bool restore(struct monitor *m, struct problem *problem)
         !order_and_wait(m, VM_RESTORED, old_port, problem) ||
         !vmm_replace_guest_port(m->commands, m->channel, problem))
         return problem_prefix(problem, "cannot resume the snapshot");
-    finish_start(m);
+    m->has_booted = true;
     return true;
 }
 
 void monitor_run(const struct plan *plan, struct machine machine, int link, int channel,
                  struct problem *problem)
 {
-    struct monitor m = {.plan = plan, .machine = machine, .link = link, .channel = channel};
+    struct monitor m = {.plan = plan,
+                        .machine = machine,
+                        .link = link,
+                        .channel = channel,
+                        .kernel = -1,
+                        .initrd = -1};
     int console[2];
     coverage_save();
     if (pipe2(console, O_CLOEXEC) != 0 || fcntl(console[0], F_SETFL, O_NONBLOCK) != 0 ||

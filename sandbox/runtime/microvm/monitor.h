@@ -5,8 +5,5 @@
 #include "sandbox/plan.h"
 #include "sandbox/runtime/microvm/vmm.h"
 
-/* The plan's runtime_files. */
-enum { FILE_KERNEL, FILE_INITRD, FILE_KVM };
-
 /* Returns only with the reason for the VM's end. */
 void monitor_run(const struct plan *, struct machine, int link, int channel, struct problem *);

@@ -66,7 +66,7 @@ static void add_machine(struct command *command, const struct machine *machine)
     add(command, "-machine", "microvm,memory-backend=ram,rtc=on");
     add(command, "-accel", "%s", machine->uses_kvm ? "kvm" : "tcg,tb-size=128");
     /* Vector instructions are slower to emulate than the code that does without them. */
-    add(command, "-cpu", "%s", machine->uses_kvm ? "host" : "Nehalem,+rdrand");
+    add(command, "-cpu", "%s", machine->uses_kvm ? "host" : "Nehalem-v1,+rdrand");
     add(command, "-smp", "%u", machine->cpus);
     add(command, "-m", "%" PRIu64 "M", machine->memory_mebibytes);
     add(command, "-object",

@@ -7,6 +7,8 @@
 #define VMM_PRELOAD "/run/yett/vmm-files.so" /* Where it must find preload/vmm_files.c. */
 #define VMM_MESSAGE_PREFIX "qemu"            /* Of the lines in which it reports an error. */
 
+enum { VMM_THREADS = 64 }; /* With those of the jail's other processes, at most. */
+
 /* The descriptors that it is started with, in order from 3. It writes the VM's console, and its own
  * errors, to standard output and standard error. */
 enum vmm_descriptor {
