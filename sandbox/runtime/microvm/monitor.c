@@ -321,7 +321,7 @@ static void watch(struct monitor *m, struct problem *problem)
 {
     struct pollfd polls[] = {
         {m->console, POLLIN}, {m->control, POLLIN}, {m->server_control, POLLIN}, {m->link, POLLIN}};
-    for (int64_t ping_at = 0;;) {
+    for (int64_t ping_at = clock_ms() + PING_MS;;) {
         int64_t left_ms = ping_at - clock_ms();
         if (left_ms <= 0) {
             if (!check_for_hang(m, problem))

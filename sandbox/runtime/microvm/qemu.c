@@ -82,7 +82,7 @@ static void add_machine(struct command *command, const struct machine *machine)
      * defences against speculation are the ones that count. */
     add(command, "-append",
         "console=ttyS0 loglevel=1 panic=-1 reboot=t cryptomgr.notests no_timer_check tsc=reliable "
-        "tsc_early_khz=%" PRIu64 " init_on_alloc=0 pci=off i8042.noaux%s",
+        "tsc_early_khz=%" PRIu64 " init_on_alloc=0 pci=off i8042.noaux noautogroup%s",
         machine->clock_khz, machine->uses_kvm ? "" : " mitigations=off");
 }
 
