@@ -8,6 +8,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -155,6 +156,10 @@ static bool is_remote(const char *path)
 {
     static const uint32_t kinds[] = {NFS_SUPER_MAGIC, SMB_SUPER_MAGIC, CIFS_SUPER_MAGIC,
                                      SMB2_SUPER_MAGIC, FUSE_SUPER_MAGIC};
+    /* A microVM's root is FUSE, but its own kernel sees every change that the sandbox makes. */
+    struct stat here, root;
+    if (stat(path, &here) == 0 && stat("/", &root) == 0 && here.st_dev == root.st_dev)
+        return false;
     struct statfs system = {0};
     statfs(path, &system);
     for (size_t i = 0; i < COUNT_OF(kinds); i++)

@@ -17,6 +17,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -86,8 +87,18 @@ static int link_flags(const struct node *node)
     return node->removed >= 0 ? 0 : AT_SYMLINK_NOFOLLOW;
 }
 
+/* The VM has one mount, which honours setuid. So it is not shown the bits that the jail ignores. */
+static mode_t mode_of(const char *path, const struct stat *s)
+{
+    const mode_t setid = S_ISUID | S_ISGID;
+    struct statfs system;
+    bool is_ignored = S_ISREG(s->st_mode) && (s->st_mode & setid) &&
+                      (statfs(path, &system) != 0 || (system.f_flags & ST_NOSUID));
+    return is_ignored ? s->st_mode & ~setid : s->st_mode;
+}
+
 /* All the jail's file systems are one to the VM, so the device goes into the inode's number. */
-static struct fuse_attr describe(const struct stat *s)
+static struct fuse_attr describe(const char *path, const struct stat *s)
 {
     return (struct fuse_attr){.ino = s->st_ino ^ (uint64_t)s->st_dev << 44,
                               .size = (uint64_t)s->st_size,
@@ -98,7 +109,7 @@ static struct fuse_attr describe(const struct stat *s)
                               .atimensec = (uint32_t)s->st_atim.tv_nsec,
                               .mtimensec = (uint32_t)s->st_mtim.tv_nsec,
                               .ctimensec = (uint32_t)s->st_ctim.tv_nsec,
-                              .mode = s->st_mode,
+                              .mode = mode_of(path, s),
                               .nlink = (uint32_t)s->st_nlink,
                               .uid = s->st_uid,
                               .gid = s->st_gid,
@@ -116,7 +127,7 @@ static struct node *answer_entry(struct request *r)
         struct fuse_entry_out out = {.nodeid = node->id,
                                      .entry_valid = VM_CACHE_SECONDS,
                                      .attr_valid = VM_CACHE_SECONDS,
-                                     .attr = describe(&status)};
+                                     .attr = describe(r->path, &status)};
         answer(r, &out, sizeof out);
     }
     return node;
@@ -179,7 +190,7 @@ static bool do_getattr(struct request *r)
         return false;
     if ((status.st_mode & S_IFMT) != r->node->type)
         return fail(ESTALE);
-    struct fuse_attr_out out = {.attr_valid = VM_CACHE_SECONDS, .attr = describe(&status)};
+    struct fuse_attr_out out = {.attr_valid = VM_CACHE_SECONDS, .attr = describe(r->path, &status)};
     return answer(r, &out, sizeof out);
 }
 

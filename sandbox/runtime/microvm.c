@@ -30,8 +30,6 @@ static bool check(const struct plan *plan, struct problem *problem)
 #endif
     if (plan->spec->trace)
         return problem_set(problem, "--trace cannot see into a microVM; drop one of them");
-    if (plan->spec->devices)
-        return problem_set(problem, "--device cannot reach into a microVM; drop one of them");
     if (plan->limits.memory_bytes < LEAST_MEMORY_BYTES)
         return problem_set(problem, "a microVM needs a --memory of at least %d MiB",
                            LEAST_MEMORY_BYTES / MIB);

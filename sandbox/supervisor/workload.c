@@ -25,7 +25,7 @@ static void on_lost(void *owner, const char *why)
     struct supervisor *s = owner;
     struct problem reason;
     if (s->workload.answered)
-        problem_set(&reason, "the sandbox's init died, and the command with it (%s)", why);
+        problem_set(&reason, "%s", why);
     else
         problem_set(&reason, "%s could not start the sandbox (%s); any words of its own are above",
                     s->plan.runtime->title, why);
