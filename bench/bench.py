@@ -18,6 +18,7 @@ import suite_api
 import suite_dns
 import suite_floor
 import suite_launch
+import suite_microvm
 import suite_proxy
 import suite_scale
 import summary
@@ -31,11 +32,12 @@ SUITES: dict[str, tuple[Any, dict[str, Any]]] = {
     "launch": (suite_launch, peers.LAUNCHERS),
     "scale": (suite_scale, {"yett": peers.PROXIES["yett"]}),
     "api": (suite_api, {"yett": None}),
+    "microvm": (suite_microvm, {"yett": "yett", "qemu": "qemu"}),
     "floor": (suite_floor, {"openssl": None}),
 }
 
-# These are long, and are not compared with a peer.
-ONCE = {"reload", "streams", "identities", "many"}
+# These are long, and are either not compared with a peer or not timed.
+ONCE = {"reload", "streams", "identities", "many", "clones"}
 
 
 def attempt(results: Results, label: str, action: Callable[[], T]) -> T | None:

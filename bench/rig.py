@@ -138,14 +138,17 @@ class Server:
         return descendants([self.process.pid])
 
     def cpu(self) -> float:
-        """User + system seconds of the tree, finished threads and reaped children included."""
-        return sum(time.clock_gettime(~pid << 3 | 2)  # The id clock_getcpuclockid(3) gives.
-                   + sum(map(int, stat(pid)[13:15])) / os.sysconf("SC_CLK_TCK")
-                   for pid in self.pids())
+        return process_cpu(self.pids())
 
     def rss_kib(self) -> float:
         return sum(number(r"Rss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())
                    for pid in self.pids())
+
+
+def process_cpu(pids: list[int]) -> float:
+    """User + system seconds, finished threads and reaped children included."""
+    return sum(time.clock_gettime(~pid << 3 | 2)  # The id clock_getcpuclockid(3) gives.
+               + sum(map(int, stat(pid)[13:15])) / os.sysconf("SC_CLK_TCK") for pid in pids)
 
 
 def descendants(roots: list[int]) -> list[int]:

@@ -22,7 +22,7 @@ class Bound(NamedTuple):
 
 
 PEERS = {"proxy": ("haproxy", "HAProxy"), "dns": ("unbound", "unbound"),
-         "launch": ("bwrap", "bubblewrap")}
+         "launch": ("bwrap", "bubblewrap"), "microvm": ("qemu", "bare QEMU")}
 
 
 def versus(title: str, suite: str, figure: str, unit: str, *bounds: float) -> Comparison:
@@ -64,6 +64,9 @@ COMPARISONS = [
                "ms", "`yett run --image`", 1.25),
     Comparison("API: a command's round trip", "api/yett/calls:command_ms",
                "api/yett/calls:nsenter_ms", "ms", "nsenter", 2),
+    versus("MicroVM: boot to first command, emulated", "microvm", "boot:wall_ms", "ms", 1.25),
+    versus("MicroVM: restore to first command, emulated", "microvm", "restore:wall_ms", "ms", 1.5),
+    versus("MicroVM: memory for each further clone (PSS)", "microvm", "clones:further_mib", "MiB"),
 ]
 # With --baseline. They are printed, but are not in the documentation.
 BASELINES = [
