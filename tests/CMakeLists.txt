@@ -69,7 +69,8 @@ if(YETT_TESTS)
   endforeach()
   # So do these, and they take too long for ./dev test.
   foreach(name agents_real api_scale image_interop image_packages microvm microvm_api
-               microvm_snapshot package_age report_scale sandbox_git_everyday sandbox_git_planted)
+               microvm_boundary microvm_failures microvm_snapshot
+               package_age report_scale sandbox_git_everyday sandbox_git_planted)
     set_tests_properties(e2e_${name} PROPERTIES LABELS "e2e;once;long" COST 500)
   endforeach()
 endif()

@@ -1,5 +1,6 @@
 """The four real coding agents, from npm, against mock models."""
 import json
+import os
 import re
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from harness import isolation, need
 from harness.agent_models import ACCOUNT, ANSWER, CACHED, INPUT, OUTPUT, AgentModel
 from harness.agents import Project
+from harness.approvals import Person
+from harness.microvm import settings_fixture
 
 PROGRAMS = f"{isolation.TOOLS}/agents/node_modules/.bin"
 KEY = "sk-dummy-key-of-the-host-0123456789"
@@ -25,6 +28,8 @@ AGENTS = {
     "gemini": ("GEMINI_API_KEY", ["--yolo", "-p", "go"], True),
     "opencode": ("ANTHROPIC_API_KEY", ["run", "go"], False),
 }
+
+microvm_settings = settings_fixture()
 
 
 @pytest.fixture
@@ -113,3 +118,40 @@ def test_on_a_terminal_from_an_empty_home(project, name, words, to_trust, prompt
         assert screen.wait(pressing="\r") == 0
         assert not screen.shows("yett:")
     assert_work_done(project, KEY)
+
+
+# The agent, the rule that asks, a variable for the agent, and what it then logs of its protocol.
+WAYS = {
+    "http1": ("claude", "POST https://api.anthropic.com/v1/messages", "BUN_CONFIG_VERBOSE_FETCH=1",
+              "HTTP/1.1 POST https://api.anthropic.com/v1/messages"),
+    "http2": ("codex", "POST https://api.openai.com/v1/responses",
+              "RUST_LOG=info,hyper_util=trace", "/responses.*ALPN negotiated h2"),
+    "tunnel": ("claude", "tcp://model.test:8080", "ANTHROPIC_BASE_URL=http://model.test:8080", ""),
+}
+WORDS = {"claude": ["-p", "go", "--allowedTools", "Write,Bash"],
+         "codex": ["exec", "--sandbox", "danger-full-access", "go"]}
+# Under emulation an agent takes minutes, so only ./dev test-microvm-agents runs it there.
+RUNTIMES = ["microvm"] if "YETT_MICROVM_AGENTS" in os.environ else ["native", "gvisor"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_it_waits_and_goes_on_after_an_answer(project, origin, site, yett, spawn, runtime, way,
+                                              request):
+    name, rule, variable, logged = WAYS[way]
+    if runtime == "gvisor":
+        need("runsc")
+    settings = request.getfixturevalue("microvm_settings") if runtime == "microvm" else {}
+    seconds = 600 if settings else 120
+    origin("model.test", project.model, tls=False, port=8080)
+    argv = project.argv(name, ["--runtime", runtime, "--env", variable, "--", *WORDS[name]],
+                        {**settings, "ask": [rule]})
+    agent = spawn(argv, cwd=project.path,
+                  env=site.environment(environment(**{AGENTS[name][0]: KEY})))
+    person = Person(yett)
+    question = person.next_question(timeout=seconds)
+    assert rule.endswith(question["url"].split("?")[0]) and not project.model.calls
+    assert person.answer(question, "run")
+    assert agent.wait(seconds) == 0 and ANSWER in agent.stdout
+    assert project.git("show", "HEAD:edit.txt") == "edited\n"
+    assert not logged or re.search(logged, agent.stdout + agent.stderr)

@@ -6,7 +6,20 @@ import os
 
 import pytest
 
-from harness import need
+from harness import images, need
+from harness.image_runs import ids_fixture
+from harness.microvm import BOOT_SECONDS, api_fixture, settings_fixture
+
+settings = settings_fixture()
+subordinate_ids = ids_fixture()
+microvm_api = api_fixture()
+
+
+def run_suite(service, *flags):
+    done = service.sdk_tests(*flags, *os.environ.get("YETT_E2B_TESTS", "").split())
+    print(done.stdout)
+    assert done.returncode == 0
+
 
 if "YETT_E2B_SOURCE" in os.environ:
     @pytest.mark.slow
@@ -14,10 +27,17 @@ if "YETT_E2B_SOURCE" in os.environ:
     def test_sdk_suite(api, runtime):
         if runtime == "gvisor":
             need("runsc")
-        service = api({"sandbox": {"runtime": runtime}}, tls=True, root=True)
-        done = service.sdk_tests(*os.environ.get("YETT_E2B_TESTS", "").split())
-        print(done.stdout)
-        assert done.returncode == 0
+        run_suite(api({"sandbox": {"runtime": runtime}}, tls=True, root=True))
+
+    @pytest.mark.slow
+    def test_sdk_suite_on_a_microvm(microvm_api):
+        # Some of the tests wait a fixed time for a program, so the snapshot has those in memory.
+        template = {"pool": 1, "env": ["PATH=/usr/bin:/usr/sbin:/opt"],
+                    "ready": ["bash", "-lc", "cat; sleep 0; python -m http.server --help"]}
+        python = images.tar(images.symlink("opt/python", "/usr/bin/python3"))
+        service = microvm_api(template, python, tls=True)
+        service.await_pool(1, BOOT_SECONDS)
+        run_suite(service, "--maxWorkers=1", "--testTimeout=120000")
 
     @pytest.mark.slow
     def test_sdk_suite_on_three_nodes(fleet):

@@ -1,16 +1,12 @@
 """Requests that wait for approval: `ask:`, --ask, the answers, and the webhook."""
 import base64
 import hmac
-import json
-import pathlib
-import subprocess
 import time
 
 import pytest
 
 from harness import Reply, isolation, need, wait_until
-from harness.agent_models import ANSWER, AgentModel
-from harness.agents import Project
+from harness.approvals import Person
 from harness.dns import Resolver
 from harness.git_server import GitServer
 from harness.microvm import BOOT_SECONDS, MICROVM, settings_fixture
@@ -19,33 +15,6 @@ from harness.watching import user_fixture
 
 user = user_fixture()
 microvm_settings = settings_fixture()
-SEND_ANSWER = python("""
-    import json, socket, struct, sys
-    text = json.dumps({"type": "answer", "id": sys.argv[2], "answer": sys.argv[3]}).encode()
-    with socket.socket(socket.AF_UNIX) as control:
-        control.connect(sys.argv[1])
-        control.sendall(struct.pack("!3I", len(text), 0, 0) + text)
-        sys.exit(b'"done"' not in control.recv(999))""")
-
-
-class Person:
-    """Sees the open questions of the only sandbox, and answers as `yett watch` does."""
-
-    def __init__(self, yett):
-        self.yett = lambda *arguments: yett(*arguments, unprivileged=True)
-
-    def _listed(self):
-        return (json.loads(self.yett("ps", "--json").stdout) or [{}])[0]
-
-    def questions(self):
-        return self._listed().get("questions", [])
-
-    def next_question(self, count=1):
-        return wait_until(lambda: [one for one in self.questions() if one["count"] == count])[0]
-
-    def answer(self, question, word):
-        argv = [*SEND_ANSWER, self._listed()["socket"], question["id"], word]
-        return subprocess.run(isolation.unprivileged(argv)).returncode == 0
 
 
 @pytest.fixture
@@ -90,44 +59,37 @@ def test_not_even_a_lookup_leaves_before_the_answer(run, origin, site, person):
         assert (sandbox.wait(), sandbox.stdout) == (0, "ok") and resolver.asked
 
 
-def test_git_goes_on_after_one_answer_for_the_run(run, origin, person, tmp_path, runtime):
-    origin("git.test", GitServer(tmp_path).create("app"))
-    sandbox = run.start("git clone -q https://git.test/app.git && cat app/README", runtime,
-                        policy={"ask": ["git.test"]})
-    assert person.answer(person.next_question(), "run")
-    assert (sandbox.wait(), sandbox.stdout) == (0, "hello\n")
-    assert [event["answer"] for event in sandbox.audit.events(type="answer")] == ["run"]
+# Each prints the version of HTTP that it spoke, and what it got.
+CURL = "curl -s -w ' %{{http_version}}\\n' {} https://{}/"
+GIT = ("GIT_TRACE_CURL=~/trace git -c {} clone -q https://{}/app.git && echo $(cat app/README) "
+       "$(grep -m1 -o 'Recv header: HTTP/[0-9.]*' ~/trace | cut -d/ -f2); rm -r app ~/trace")
 
 
-@pytest.mark.vm
-def test_curl_git_and_a_tunnel_wait_in_a_microvm(run, origin, raw_origin, person, tmp_path,
-                                                 microvm_settings):
-    origin("api.test")
-    origin("git.test", GitServer(tmp_path).create("app"))
-    raw_origin("db.test", lambda wire: wire.send(b"greeting"), port=5432)
-    asks = ["api.test/1", "api.test/2", "git.test", "tcp://db.test:5432"]
-    sandbox = run.start("""curl -s --http1.1 https://api.test/1; curl -s --http2 https://api.test/2
-        git clone -q https://git.test/app.git; cat app/README
-        bash -c 'head -c8 </dev/tcp/db.test/5432'""", MICROVM,
-                        policy={**microvm_settings, "ask": asks})
-    for ask in asks:
-        question, = wait_until(lambda: [one for one in person.questions() if ask in one["url"]],
-                               timeout=BOOT_SECONDS)
-        assert person.answer(question, "run")
-    assert (sandbox.wait(), sandbox.stdout) == (0, "okokhello\ngreeting")
-
-
-def test_an_agent_goes_on_after_an_answer(binary, site, origin, person, spawn):
-    programs = pathlib.Path(need(f"{isolation.TOOLS}/agents/node_modules/.bin/claude")).parent
-    project = Project(binary, site)
-    origin(["api.anthropic.com", "platform.claude.com"],
-           AgentModel(project.path / "edit.txt", "true"))
-    argv = project.argv("claude", ["--", "-p", "go", "--allowedTools", "Write,Bash"],
-                        {"ask": ["POST https://api.anthropic.com/v1/messages"]})
-    agent = spawn(argv, cwd=project.path, env=site.environment(
-        {"PATH": f"{programs}:{isolation.PATH}", "ANTHROPIC_API_KEY": "dummy-key-0123456789"}))
-    assert person.answer(person.next_question(), "run")
-    assert agent.wait(90) == 0 and ANSWER in agent.stdout
+@pytest.mark.parametrize("runtime", ["native", "gvisor",
+                                     pytest.param("microvm", marks=pytest.mark.vm)], indirect=True)
+def test_curl_and_git_wait_over_each_protocol(run, origin, ca, person, tmp_path, runtime, request):
+    """A tunnel's client sees the origin's own certificate, and the origin speaks only HTTP/1.1."""
+    settings = request.getfixturevalue("microvm_settings") if runtime == MICROVM else {}
+    repository = GitServer(tmp_path).create("app")
+    steps = {"one.test": (CURL, "--http1.1", "ok 1.1"), "two.test": (CURL, "--http2", "ok 2"),
+             "tcp://raw.test:443": (CURL, f"--cacert {ca.cert}", "ok 1.1"),
+             "git-one.test": (GIT, "http.version=HTTP/1.1", "hello 1.1"),
+             "git-two.test": (GIT, "http.version=HTTP/2", "hello 2"),
+             "tcp://git-raw.test:443": (GIT, f"http.sslCAInfo={ca.cert}", "hello 1.1")}
+    script, origins = ["unset GIT_SSL_CAINFO"], []
+    for rule, (client, option, _) in steps.items():
+        host = rule.removeprefix("tcp://").removesuffix(":443")
+        origins.append(origin(host, repository) if client == GIT else origin(host))
+        script.append(client.format(option, host))
+    sandbox = run.start("\n".join(script), runtime, "--ro", ca.cert,
+                        policy={**settings, "ask": list(steps)})
+    for rule, server in zip(steps, origins):
+        question, = wait_until(lambda: [one for one in person.questions() if rule in one["url"]],
+                               f"a question about {rule}", BOOT_SECONDS)
+        assert not server.requests and person.answer(question, "run")
+    assert sandbox.wait(BOOT_SECONDS) == 0
+    assert sandbox.stdout.splitlines() == [output for _, _, output in steps.values()]
+    assert [event["answer"] for event in sandbox.audit.events(type="answer")] == ["run"] * 6
 
 
 @pytest.mark.parametrize("flags, policy", [([], {"ask": ["tcp://db.test:5432"]}), (["--ask"], {})],

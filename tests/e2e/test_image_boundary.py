@@ -12,16 +12,11 @@ import test_sandbox_git as git
 import test_sandbox_network as network
 import test_sandbox_privilege as privilege
 from harness import images, need_root
-from harness.image_runs import ids_fixture, lines
+from harness.image_runs import BARE, BARE_LAYER, HOST_PROGRAMS, ids_fixture, lines
 from harness.sandboxes import Caller, python
 
 subordinate_ids = ids_fixture()
-LAYER = images.tar(
-    *(images.symlink(name, f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")),
-    images.directory("tmp", 0o1777), images.directory("root", 0o700),
-    images.file("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
-    images.file("etc/group", "root:x:0:\n"))
-FLAGS = ("--image", "127.0.0.1:1/bare", "--ro", "/usr", "--ro", "/etc/alternatives")
+FLAGS = ("--image", BARE, *(f"--ro={path}" for path in HOST_PROGRAMS))
 
 
 class InImage:
@@ -47,7 +42,7 @@ def caller(request, run, yett, site, tmp_path):
     if root:
         need_root()
         os.chown(site.home, 0, 0)
-    images.store(yett, tmp_path, "127.0.0.1:1/bare", [LAYER], unprivileged=not root)
+    images.store(yett, tmp_path, BARE, [BARE_LAYER], unprivileged=not root)
     return Caller(InImage(run, site.home / ".local/share"), tmp_path, root)
 
 

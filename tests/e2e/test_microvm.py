@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import free_port
+from harness import free_port, isolation, need, need_root
 from harness.image_runs import lines
 from harness.microvm import BOOT_SECONDS, MICROVM, await_boot, settings_fixture
 from harness.sandboxes import Caller, own_v1_cgroups, python
@@ -38,6 +38,7 @@ def test_the_same_policy_user_and_mounts(run, origin, settings, tmp_path):
 
 @pytest.mark.parametrize("flags, words", [
     (["--trace"], "--trace cannot see"), (["--program", "true"], "--program cannot"),
+    (["--device", "/dev/zero"], "--device does not go with"),
     (["--memory", "64MiB"], "at least 128 MiB"), (["--ro", "/dev/shm"], "its own /dev")])
 def test_what_cannot_work_is_refused_by_name(run, settings, flags, words):
     done = run(["true"], MICROVM, *flags, policy=settings)
@@ -50,6 +51,12 @@ def test_a_wrong_kernel_is_named(run, kernel, words):
     done = run(["true"], MICROVM,
                policy={"gateway": {"microvm": {"kernel": kernel, "accel": "tcg"}}})
     assert done.returncode == 125 and kernel in done.stderr and words in done.stderr
+
+
+def test_doctor_names_the_missing_packages(yett, private_network, tmp_path):
+    need_root()
+    isolation.cover(need("qemu-system-x86_64"), tmp_path, "")
+    assert "apt install qemu-system-x86 linux-image-amd64" in yett("doctor").stdout
 
 
 SERVER = """
@@ -77,26 +84,3 @@ def test_ports_terminals_strictness_and_memory(run, yett, settings):
     assert box.audit.wait(type="resource")["memory_bytes"] > 0
     yett("exec", "box", "--", *python("kept = [b'x' * (20 << 20) for _ in range(20)]"))
     assert box.wait() == 137 and "ran out of memory at its limit of 256 MiB" in box.stderr
-
-
-@pytest.mark.vm
-def test_root_in_the_vm_is_held_by_the_policy_and_a_panic_is_reported(run, origin, settings):
-    origin("api.test")
-    other = origin("other.test")
-    done = run("""ip address add 192.0.0.21/28 dev eth0; ip route replace default via 192.0.0.17 \\
-            src 192.0.0.21; echo $?; curl -s https://api.test/; echo
-        curl -sk --resolve other.test:443:$(getent ahostsv4 api.test | awk '{print $1; exit}') \\
-            -fo /dev/null https://other.test/ || echo refused
-        mount -o remount,rw /; touch /usr/x || echo read-only
-        sleep 2; echo c >/proc/sysrq-trigger; sleep 100""",
-               MICROVM, "--user", "root", "--allow", "api.test", policy=settings,
-               timeout=BOOT_SECONDS)
-    assert done.stdout.split() == ["0", "ok", "refused", "read-only"] and not other.requests
-    assert done.returncode == 125 and "the microVM ended: Kernel panic" in done.stderr
-
-
-@pytest.mark.vm
-def test_a_vm_that_hangs_is_ended(run, settings):
-    done = run("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger", MICROVM,
-               "--user", "root", policy=settings, timeout=BOOT_SECONDS)
-    assert done.returncode == 125 and "has not answered for 60 seconds" in done.stderr

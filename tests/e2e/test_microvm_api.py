@@ -25,6 +25,12 @@ def test_a_pool_restores_from_one_snapshot_taken_after_start(microvm_api):
     assert all(len(ids) == 3 and ids[:2] == [seen[0][0]] * 2 for ids in seen)
     assert len({ids[2] for ids in seen}) == 3
 
+    assert service.node(f"""const box = await Sandbox.connect('{boxes[0]["sandboxID"]}')
+        return new Promise(async (seen, failed) => {{
+            await box.files.watchDir('/tmp', event => seen(event.name)).catch(failed)
+            await box.commands.run('touch /tmp/new')
+        }})""") == "new"
+
     contents = service.directory / "contents"
     first, = contents.iterdir()
     service.process.send_signal(signal.SIGHUP)

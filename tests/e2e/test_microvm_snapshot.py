@@ -1,15 +1,13 @@
 """A microVM's snapshot keeps its memory."""
 import os
-import signal
 import subprocess
 import time
 
 import pytest
 
-from harness import images, wait_until
+from harness import images
 from harness.image_runs import PROGRAMS, SAVED, SMALL, ids_fixture, lines
 from harness.microvm import BOOT_SECONDS, MICROVM, await_boot, settings_fixture
-from harness.sandboxes import children_of
 
 settings = settings_fixture()
 subordinate_ids = ids_fixture()
@@ -31,11 +29,7 @@ def test_two_copies_resume_the_same_process_and_then_differ(run, yett, settings,
     assert lines(yett("exec", "box", "--", "sh", "-c", "echo parent >/in; cat /out; ls -a /",
                       unprivileged=True))[0] == "kept-parent unlinked"
 
-    init = next(pid for name, pid in children_of(box.process.pid).items() if name == "yett-init")
-    processes = children_of(init)
-    os.kill(processes["qemu-system-x86"], signal.SIGKILL)
-    assert box.wait() == 125 and "QEMU was killed by signal 9" in box.stderr
-    wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in processes.values()))
+    box.stop()
 
     identities = []
     for word in ("one", "two"):

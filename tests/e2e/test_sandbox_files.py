@@ -172,7 +172,7 @@ def test_a_bad_option_stops_the_launch(run, flags, message):
 def test_no_setuid_or_setgid_file_can_be_made(caller):
     work = caller.directory("work", {"file": ""})
     done = caller(python("""
-        import os
+        import errno, os
         for mode in (0o4755, 0o2755):
             for attempt in (lambda: os.chmod("file", mode),
                             lambda: os.fchmod(os.open("file", os.O_RDONLY), mode),
@@ -182,8 +182,8 @@ def test_no_setuid_or_setgid_file_can_be_made(caller):
                 try:
                     attempt()
                     print("made")
-                except PermissionError:
-                    pass
+                except OSError as error:  # A microVM's file system has no O_TMPFILE.
+                    assert error.errno in (errno.EPERM, errno.EOPNOTSUPP)
         os.chmod("file", 0o1755)"""), "--workspace", f"{work}:rw")
     assert (done.returncode, done.stdout, tree(work)) == (0, "", ["file"])
 
@@ -262,7 +262,7 @@ def test_a_link_on_the_way_to_the_policy_cannot_be_pointed_elsewhere(caller, nam
     (work / "policy.yaml").symlink_to("current/policy.yaml")
     done = caller(f"cat {named}; rm current {named}; ln -sfn /tmp current; echo done",
                   f"--workspace={work}:rw", "--policy", work / named)
-    assert done.stdout == "done\n" and (work / named).read_text() == "version: 1\n"
+    assert done.stdout == "done\n" and (work / named).resolve(True) == work / "v1/policy.yaml"
 
 
 def test_out_replaces_no_private_file(caller):

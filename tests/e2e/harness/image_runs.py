@@ -12,6 +12,14 @@ PROGRAMS = ("cat", "chmod", "chown", "dd", "env", "id", "ln", "ls", "mkdir", "mv
 # A run pulls an image that is not stored, so these name a registry that can only refuse.
 SMALL, SAVED = "127.0.0.1:1/small", "127.0.0.1:1/saved"
 CURRENT_RUNSC = f"{isolation.TOOLS}/runsc/usr/bin/runsc"
+# An image that is almost empty, and what it must be shown to have the host's programs.
+BARE = "127.0.0.1:1/bare"
+HOST_PROGRAMS = ["/usr", "/etc/alternatives"]
+BARE_LAYER = images.tar(
+    *(images.symlink(name, f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")),
+    images.directory("tmp", 0o1777), images.directory("root", 0o700),
+    images.file("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
+    images.file("etc/group", "root:x:0:\n"))
 
 
 def ids_fixture():

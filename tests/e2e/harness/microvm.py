@@ -14,20 +14,14 @@ import pytest
 import yaml
 
 from . import images, isolation
+from .image_runs import BARE, BARE_LAYER, HOST_PROGRAMS
 from .launcher import Launcher
 from .process import need, run_yett
 from .site import Site, merge
 
 MICROVM = "--runtime=microvm"
 BOOT_SECONDS = 240
-# An image that is almost empty, and what it must be shown to have the host's programs.
-BARE, BOOTED = "127.0.0.1:1/bare", "127.0.0.1:1/booted"
-HOST_PROGRAMS = ["/usr", "/etc/alternatives"]
-BARE_LAYER = images.tar(
-    *(images.symlink(name, f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")),
-    images.directory("tmp", 0o1777), images.directory("root", 0o700),
-    images.file("etc/passwd", "root:x:0:0::/root:/bin/sh\n"),
-    images.file("etc/group", "root:x:0:\n"))
+BOOTED = "127.0.0.1:1/booted"
 
 
 def debian_kernel():
@@ -108,12 +102,13 @@ def snapshot_fixture():
 
 
 def api_fixture():
-    """Starts `yett api`, whose template `base` is a microVM on BARE with these further keys."""
+    """Starts `yett api`, whose template `base` is a microVM on BARE, with these further keys
+    and layers."""
     @pytest.fixture
     def microvm_api(api, settings, yett, site, tmp_path):
-        def start(template, tls=False, **policy):
+        def start(template, *layers, tls=False, **policy):
             environment = {"XDG_DATA_HOME": site.home / "data"}
-            images.store(yett, tmp_path, BARE, [BARE_LAYER], env=environment)
+            images.store(yett, tmp_path, BARE, [BARE_LAYER, *layers], env=environment)
             base = {"runtime": "microvm", "image": BARE, "ro": HOST_PROGRAMS, **template}
             service = api({**settings, **policy, "templates": {"base": base}}, tls=tls,
                           env=environment)
