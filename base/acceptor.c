@@ -58,6 +58,9 @@ void acceptor_open(struct acceptor *acceptor, struct loop *loop, int fd, accept_
                    void *owner)
 {
     *acceptor = (struct acceptor){.fd = fd, .callback = callback, .owner = owner};
+    /* A detached sandbox keeps its listeners, on which an earlier gateway's acceptor_finish may
+     * have left its filter. */
+    setsockopt(fd, SOL_SOCKET, SO_DETACH_FILTER, &(int){0}, sizeof(int));
     watch_init(&acceptor->watch, loop, fd, on_readable, acceptor);
     timer_init(&acceptor->pause, loop, resume, acceptor);
     resume(acceptor);

@@ -1,4 +1,6 @@
 """`yett api`: what a sandbox reaches, and what a caller can and cannot change of that."""
+import signal
+
 import pytest
 
 from harness import Reply, free_port, need
@@ -48,13 +50,14 @@ def test_rules_inject_and_are_scrubbed_but_the_policy_wins(api, origin):
                   env={"KEY": "the-operators-key"})
     headers = {"X-Mine": "Bearer the-callers-token", "X-Key": "replaced!", "X-Text": "${key}"}
     box = service.create(network={"rules": {"A.test": [{"transform": {"headers": headers}}]}})
-    for _ in "before", "after a restart":
+    for stop in signal.SIGKILL, signal.SIGTERM, None:
         seen = service.shell(box, f"{need('curl')} -sf -m 30 -H 'X-Mine: own' https://a.test/")
         sent = echo.requests[-1].headers
         assert (sent["x-mine"], sent["x-key"], sent["x-text"]) == (
             "Bearer the-callers-token", "the-operators-key", "${key}")
         assert "Bearer *****" in seen and "callers" not in seen and "operators" not in seen
-        service.restart()
+        if stop:
+            service.restart(stop)
     assert "callers-token" not in service.audit.text
 
     override = {"a.test": [{"transform": {"headers": {"X-HTTP-Method-Override": "DELETE"}}}]}
