@@ -253,10 +253,12 @@ def test_the_file_is_synced_only_if_asked(serve, spawn, tmp_path, sync):
     gateway = serve({"gateway": {"audit": {"file": record.path, "sync": sync}}})
     tracer = spawn([need("strace"), "-fy", "-e", "fdatasync", "-o", calls, "-p", str(gateway.pid)])
     wait_until(lambda: "attached" in tracer.stderr, "strace to attach")
+    # The keeper is not dumpable, so only root can read the names of its files.
+    call = "audit.jsonl" if isolation.IS_ROOT else "fdatasync("
     for count in (1, 2):
         refuse(gateway)
         record.wait_for(count, type="http")
-        wait_until(lambda: not sync or calls.read_text().count("audit.jsonl") >= count, "a sync")
+        wait_until(lambda: not sync or calls.read_text().count(call) >= count, "a sync")
     tracer.stop()
     assert ("fdatasync" in calls.read_text()) == bool(sync)
 

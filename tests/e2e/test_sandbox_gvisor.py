@@ -1,4 +1,5 @@
 """--runtime gvisor has the same policy, mounts and limits."""
+import re
 import signal
 import subprocess
 
@@ -18,9 +19,11 @@ def runsc():
     need("runsc")
 
 
-def test_only_the_old_version_gets_a_preloaded_library(run, version, request):
+def test_only_the_old_version_gets_a_preloaded_library(run, version):
     done = run('stat -c %F /usr; echo "$LD_PRELOAD"', *version)
-    old = request.node.callspec.params["version"] == "old-gvisor"
+    # The system's own is old on Debian 12, but not on 13.
+    said = subprocess.check_output([need("runsc"), "--version"], text=True)
+    old = re.search(r"\d{8}", said)[0] < "20240729"
     assert lines(done) == ["directory", "/run/yett/no-automount.so" if old else ""]
 
 

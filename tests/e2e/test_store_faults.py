@@ -155,7 +155,7 @@ def test_a_store_that_is_loading_or_full_is_said_to_be(start, store):
     wait_until(lambda: "raise its maxmemory" in gateway.stderr, "the cause")
     store.ask("CONFIG", "SET", "maxmemory", "0")
 
-    store.ask("EVAL", "for i = 1, 3000 do redis.call('SET', i, ('x'):rep(100)) end", "0")
+    store.ask("EVAL", "for i = 1, 30000 do redis.call('SET', i, ('x'):rep(100)) end", "0")
     store.server.stop()
     store.start("--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024")
     wait_until(lambda: "still loading its data" in gateway.stderr, "the cause")

@@ -24,7 +24,7 @@ def alternative_name(name):
 
 
 def begin(common_name, key, days):
-    now = datetime.datetime.utcnow()
+    now = datetime.datetime.now(datetime.timezone.utc)
     return (x509.CertificateBuilder()
             .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name[:64])]))
             .public_key(key.public_key())
