@@ -237,7 +237,8 @@ API = mapping(
     listen=either(TEXT, mapping(AN_ADDRESS, address=TEXT, cert=TEXT, key=TEXT)),
     domain=TEXT, sandboxes=NUMBER, admin=TEXT,
     fleet=mapping({"listen": "127.0.0.1:3001", "keys": [FROM_ENV], "registry": "example.com/yett"},
-                  listen=TEXT, keys=list_of(SOURCE), registry=TEXT, lease=DURATION, drain=DURATION),
+                  listen=TEXT, keys=list_of(SOURCE), registry=TEXT, login=TEXT, lease=DURATION,
+                  drain=DURATION),
     keys=list_of(mapping({"key": FROM_ENV}, key=mapping(FROM_ENV, file=TEXT, env=TEXT), name=TEXT,
                          policy=TEXT, sandboxes=NUMBER, templates=NUMBER)))
 

@@ -92,7 +92,7 @@ static bool open_other_listeners(struct service *service, struct problem *proble
         return problem_prefix(problem, "choose another address for `api.fleet.listen`");
     return (net_local_endpoint(service->fleet_listener, &service->fleet_endpoint) ||
             problem_errno(problem, "cannot read the listener's address")) &&
-           transfer_check_repository(spec->fleet, problem);
+           transfer_check_settings(spec->fleet, problem);
 }
 
 /* Those that are for the API process alone. */

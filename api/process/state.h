@@ -58,7 +58,7 @@ void pull_start(const struct service *, const struct message *order);
  *   {action: "pull", id, path, image, digest}   for an image, `path` becomes an empty file
  *   {action: "delete", digest} */
 void transfer_start(const struct service *, const struct message *order);
-MUST_USE bool transfer_check_repository(const struct fleet_spec *, struct problem *);
+MUST_USE bool transfer_check_settings(const struct fleet_spec *, struct problem *);
 
 /* fleet_secrets.c. The fleet's keys and the store's password may come from a backend, whose login
  * the API process must not have. So a short-lived child fetches them, before environment_reduce. */

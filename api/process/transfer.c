@@ -1,5 +1,5 @@
 /* Moves a paused sandbox's or a template's files to and from the fleet's registry, in a process of
- * its own, with the logins that the service's user has stored. */
+ * its own, which alone reads the login. */
 #include "image/transfer.h"
 #include "api/process/state.h"
 #include "base/dispatch.h"
@@ -12,9 +12,12 @@
 
 #define SAVED_FILES_TYPE "application/vnd.yett.files.v1"
 
-bool transfer_check_repository(const struct fleet_spec *fleet, struct problem *problem)
+bool transfer_check_settings(const struct fleet_spec *fleet, struct problem *problem)
 {
     struct reference reference;
+    if (fleet->login && access(fleet->login, R_OK) != 0)
+        return problem_errno(problem, "cannot read %s, which `api.fleet.login` names",
+                             fleet->login);
     return reference_parse(slice_of(fleet->repository), &reference, problem) ||
            problem_prefix(problem, "`api.fleet.registry`");
 }
@@ -54,6 +57,8 @@ static bool transfer(const struct policy *policy, const struct message *order,
     const struct fleet_spec *fleet = policy->api->fleet;
     const char *action = message_text(order, "action");
     struct registry_network network = {0};
+    if (fleet->login)
+        setenv("REGISTRY_AUTH_FILE", fleet->login, 1);
     if (!registry_network_open(&network, policy, problem))
         return false;
     struct registry_options options = {.upstream = network.upstream,

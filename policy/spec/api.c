@@ -100,13 +100,14 @@ static bool read_fleet(struct reader *reader, const struct node *node, const str
     api->fleet = fleet;
     fleet->lease_ms = FLEET_DEFAULT_LEASE_MS;
     fleet->drain_ms = FLEET_DEFAULT_DRAIN_MS;
-    if (!read_map(reader, node, NAMES("listen", "keys", "registry", "lease", "drain")) ||
+    if (!read_map(reader, node, NAMES("listen", "keys", "registry", "login", "lease", "drain")) ||
         !read_required(reader, node, "listen", &listen) ||
         !read_endpoint(reader, listen, &fleet->listen) ||
         !read_required(reader, node, "keys", &keys) ||
         !read_fleet_keys(reader, keys, secrets, fleet) ||
         !read_required(reader, node, "registry", &registry) ||
         !read_repository(reader, registry, fleet) ||
+        !read_private_path(reader, node_get(node, "login"), &fleet->login) ||
         !read_duration(reader, node_get(node, "lease"), &fleet->lease_ms) ||
         !read_duration(reader, node_get(node, "drain"), &fleet->drain_ms))
         return false;

@@ -41,6 +41,7 @@ struct fleet_spec {
     const struct secret_source *keys[FLEET_MOST_KEYS]; /* The first is used; all are accepted. */
     size_t key_count;
     const char *repository; /* REGISTRY/NAME, not yet checked. */
+    const char *login;      /* An auth file for it; or NULL, for the user's stored logins. */
     bool plain_http;
     int64_t lease_ms, drain_ms;
 };

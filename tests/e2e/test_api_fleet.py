@@ -1,6 +1,7 @@
 """Several `yett api` as one: forwarding, lists, quotas, and templates through a registry."""
 import asyncio
 import concurrent.futures
+import json
 import socket
 import ssl
 import subprocess
@@ -11,7 +12,8 @@ import websockets
 from harness import need, pki, wait_until
 from harness.api import DOMAIN
 from harness.envd import Envd
-from harness.nodes import FLEET_KEY, KEYS, PEER_PORT, STORE_PASSWORD
+from harness.nodes import BRIDGE, FLEET_KEY, KEYS, PEER_PORT, STORE_PASSWORD
+from harness.process import PATIENCE
 
 ECHO = """/usr/bin/python3 - <<'END'
 import asyncio, websockets
@@ -38,10 +40,10 @@ def ids(boxes):
 
 
 def test_any_node_answers_for_any_sandbox(fleet):
-    nodes = fleet()
+    nodes = fleet(tls=True)
     one, two, three = nodes.nodes
     box = one.create()
-    front = nodes.balancer()
+    front = nodes.balancer(two, three)
     front.node("""
         const sandbox = await Sandbox.connect(process.env.BOX), large = 'x'.repeat(3000000)
         for (let turn = 0; turn < 3; turn++) {
@@ -57,7 +59,7 @@ def test_any_node_answers_for_any_sandbox(fleet):
         await sandbox.connect()""", env={"BOX": box["sandboxID"]})
 
     # With E2B_SANDBOX_URL, a signed URL names no sandbox.
-    url = three.node("""
+    url = front.node("""
         const sandbox = await Sandbox.connect(process.env.BOX)
         await sandbox.files.write('note', 'signed')
         return sandbox.downloadUrl('note')""", env={
@@ -71,23 +73,21 @@ def test_any_node_answers_for_any_sandbox(fleet):
     stream = Envd(two, box).start(ECHO)[1]
     assert "stdout" in next(stream)["event"]["data"]
 
-    async def talk():
+    async def talk(headers):
         host = f"8001-{box['sandboxID']}.{DOMAIN}"
         async with websockets.connect(
                 f"wss://{host}/", ssl=pki.client_context(front.site.ca.cert), server_hostname=host,
-                extra_headers={"Yett-Fleet": "1 survey 0 0"} if turn else {},
+                extra_headers=headers,
                 sock=socket.create_connection((front.host, front.port))) as peer:
-            assert turn or "yett-fleet" not in await peer.recv()
-            if turn:
-                await peer.recv()
+            assert "yett-fleet" not in await peer.recv()
             await peer.send(b"y" * 500000)
             assert await peer.recv() == b"y" * 500000
         return peer.close_code
-    for turn in [False] * 3 + [True] * 3:
-        assert asyncio.run(talk()) == 1000
+    for headers in {}, {"Yett-Fleet": "1 survey 0 0"}:
+        assert asyncio.run(talk(headers)) == 1000
 
     assert three.call("DELETE", path_of(box)).status == 204
-    with pytest.raises(Exception, match="IncompleteRead|reset"):
+    with pytest.raises(Exception, match="IncompleteRead|reset|EOF"):
         list(stream)
     for node in nodes.nodes:
         assert node.call("GET", path_of(box)).status == 404
@@ -190,7 +190,17 @@ def test_templates_travel_through_the_registry(fleet):
     assert [item["snapshotID"] for item in one.call("GET", "/snapshots").json] == ["same:default"]
 
 
-def test_only_a_node_with_the_key_is_served(fleet):
+def test_a_keys_templates_take_bounded_room_in_the_store(fleet):
+    one, two = fleet(count=2).nodes
+    box = one.create(envVars={f"V{i}": "x" * 100000 for i in range(10)})
+    answers = [one.call("POST", path_of(box) + "/snapshots", {"name": f"s{i}"}) for i in range(9)]
+    assert [answer.status for answer in answers] == [201] * 8 + [503]
+    assert "8 MiB" in answers[-1].json["message"]
+    assert [len(node.call("GET", "/snapshots").json) for node in (one, two)] == [8, 8]
+    assert two.call("DELETE", "/templates/s0").status == 204
+
+
+def test_only_a_node_with_the_key_is_served(fleet, origin):
     nodes = fleet(count=1)
     old = nodes.nodes[0]
     box = old.create()
@@ -207,6 +217,15 @@ def test_only_a_node_with_the_key_is_served(fleet):
     with socket.create_connection((old.host, PEER_PORT)) as plain:
         with pytest.raises((ssl.SSLError, ConnectionResetError)):
             context.wrap_socket(plain)
+
+    # Whoever can write to the store can add a node, but gets no request.
+    impostor, name, unknown = origin(BRIDGE, address=BRIDGE), "0" * 16, "i" + "0" * 19
+    for words in (("nodes", name, json.dumps({"address": f"{BRIDGE}:443"})),
+                  ("holders", unknown, name), ("state", "roster", "changed")):
+        nodes.store.command("HSET", f"yett:api1:{words[0]}", *words[1:])
+    refused = old.call("GET", f"/sandboxes/{unknown}")
+    assert refused.status == 503 and "TLS handshake failed" in refused.json["message"]
+    assert impostor.requests == []
 
     environment = Envd(old, box).run("env")
     assert FLEET_KEY not in environment and STORE_PASSWORD not in environment
@@ -255,3 +274,12 @@ def test_metrics_cover_sandboxes_pools_and_creates(api):
         'create_seconds_count{from="pool"} 1', 'create_seconds_bucket{from="fresh",le="60"} 1',
     )} <= set(text.splitlines())
     assert "fleet" not in text
+
+
+def test_systemd_hears_when_the_service_is_ready(api, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(tmp_path / "notify"))
+        manager.settimeout(PATIENCE)
+        (tmp_path / "notify").chmod(0o777)
+        api(env={"NOTIFY_SOCKET": tmp_path / "notify"})
+        assert manager.recv(100) == b"READY=1"

@@ -54,7 +54,11 @@ def test_a_node_that_drains_parks_its_paused_sandboxes(fleet, origin):
     assert two.call("POST", "/sandboxes", {}).status == 429
     assert Envd(three, running).run("echo on") == "on\n"
     assert one.call("POST", path_of(saved) + "/connect", {"timeout": 120}).status == 201
+    stream = Envd(one, passed_on).start("sleep 600")[1]
     assert two.call("DELETE", path_of(running)).status == 204
+    Envd(one, passed_on).run("sleep 0.5")
+    assert one.process.poll() is None
+    stream.close()
     assert one.wait() == 0
 
     assert two.call("GET", path_of(frozen)).json["state"] == "paused"
@@ -84,7 +88,8 @@ def test_an_image_and_its_changes_move_too(fleet, tmp_path, cleanup):
     nodes = fleet({"api": {"fleet": {"drain": "1ms"}}}, count=0)
     name = f"{nodes.registry.repository}-base"
     nodes.push(name, [images.system("cat", "stat", "bash")])
-    one, two = (nodes.add_node({"templates": {"base": {"image": name}}}) for _ in range(2))
+    login = {"REGISTRY_AUTH_FILE": nodes.directory / "auth.json"}
+    one, two = (nodes.add_node({"templates": {"base": {"image": name}}}, login) for _ in range(2))
     kept, left = one.create(autoPause=True), one.create()
     Envd(two, kept).run("echo first >note")
     assert two.call("POST", path_of(kept) + "/snapshots", {"name": "saved"}).status == 201

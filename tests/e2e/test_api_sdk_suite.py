@@ -40,8 +40,9 @@ if "YETT_E2B_SOURCE" in os.environ:
         run_suite(service, "--maxWorkers=1", "--testTimeout=120000")
 
     @pytest.mark.slow
-    def test_sdk_suite_on_three_nodes(fleet):
-        nodes = fleet(root=True)
+    @pytest.mark.parametrize("balanced", ["requests", "connections"])
+    def test_sdk_suite_on_three_nodes(fleet, balanced):
+        nodes = fleet(root=True, tls=balanced == "connections")
         done = nodes.balancer().sdk_tests(*os.environ.get("YETT_E2B_TESTS", "").split())
         print(done.stdout)
         assert done.returncode == 0

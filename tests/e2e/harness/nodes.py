@@ -34,12 +34,17 @@ defaults
     retries 3
     option redispatch 1
 listen api
-    mode http
-    bind 127.0.0.1:{port} ssl crt {pem} alpn h2,http/1.1
-    http-request set-header X-Forwarded-Proto https
     balance roundrobin
     option httpchk GET /health
     default-server check inter 200ms fall 2 rise 1
+"""
+ENDING_TLS = """    mode http
+    bind 127.0.0.1:{port} ssl crt {pem} alpn h2,http/1.1
+    http-request set-header X-Forwarded-Proto https
+"""
+PASSING_TLS = """    mode tcp
+    bind 127.0.0.1:{port}
+    default-server check-ssl verify none
 """
 
 
@@ -93,7 +98,7 @@ class Registry(Server):
 
 
 class Node(Api):
-    def __init__(self, fleet, number, policy, env, root):
+    def __init__(self, fleet, number, policy, env):
         self.host, self.link = f"10.99.0.{10 + number}", f"node{number}"
         self.is_dead = False
         holder = fleet.cleanup.enter_context(
@@ -105,7 +110,7 @@ class Node(Api):
         for words in ("link set lo up", f"address add {self.host}/24 dev eth0", "link set eth0 up"):
             ip(*words.split(), through=self.launcher)
         super().__init__(fleet.binary, fleet.site, policy, key=KEYS["A"], env=env, port=API_PORT,
-                         root=root)
+                         root=fleet.root, tls=fleet.tls)
 
     def metrics(self):
         with contextlib.closing(http.client.HTTPConnection(self.host, ADMIN_PORT, 30)) as client:
@@ -129,7 +134,8 @@ class Node(Api):
 
 
 class Balancer(Server, Client):
-    """Ends TLS for *.DOMAIN, and gives each request to the next node."""
+    """Ends TLS for *.DOMAIN, and gives each request to the next node. If the nodes have TLS, it
+    gives each connection to the next."""
     tls, key = True, KEYS["A"]
 
     def __init__(self, site, nodes, port=8443):
@@ -137,7 +143,8 @@ class Balancer(Server, Client):
         pem, config = site.unique("front", ".pem"), site.unique("haproxy", ".cfg")
         pem.write_text("".join(pathlib.Path(path).read_text()
                                for path in site.ca.issue(f"*.{DOMAIN}", "127.0.0.1")))
-        config.write_text(HAPROXY.format(port=port, pem=pem) + "".join(
+        mode = PASSING_TLS if nodes[0].tls else ENDING_TLS
+        config.write_text(HAPROXY + mode.format(port=port, pem=pem) + "".join(
             f"    server {node.link} {node.host}:{API_PORT}\n" for node in nodes))
         super().__init__([need("haproxy"), "-db", "-f", config], port=port)
 
@@ -145,8 +152,8 @@ class Balancer(Server, Client):
 class Fleet(contextlib.AbstractContextManager):
     """`policy` is merged over one with the keys A and B. The nodes know each other."""
 
-    def __init__(self, binary, site, policy=None, count=3, root=False):
-        self.binary, self.site, self.root, self.nodes = binary, site, root, []
+    def __init__(self, binary, site, policy=None, count=3, root=False, tls=False):
+        self.binary, self.site, self.root, self.tls, self.nodes = binary, site, root, tls, []
         self.directory = site.unique("fleet")
         self.directory.mkdir()
         (self.directory / "auth.json").write_text(
@@ -157,7 +164,8 @@ class Fleet(contextlib.AbstractContextManager):
             "api": {"domain": DOMAIN, "admin": f"0.0.0.0:{ADMIN_PORT}",
                     "keys": [{"name": name, "key": {"env": name}} for name in KEYS],
                     "fleet": {"listen": f"0.0.0.0:{PEER_PORT}", "keys": [{"env": "FLEET_KEY"}],
-                              "registry": Registry.repository}}}, policy or {})
+                              "registry": Registry.repository,
+                              "login": self.directory / "auth.json"}}}, policy or {})
         with contextlib.ExitStack() as self.cleanup:
             self.cleanup.enter_context(isolation.fresh_namespaces())
             ip("link", "add", "fleet", "up", "type", "bridge")
@@ -181,9 +189,8 @@ class Fleet(contextlib.AbstractContextManager):
         self.registry = self.cleanup.enter_context(Registry(self.site, self.directory / "registry"))
 
     def add_node(self, changes=None, env=None):
-        env = {**KEYS, "FLEET_KEY": FLEET_KEY, "STORE_PASSWORD": STORE_PASSWORD,
-               "REGISTRY_AUTH_FILE": self.directory / "auth.json", **(env or {})}
-        node = Node(self, len(self.nodes) + 1, merge(self.policy, changes or {}), env, self.root)
+        env = {**KEYS, "FLEET_KEY": FLEET_KEY, "STORE_PASSWORD": STORE_PASSWORD, **(env or {})}
+        node = Node(self, len(self.nodes) + 1, merge(self.policy, changes or {}), env)
         self.nodes.append(self.cleanup.enter_context(node))
         return node
 
@@ -203,5 +210,5 @@ class Fleet(contextlib.AbstractContextManager):
                             env={"REGISTRY_AUTH_FILE": self.directory / "auth.json"})
             assert done.returncode == 0, done.stderr
 
-    def balancer(self):
-        return self.cleanup.enter_context(Balancer(self.site, self.nodes))
+    def balancer(self, *nodes):
+        return self.cleanup.enter_context(Balancer(self.site, nodes or self.nodes))
