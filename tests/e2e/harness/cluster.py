@@ -86,7 +86,7 @@ def start(directory, path):
     store = [need(f"{PROGRAMS}/etcd"), "--unsafe-no-fsync", "--log-level=error"]
     server = [need(f"{PROGRAMS}/kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379",
               "--bind-address=127.0.0.1", "--advertise-address=192.0.2.1",
-              "--endpoint-reconciler-type=none", "--cert-dir=certificates",
+              "--endpoint-reconciler-type=none", "--cert-dir=certificates", "--allow-privileged",
               "--token-auth-file=tokens.csv", "--service-cluster-ip-range=10.96.0.0/24",
               "--service-account-issuer=https://cluster.test",
               "--service-account-key-file=accounts.key",
