@@ -1,6 +1,8 @@
 # `cmake --install`, and the .deb that cpack makes of it.
 include(GNUInstallDirs)
 
+# Otherwise cpack would first build every test.
+set(CMAKE_SKIP_INSTALL_ALL_DEPENDENCY ON)
 install(TARGETS yett)
 install(DIRECTORY deploy/systemd/ DESTINATION lib/systemd/system FILES_MATCHING PATTERN *.service)
 install(FILES LICENSE TYPE DOC RENAME copyright)
