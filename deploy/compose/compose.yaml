@@ -1,6 +1,7 @@
 # OPENAI_API_KEY=... docker compose run --rm agent pip install openai
 #
 # The agent's only network has no route out. The gateway is on that one and on an ordinary one.
+# With Podman, or Docker before 28, first load host.nft.
 x-yett: &yett
   image: yett
   build: {context: ../.., dockerfile: deploy/Containerfile}
@@ -26,7 +27,9 @@ services:
     <<: *yett
     depends_on:
       trust: {condition: service_completed_successfully}
-    networks: [inside, outside]
+    networks:
+      inside: {ipv4_address: 172.30.0.254}
+      outside: {}
     secrets:
       - {source: openai, uid: "3128", gid: "3128", mode: 0400}
     healthcheck:
@@ -42,6 +45,8 @@ services:
     networks: [inside]
     # Names are the gateway's to resolve. Without this, older engines pass queries on to the host.
     dns: [127.0.0.1]
+    # Podman's name server is on the host, which host.nft closes.
+    extra_hosts: ["gateway:172.30.0.254"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     volumes: ["trust:/trust:ro"]
@@ -51,8 +56,10 @@ services:
 networks:
   inside:
     internal: true
-    # Keeps the host itself off this network. It needs Docker 28.
-    driver_opts: {com.docker.network.bridge.gateway_mode_ipv4: isolated}
+    driver_opts:
+      # Keeps the host itself off this network. Only Docker 28 and later know it.
+      com.docker.network.bridge.gateway_mode_ipv4: isolated
+      com.docker.network.bridge.name: agents0
     ipam:
       config: [{subnet: 172.30.0.0/24}]
   outside: {}
