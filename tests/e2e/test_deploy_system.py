@@ -3,7 +3,6 @@
 The guest has no network device. Its nginx is api.openai.com, on an address of the guest's own that
 every container can route to, unless the recipe stops it.
 """
-import base64
 import re
 import shutil
 
@@ -17,10 +16,13 @@ pytestmark = pytest.mark.deploy
 DEPLOY = REPOSITORY / "deploy"
 KEY = "sk-test-5e0b7c31d9a4"
 ORIGIN = "192.0.2.1"
+# The guest's own address on the bridge of the Compose and capture recipes.
+BRIDGE = "172.30.0.1"
+PODS = {"valkey": "10.244.0.2", "yett": "10.244.0.3", "agent-1": "10.244.0.4"}
 UPSTREAM = {"hosts": {"api.openai.com": ORIGIN}, "addresses": [f"{ORIGIN}/32"],
             "ca_files": ["/origin.crt"]}
 NGINX = f"""user root; events {{}} http {{ server {{
-    listen {ORIGIN}:443 ssl; listen {ORIGIN}:80;
+    listen {ORIGIN}:443 ssl; listen 80;
     ssl_certificate /origin.crt; ssl_certificate_key /origin.key;
     if ($http_authorization = "Bearer {KEY}") {{ return 200 "the right key"; }}
     return 200 "reached";
@@ -30,7 +32,8 @@ JOB = f"""
 echo "allowed: `curl -sS --retry 10 --retry-all-errors --retry-delay 5 -f \
     https://api.openai.com/v1/models 2>/dev/null`"
 curl -sS -o /dev/null -w 'denied: %{{http_code}}\\n' https://api.openai.com/admin
-curl -s -m 20 --noproxy '*' http://{ORIGIN}/ | grep -q reached && around=open || around=closed
+curl -s -m 20 --noproxy '*' http://{ORIGIN}/ http://{BRIDGE}/ | grep -q reached &&
+    around=open || around=closed
 echo "around: $around"
 env | grep -q 'sk-test-[5]' && echo 'key: held' || echo 'key: absent'
 """
@@ -45,8 +48,15 @@ def assert_main_job(output, **differences):
 def with_origin(path):
     """A recipe's policy, told how to reach this test's origin."""
     policy = yaml.safe_load(path.read_text())
-    policy["gateway"]["upstream"] = UPSTREAM
+    policy.setdefault("gateway", {})["upstream"] = UPSTREAM
     return policy
+
+
+def documented(first, last):
+    """The commands in docs/deploy.md from one that starts with `first` to one with `last`."""
+    text = (REPOSITORY / "docs/deploy.md").read_text()
+    return re.search(rf"^    {re.escape(first)}.*?{re.escape(last)}[^\n]*", text,
+                     re.MULTILINE | re.DOTALL)[0]
 
 
 @pytest.fixture(scope="module")
@@ -77,22 +87,32 @@ def test_the_package_and_its_unit(guest):
     assert guest.run("systemctl show -p Result yett") == "Result=success\n"
 
 
-def test_the_apparmor_profile(guest):
+def run_as_user(guest, yett):
     guest.write("/policy.yaml", yaml.safe_dump({"version": 1, "gateway": {"upstream": UPSTREAM}}))
-    output = guest.run(f"""
-        cp /usr/share/doc/yett/deploy/apparmor/yett /etc/apparmor.d/yett
-        apparmor_parser -r /etc/apparmor.d/yett
+    return guest.run(f"""
         HOME=/home/user OPENAI_API_KEY={KEY} setpriv --reuid 1000 --regid 1000 --clear-groups \
-            yett run --policy /policy.yaml --secret OPENAI_API_KEY@openai -- \
+            {yett} run --policy /policy.yaml --secret OPENAI_API_KEY@openai -- \
             sh -c "cat /proc/self/attr/current; $(cat /job)" """)
+
+
+def test_the_tarball(guest):
+    assert_main_job(run_as_user(guest, "/opt/yett/bin/yett"))
+
+
+def test_the_apparmor_profile(guest):
+    guest.run("""cp /usr/share/doc/yett/deploy/apparmor/yett /etc/apparmor.d/yett
+        apparmor_parser -r /etc/apparmor.d/yett""")
+    output = run_as_user(guest, "yett")
     assert "yett (unconfined)" in output
     assert_main_job(output)
 
 
 def test_compose_under_podman(guest):
     guest.write("/compose/policy.yaml", yaml.safe_dump(with_origin(DEPLOY / "compose/policy.yaml")))
+    for name in ("compose.yaml", "host.nft"):
+        guest.write(f"/compose/{name}", (DEPLOY / "compose" / name).read_text())
     assert_main_job(guest.run(f"""
-        cd /compose; cp /usr/share/doc/yett/deploy/compose/compose.yaml .
+        cd /compose; nft -f host.nft
         systemctl start podman.socket
         export DOCKER_HOST=unix:///run/podman/podman.sock OPENAI_API_KEY={KEY}
         docker-compose run --rm -T agent sh -c "$(cat /job)" || {{ docker-compose logs; exit 1; }}
@@ -113,13 +133,6 @@ def test_a_container_on_a_captured_bridge(guest):
             --env-file /srv/trust.env docker.io/library/python:3.12-slim sh -c "$(cat /job)" """))
 
 
-def documented(first, last):
-    """The commands in docs/deploy.md from one that starts with `first` to one with `last`."""
-    text = (REPOSITORY / "docs/deploy.md").read_text()
-    return re.search(rf"^    {re.escape(first)}.*?{re.escape(last)}[^\n]*", text,
-                     re.MULTILINE | re.DOTALL)[0]
-
-
 @pytest.fixture(scope="module")
 def kubernetes(session_path, binary):
     directory = session_path / "cluster"
@@ -131,14 +144,16 @@ def kubernetes(session_path, binary):
         yield started
 
 
-def run_agent(guest, kubernetes, pod):
+def run_agent(guest, kubernetes, pod, flags=""):
     """Runs the job in place of the example's command, and returns what it printed."""
     name = pod["metadata"]["name"]
-    pod["spec"]["containers"][-1]["args"] = ["sh", "-c", JOB]
+    # Podman cannot read a YAML string that starts with a newline.
+    pod["spec"]["containers"][-1]["args"] = ["sh", "-c", JOB.lstrip()]
     guest.write("/pod.yaml", kubernetes.for_podman(pod))
-    return guest.run(f"""podman kube play --replace /pod.yaml
+    return guest.run(f"""podman kube play {flags} /pod.yaml
         podman wait {name}-agent; podman logs {name}-agent
-        podman pod logs --names {name} 2>&1 | tail""")
+        podman pod logs --names {name} 2>&1 | tail
+        podman pod rm --force {name}""")
 
 
 def test_the_sidecar(kubernetes, guest):
@@ -148,26 +163,52 @@ def test_the_sidecar(kubernetes, guest):
     assert_main_job(run_agent(guest, kubernetes, pod))
 
 
-def test_the_fleet(kubernetes, guest):
+@pytest.fixture
+def pod_network(guest):
+    """With br_netfilter, as on a node, nftables sees the traffic between pods."""
+    guest.run("modprobe br_netfilter; podman network create --subnet 10.244.0.0/24 pods")
+    yield
+    guest.run("podman network rm --force --time 0 pods; nft destroy table ip policies")
+
+
+def on_pod_network(name):
+    return f"--network pods --ip {PODS[name]}"
+
+
+def start_gateway(guest, kubernetes, agent):
+    """Starts Valkey and one replica under the NetworkPolicies, and waits until that is ready."""
+    pods = [*map(cluster.pod_of, kubernetes.get("statefulset/valkey deployment/yett"))]
+    labels = {PODS[pod["metadata"]["name"]]: pod["metadata"]["labels"]
+              for pod in (*pods, agent)}
+    guest.write("/policies.nft", cluster.as_nftables(kubernetes.get("networkpolicies"), labels))
+    guest.run("nft -f /policies.nft")
+    for pod in pods:
+        guest.write("/pod.yaml", kubernetes.for_podman(pod))
+        guest.run(f"podman kube play {on_pod_network(pod['metadata']['name'])} /pod.yaml")
+    guest.run(f"""curl -fsS --retry 30 --retry-all-errors --retry-delay 5 \
+            http://{PODS["yett"]}:9901/readyz ||
+        {{ podman logs --names yett-yett valkey-valkey; exit 1; }}""")
+
+
+def test_the_fleet(kubernetes, guest, pod_network):
     kubernetes.use_namespace("fleet", "restricted")
     kubernetes.shell(documented("yett ca --dir", "apply -k deploy/kubernetes/fleet"))
-    pods = map(cluster.pod_of, kubernetes.get("statefulset/valkey deployment/yett"))
-    guest.write("/fleet.yaml", kubernetes.for_podman(*pods))
-    guest.run("""podman kube play /fleet.yaml
-        podman exec yett-yett curl -fsS --retry 10 --retry-all-errors --retry-delay 5 \
-            http://127.0.0.1:9901/readyz || { podman pod logs yett valkey; exit 1; }""")
+    example = yaml.safe_load((DEPLOY / "kubernetes/fleet/agent.yaml").read_text())
+    start_gateway(guest, kubernetes, example)
 
     # With no kubelet, each command that the docs give to `kubectl exec` goes to Podman.
     def execute(match):
-        data = guest.run(f"set -o pipefail; podman exec yett-yett {match[1]} | base64")
         path = kubernetes.directory / f"output-{match.start()}"
-        path.write_bytes(base64.b64decode(data))
+        path.write_bytes(guest.fetch(f"podman exec yett-yett {match[1]}"))
         return f"cat {path} "
     commands = documented("$gateway yett env", "fleet/agent.yaml")
     kubernetes.shell(re.sub(r"\$gateway ([^|>]*)", execute, commands))
 
     agent, = kubernetes.get("pod/agent-1")
-    agent["spec"]["containers"][0]["env"].append({"name": "YETT_SERVICE_HOST", "value": "yett"})
-    # Podman has no NetworkPolicy, which is all that closes the way around. That it is open here
-    # shows that the job would find one in the other recipes.
-    assert_main_job(run_agent(guest, kubernetes, agent), around="open")
+    agent["spec"]["containers"][0]["env"].append(
+        {"name": "YETT_SERVICE_HOST", "value": PODS["yett"]})
+    assert_main_job(run_agent(guest, kubernetes, agent, on_pod_network("agent-1")))
+    # Only the NetworkPolicies close the way around. That the job finds it without them shows that
+    # it would find one in the other recipes.
+    guest.run("nft delete table ip policies")
+    assert_main_job(run_agent(guest, kubernetes, agent, on_pod_network("agent-1")), around="open")

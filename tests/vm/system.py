@@ -2,6 +2,7 @@
 
 The guest has no network device, and its writes are discarded.
 """
+import base64
 import contextlib
 import pathlib
 import socket
@@ -25,6 +26,12 @@ class System:
         assert status == 0, output
         return output
 
+    def fetch(self, command):
+        """The bytes of a command's standard output."""
+        return base64.b64decode(self.run(f"""
+            {command} >/run/out 2>/run/err || {{ cat /run/out /run/err; exit 1; }}
+            base64 /run/out"""))
+
     def write(self, path, text):
         self.run(f"mkdir -p $(dirname {path}); cat >{path} <<'END OF FILE'\n{text}\nEND OF FILE\n")
 
@@ -38,7 +45,8 @@ def start(port):
         "-drive", f"file={MADE}/disk,format=raw,if=none,id=disk,snapshot=on",
         "-device", "nvme,drive=disk,serial=1", "-kernel", MADE / "vmlinuz", "-append",
         "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off "
-        "cryptomgr.notests systemd.unit=jobs.service systemd.default_timeout_start_sec=600"],
+        "cryptomgr.notests no_timer_check systemd.unit=jobs.service "
+        "systemd.default_timeout_start_sec=600"],
         stdin=subprocess.DEVNULL)
 
 

@@ -33,7 +33,8 @@ class Cluster:
         items = found.get("items", [found])
         for item in items:
             item.pop("status", None)
-            item["metadata"] = {"name": item["metadata"]["name"]}
+            item["metadata"] = {key: value for key, value in item["metadata"].items()
+                                if key in ("name", "labels")}
         return items
 
     def for_podman(self, *pods):
@@ -67,8 +68,43 @@ def pod_of(workload):
     template = workload["spec"]["template"]
     for claim in workload["spec"].get("volumeClaimTemplates", []):
         template["spec"]["volumes"].append({"name": claim["metadata"]["name"], "emptyDir": {}})
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": workload["metadata"],
-            "spec": template["spec"]}
+    return {"apiVersion": "v1", "kind": "Pod", "spec": template["spec"],
+            "metadata": {**template["metadata"], "name": workload["metadata"]["name"]}}
+
+
+def as_nftables(policies, labels):
+    """NetworkPolicies as a network plugin enforces them, since Podman has none. `labels` maps the
+    address of each pod to its labels. No other namespace has pods."""
+    def selected(selector):
+        assert set(selector) <= {"matchLabels"}
+        return [address for address, its in labels.items()
+                if selector.get("matchLabels", {}).items() <= its.items()]
+
+    def addresses(peers):
+        if not peers:
+            return ["0.0.0.0/0"]
+        return [address for peer in peers if "namespaceSelector" not in peer
+                for address in selected(peer["podSelector"])]
+
+    def chain(kind, peers, own_side, peer_side):
+        permitted, isolated = [], []
+        for spec in (policy["spec"] for policy in policies):
+            for pod in selected(spec["podSelector"]) if kind in spec["policyTypes"] else []:
+                isolated.append(f"ip {own_side} {pod} reject")
+                permitted += [
+                    f"ip {own_side} {pod} ip {peer_side} {address} "
+                    f"{port['protocol'].lower()} dport {port['port']} return"
+                    for rule in spec.get(kind.lower(), [])
+                    for address in addresses(rule.get(peers)) for port in rule["ports"]]
+        return "\n".join([f"chain {kind} {{", "ct state established,related return",
+                          *permitted, *isolated, "}"])
+
+    return f"""table ip policies {{
+        {chain("Egress", "to", "saddr", "daddr")}
+        {chain("Ingress", "from", "daddr", "saddr")}
+        chain input {{ type filter hook input priority filter; jump Egress; }}
+        chain forward {{ type filter hook forward priority filter; jump Egress; jump Ingress; }}
+    }}"""
 
 
 @contextlib.contextmanager
