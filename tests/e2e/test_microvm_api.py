@@ -99,3 +99,9 @@ def test_a_python_variable_survives_a_fork_and_the_copies_then_differ(microvm_ap
                       .logs.stdout.join(''))
         return seen""", "@e2b/code-interpreter", timeout=2 * BOOT_SECONDS) == [
         "kept 1\n", "kept one 1\n", "kept two 1\n"]
+
+
+def test_a_pool_with_no_image_says_that_it_boots_each_vm(api, settings):
+    service = api({**settings, "templates": {"base": {"runtime": "microvm", "pool": 1}}})
+    service.await_pool(1, BOOT_SECONDS)
+    assert "boots each microVM: a snapshot needs an `image`" in service.stderr
