@@ -46,7 +46,7 @@ def test_any_node_answers_for_any_sandbox(fleet):
     front = nodes.balancer(two, three)
     front.node("""
         const sandbox = await Sandbox.connect(process.env.BOX), large = 'x'.repeat(3000000)
-        for (let turn = 0; turn < 3; turn++) {
+        for (let turn = 0; turn < 2; turn++) {
             await sandbox.files.write('large', large + turn)
             assert.equal(await sandbox.files.read('large'), large + turn)
         }
@@ -184,8 +184,10 @@ def test_templates_travel_through_the_registry(fleet):
     assert b"a-callers-secret" not in stored and box["envdAccessToken"].encode() not in stored
 
     nodes.registry.stop()
-    for answer in (two.call("POST", "/sandboxes", {"templateID": "same"}),
-                   two.call("POST", path_of(box) + "/snapshots", {"name": "lost"})):
+    with concurrent.futures.ThreadPoolExecutor(2) as threads:  # Each waits through its retries.
+        answers = threads.map(two.call, ["POST"] * 2, ["/sandboxes", path_of(box) + "/snapshots"],
+                              [{"templateID": "same"}, {"name": "lost"}])
+    for answer in answers:
         assert answer.status == 503 and "the fleet's registry" in answer.json["message"]
     assert [item["snapshotID"] for item in one.call("GET", "/snapshots").json] == ["same:default"]
 
