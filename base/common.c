@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 void invariant_failed(const char *condition, const char *file, int line)
@@ -57,4 +58,14 @@ void random_fill(void *out, size_t len)
         INVARIANT(n > 0 || errno == EINTR);
         done += n > 0 ? (size_t)n : 0;
     }
+}
+
+bool lower_limit(int resource, uint64_t most)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0)
+        return false;
+    limit.rlim_max = LESSER(limit.rlim_max, most);
+    limit.rlim_cur = LESSER(limit.rlim_cur, most);
+    return setrlimit(resource, &limit) == 0;
 }

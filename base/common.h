@@ -38,5 +38,8 @@ void close_descriptor(int *fd); /* Leaves -1 behind; ignores -1. */
 #define AUTO_FREE CLEANUP(free_pointer)
 #define AUTO_CLOSE CLEANUP(close_descriptor)
 
-void free_wiped(void *allocated);        /* For any block from malloc; ignores NULL. */
+void free_wiped(void *allocated); /* For any block from malloc; ignores NULL. */
+/* Lowers both values of an RLIMIT to at most `most`. Sets errno. */
+bool lower_limit(int resource, uint64_t most);
+
 void random_fill(void *out, size_t len); /* From the kernel; fit for keys. */

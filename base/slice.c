@@ -71,6 +71,12 @@ bool slice_take_u8(struct slice *rest, uint8_t *value)
     return taken;
 }
 
+bool slice_take_counted(struct slice *rest, struct slice *taken)
+{
+    uint8_t len;
+    return slice_take_u8(rest, &len) && slice_take(rest, len, taken);
+}
+
 bool slice_take_u16(struct slice *rest, uint16_t *value)
 {
     uint32_t wide;

@@ -91,6 +91,7 @@ MUST_USE bool slice_take(struct slice *rest, size_t n, struct slice *taken);
 MUST_USE bool slice_take_u8(struct slice *rest, uint8_t *value);
 MUST_USE bool slice_take_u16(struct slice *rest, uint16_t *value);
 MUST_USE bool slice_take_u32(struct slice *rest, uint32_t *value);
+MUST_USE bool slice_take_counted(struct slice *rest, struct slice *taken); /* By a first byte. */
 bool slice_take_prefix(struct slice *rest, struct slice prefix);
 /* Takes what precedes the separator and drops the separator; fails if there is none. */
 MUST_USE bool slice_take_until(struct slice *rest, char separator, struct slice *taken);

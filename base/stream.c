@@ -381,10 +381,10 @@ void stream_set_owner(struct stream *s, loop_callback *changed, void *owner)
 {
     s->changed = changed;
     s->owner = owner;
-    stream_poke(s);
+    stream_request_callback(s);
 }
 
-void stream_poke(struct stream *s)
+void stream_request_callback(struct stream *s)
 {
     s->callback_due = true;
     schedule(s);

@@ -38,7 +38,7 @@ struct throttle;
 struct stream *stream_open(struct loop *loop, int fd);
 /* A new owner is called once soon, to see what is already there. */
 void stream_set_owner(struct stream *s, loop_callback *changed, void *owner);
-void stream_poke(struct stream *s); /* Asks for a callback soon. */
+void stream_request_callback(struct stream *s);
 /* The owner hears no more and must forget `s`. Slices of its input last until the turn ends. */
 void stream_close(struct stream *s, enum stream_close how);
 

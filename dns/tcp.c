@@ -60,7 +60,7 @@ static void send_late(struct dns_transport *transport, UNUSED const void *route,
 {
     struct connection *connection = CONTAINER_OF(transport, struct connection, transport);
     send_reply(connection, reply);
-    stream_poke(connection->stream);
+    stream_request_callback(connection->stream);
 }
 
 static bool answer_next(struct connection *connection)

@@ -37,10 +37,10 @@ struct runtime {
     /* In the jail, while the root is writable. May be NULL. */
     bool (*add_files)(const struct plan *, struct problem *);
     /* In the jail's init, which has its final ids and all capabilities of its user namespace.
-     * Confines the process, sends `confined` on the link (sandbox/link.h), and replaces the process
-     * with one that runs the guest on `channel`, or stays to watch that one. Returns only on
-     * failure. */
-    void (*start)(const struct plan *, int link, int channel, struct problem *);
+     * Confines the process, sends `confined` on the init's socket (sandbox/init_socket.h), and
+     * replaces the process with one that runs the guest on `channel`, or stays to watch that one.
+     * Returns only on failure. */
+    void (*start)(const struct plan *, int init_socket, int channel, struct problem *);
     /* In the supervisor. */
     bool (*pause)(struct freezer *, struct problem *);
     void (*resume)(struct freezer *);
@@ -49,7 +49,7 @@ struct runtime {
      * stays stopped, and the files stay, until the socket is closed. `names` are from
      * attachment_list_names. NULL if only files are saved.
      */
-    int (*save)(struct freezer *, int link, struct slice names, struct problem *);
+    int (*save)(struct freezer *, int init_socket, struct slice names, struct problem *);
 };
 
 extern const struct runtime *const runtimes[]; /* By enum sandbox_runtime. Ends with NULL. */

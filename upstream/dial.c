@@ -113,7 +113,7 @@ static void start_tls(struct dial *d, enum dial_phase phase,
     d->phase = phase;
     d->had_bundle = origin_tls_has_bundle(d->settings->tls);
     stream_start_tls(d->outcome.transport, ssl);
-    stream_poke(d->outcome.transport);
+    stream_request_callback(d->outcome.transport);
 }
 
 static void greet_origin(struct dial *d)
@@ -148,7 +148,7 @@ static void greet_parent(struct dial *d)
     parent_write_connect(&request->url->host, request->url->port,
                          buf_slice(&d->settings->parent_authorization),
                          stream_output(d->outcome.transport));
-    stream_poke(d->outcome.transport);
+    stream_request_callback(d->outcome.transport);
 }
 
 static void read_parent_answer(struct dial *d)

@@ -2,12 +2,12 @@
 -- by the store's clock.
 --
 -- ARGV[1] is a JSON object with `op` (a function of `ops`), `prefix`, `node`, `session`, `lease` in
--- ms, `roster` (the version of the list of nodes that the caller has), and the operation's own
+-- ms, `nodes_version` (of the list of nodes that the caller has), and the operation's own
 -- members. KEYS[1] is the budget of a sandbox that is ending, if any. The answer is a JSON object.
 --
 -- The keys, after PREFIX:api1: where 1 is the version of this format. All but two are hashes.
 --
---   state           since: the first call; heard: the last heartbeat; roster: its version
+--   state           since: the first call; heard: the last heartbeat; nodes_version
 --   nodes           node -> {address, room, draining}, as JSON
 --   sessions        node -> the session of its last join. A call with any other is refused
 --   leases          a sorted set of nodes, by when they are given up
@@ -45,8 +45,8 @@ local function new_version()
     return time[1] .. '.' .. time[2]
 end
 
-local function change_roster()
-    call('HSET', 'state', 'roster', new_version())
+local function change_nodes_version()
+    call('HSET', 'state', 'nodes_version', new_version())
 end
 
 local function hold(id, owner)
@@ -82,7 +82,7 @@ local function remove_node(node)
     call('HDEL', 'nodes', node)
     call('HDEL', 'sessions', node)
     call('ZREM', 'leases', node)
-    change_roster()
+    change_nodes_version()
 end
 
 local function count_elsewhere(owner)
@@ -114,7 +114,7 @@ local ops = {}
 
 function ops.beat()
     if request.info.draining ~= cjson.decode(call('HGET', 'nodes', me) or '{}').draining then
-        change_roster()
+        change_nodes_version()
     end
     call('HSET', 'nodes', me, cjson.encode(request.info))
     call('ZADD', 'leases', whole(now + lease), me)
@@ -255,13 +255,13 @@ end
 
 local time = redis.call('TIME')
 now = time[1] * 1000 + math.floor(time[2] / 1000)
-local settling = review_leases()
+local may_lack_nodes = review_leases()
 if request.op ~= 'join' and call('HGET', 'sessions', me) ~= request.session then
     return cjson.encode({refused = true})
 end
 local answer = ops[request.op]()
-answer.settling, answer.roster = settling, call('HGET', 'state', 'roster')
-if answer.roster ~= request.roster then
+answer.may_lack_nodes, answer.nodes_version = may_lack_nodes, call('HGET', 'state', 'nodes_version')
+if answer.nodes_version ~= request.nodes_version then
     answer.nodes = answer.nodes or as_table(call('HGETALL', 'nodes'))
 end
 return cjson.encode(answer)

@@ -1,9 +1,9 @@
 #include "api/fleet/directory.h"
 
+#include "api/fleet/broadcast.h"
 #include "api/fleet/forward.h"
 #include "api/fleet/parking.h"
 #include "api/fleet/state.h"
-#include "api/fleet/survey.h"
 
 #define UNOPENED                                                                                   \
     "a parked sandbox was sealed with a key that this node lacks; put that back in "               \
@@ -84,7 +84,7 @@ static bool forward_to_holder(struct search *search, const char *node)
     return true;
 }
 
-static void on_surveyed(void *owner, json_t *answers, const char *failure)
+static void on_broadcast_done(void *owner, json_t *answers, const char *failure)
 {
     struct search *search = owner;
     for (void *at = json_object_iter(answers); at; at = json_object_iter_next(answers, at))
@@ -100,8 +100,8 @@ static void on_surveyed(void *owner, json_t *answers, const char *failure)
 static void ask_every_node(struct search *search)
 {
     struct api_request *r = search->request;
-    r->wait = (struct api_wait){.done = on_surveyed, .owner = search};
-    fleet_survey(r, NULL, &r->wait);
+    r->wait = (struct api_wait){.done = on_broadcast_done, .owner = search};
+    fleet_broadcast(r, NULL, &r->wait);
 }
 
 static void on_located(void *owner, json_t *answer, const char *failure)
@@ -119,7 +119,7 @@ static void on_located(void *owner, json_t *answer, const char *failure)
             api_fail(r, 500, UNOPENED);
     } else if (!forward_to_holder(search, json_text(answer, "node"))) {
         search->doubt = failure ? arena_copy(&r->arena, slice_of(failure)).at : NULL;
-        if (failure || fleet->settling)
+        if (failure || fleet->may_lack_nodes)
             ask_every_node(search);
         else
             search->events->absent(r);
@@ -198,7 +198,8 @@ static void on_listed(void *owner, json_t *answer, const char *failure)
         list_from(gathering, json_text(answer, "cursor"));
     } else {
         r->wait.done = on_gathered;
-        fleet_survey(r, fleet->settling ? NULL : json_object_get(answer, "holders"), &r->wait);
+        fleet_broadcast(r, fleet->may_lack_nodes ? NULL : json_object_get(answer, "holders"),
+                        &r->wait);
     }
 }
 

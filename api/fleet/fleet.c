@@ -76,7 +76,7 @@ void fleet_close(struct api *api)
     parking_close(fleet);
     templates_stop_sharing(fleet);
     directory_close(fleet);
-    surveys_close(fleet);
+    broadcasts_close(fleet);
     transfers_close(fleet);
     session_close(fleet);
     nodes_close(fleet);

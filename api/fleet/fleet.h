@@ -6,7 +6,7 @@
  *
  *   session.c    calls of the store, joining, and the heartbeat
  *   nodes.c      the other nodes, and the choice of one for new work
- *   peers.c      connections to them, which forward.c and survey.c use
+ *   peers.c      connections to them, which forward.c and broadcast.c use
  *   directory.c  who holds which sandbox
  *   parking.c    moving a paused sandbox into the store and out of it; drain.c drives the first
  *   templates.c  the catalog in the store, and contents in the registry

@@ -13,12 +13,12 @@ struct forward {
     struct api_relay relay;
 };
 
-void forward_mark(const struct fleet *fleet, const char *to, bool is_survey, struct slice via,
+void forward_mark(const struct fleet *fleet, const char *to, bool is_broadcast, struct slice via,
                   struct http_fields *fields, struct arena *arena)
 {
     http_field_set(fields, arena, SLICE(MARK),
-                   arena_printf(arena, "1 %s %s %.*s%s%s", is_survey ? "survey" : "forward", to,
-                                SLICE_ARG(via), via.len ? "," : "", fleet->id));
+                   arena_printf(arena, "1 %s %s %.*s%s%s", is_broadcast ? "broadcast" : "forward",
+                                to, SLICE_ARG(via), via.len ? "," : "", fleet->id));
 }
 
 bool fleet_receive(struct api_request *r)
@@ -26,7 +26,7 @@ bool fleet_receive(struct api_request *r)
     struct slice rest = api_header(r, MARK);
     if (!slice_take_prefix(&rest, SLICE("1 ")))
         return api_fail(r, 503, "two nodes speak different versions; upgrade the older yett");
-    r->is_survey = slice_equal(slice_take_item(&rest, ' '), SLICE("survey"));
+    r->is_broadcast = slice_equal(slice_take_item(&rest, ' '), SLICE("broadcast"));
     if (!slice_equal(slice_take_item(&rest, ' '), slice_of(r->api->fleet->id)) || !rest.len)
         return api_fail(r, 503, "the node that has this was replaced at its address; try again");
     r->via = rest;

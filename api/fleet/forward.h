@@ -1,7 +1,7 @@
 /* Passing a caller's request to another node, with its key or token, which that node checks. It
  * gains one header:
  *
- *   Yett-Fleet: 1 forward|survey NODE VIA
+ *   Yett-Fleet: 1 forward|broadcast NODE VIA
  *
  * where 1 is the version, NODE the id of the node that it is meant for, and VIA as in request.h. */
 #pragma once

@@ -67,7 +67,7 @@ void nodes_update(struct fleet *fleet, json_t *listed)
         update_node(fleet, json_object_iter_key(at), json_string_value(json_object_iter_value(at)));
     for (struct fleet_node *node = node_next(fleet, NULL), *next; node; node = next) {
         next = node_next(fleet, node);
-        if (json_object_get(listed, node->id) || (fleet->settling && !node->draining))
+        if (json_object_get(listed, node->id) || (fleet->may_lack_nodes && !node->draining))
             continue;
         char address[ADDRESS_TEXT_BYTES];
         if (!node->draining)

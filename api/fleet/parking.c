@@ -84,13 +84,13 @@ static bool has_image(const struct move *move)
 }
 
 /* Requests that waited for the move look for the sandbox again. */
-static void settle(struct api_sandbox *sandbox, bool is_in_doubt, bool stays)
+static void finish_moving(struct api_sandbox *sandbox, bool is_in_doubt, bool stays)
 {
     if (!sandbox)
         return;
     sandbox->move.state = is_in_doubt ? MOVE_IN_DOUBT : MOVE_NONE;
     if (stays || is_in_doubt)
-        sandbox_settle(sandbox, NULL);
+        sandbox_wake_waiters(sandbox, NULL);
     else
         sandbox_kill(sandbox, NULL);
 }
@@ -104,7 +104,7 @@ static void postpone(struct move *move, const char *why, bool is_in_doubt)
         say("cannot park the sandbox %s yet: %s", move->id, why);
     if (sandbox)
         sandbox->move.retry_ms = clock_ms() + PARKING_PAUSE_MS;
-    settle(sandbox, is_in_doubt, true);
+    finish_moving(sandbox, is_in_doubt, true);
     end_move(move, NULL, NULL);
 }
 
@@ -119,7 +119,7 @@ static void on_parked(void *owner, json_t *answer, const char *failure)
         move->fleet->status.parked++;
     else
         transfer_delete(move->fleet, json_text(move->parked, "digest"));
-    settle(sandbox_of(move), false, false);
+    finish_moving(sandbox_of(move), false, false);
     end_move(move, NULL, NULL);
 }
 
@@ -188,7 +188,7 @@ static void on_taken(void *owner, json_t *answer, const char *failure)
         move->fleet->status.taken++;
         transfer_delete(move->fleet, json_text(move->parked, "digest"));
     }
-    settle(sandbox_of(move), failure != NULL, done);
+    finish_moving(sandbox_of(move), failure != NULL, done);
     end_move(move, NULL, failure);
 }
 

@@ -47,9 +47,10 @@ static void on_reply(struct store_command *command, const redisReply *reply)
         api_waits_call(&call->waits, NULL, "the service is stopping");
         return;
     }
-    if (json_object_get(answer, "roster")) {
-        fleet->settling = json_flag(answer, "settling", false);
-        snprintf(fleet->roster, sizeof fleet->roster, "%s", json_text(answer, "roster"));
+    if (json_object_get(answer, "nodes_version")) {
+        fleet->may_lack_nodes = json_flag(answer, "may_lack_nodes", false);
+        snprintf(fleet->nodes_version, sizeof fleet->nodes_version, "%s",
+                 json_text(answer, "nodes_version"));
         if (json_object_get(answer, "nodes"))
             nodes_update(fleet, json_object_get(answer, "nodes"));
         api_waits_call(&call->waits, answer, NULL);
@@ -76,9 +77,10 @@ void session_call_ending(struct fleet *fleet, const char *op, json_t *members,
     const char *prefix = fleet->api->policy->gateway.store->prefix;
     json_auto_t *request = must_have(members);
     json_object_update_new(
-        request, must_have(json_pack("{ss ss ss ss ss sI}", "op", op, "prefix", prefix, "node",
-                                     fleet->id, "session", fleet->session, "roster", fleet->roster,
-                                     "lease", (json_int_t)fleet->spec->lease_ms)));
+        request,
+        must_have(json_pack("{ss ss ss ss ss sI}", "op", op, "prefix", prefix, "node", fleet->id,
+                            "session", fleet->session, "nodes_version", fleet->nodes_version,
+                            "lease", (json_int_t)fleet->spec->lease_ms)));
     AUTO_FREE char *text = must_have(json_dumps(request, JSON_COMPACT));
     AUTO_WORDS struct store_words words = {0};
     store_words_add_number(&words, key != NULL);

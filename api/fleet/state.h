@@ -46,17 +46,17 @@ struct fleet {
 
     /* nodes.c */
     struct table nodes;
-    char roster[32];
-    bool settling; /* The store is new or has lost its data, so it may not know every node. */
+    char nodes_version[32];
+    bool may_lack_nodes; /* The store is new or has lost its data, so it may not know every node. */
 
     SSL_CTX *client_tls; /* peers.c */
     size_t connection_count;
-    size_t forwards;     /* forward.c: in flight. */
-    struct link surveys; /* survey.c */
-    size_t survey_count;
-    struct known_holder *holders; /* directory.c */
-    struct link moves;            /* parking.c */
-    struct shelf *shelves;        /* templates.c: one for each key. */
+    size_t forwards;        /* forward.c: in flight. */
+    struct link broadcasts; /* broadcast.c */
+    size_t broadcast_count;
+    struct known_holder *holders;           /* directory.c */
+    struct link moves;                      /* parking.c */
+    struct shared_catalog *shared_catalogs; /* templates.c: one for each key. */
     struct timer review;
     struct link transfers, queued_transfers; /* transfers.c */
     size_t transfer_count;
@@ -74,7 +74,8 @@ void session_close(struct fleet *);
 int64_t session_heartbeat_ms(const struct fleet *);
 void session_beat(void *owner); /* That is the fleet. */
 /* Runs an operation of fleet.lua, and takes `members`. `wait` may be NULL. After a failure the
- * operation may have run all the same; the node then joins again, which settles what it holds. */
+ * operation may have run all the same; the node then joins again, and tells the store what it
+ * holds. */
 void session_call(struct fleet *, const char *op, json_t *members, struct api_wait *);
 /* The same, for an operation that ends the sandbox `id` of that key. */
 void session_call_ending(struct fleet *, const char *op, json_t *members, const struct api_key *,
@@ -99,12 +100,12 @@ void peers_drop(struct fleet_node *); /* Streams on them fail. */
 
 /* forward.c */
 /* Adds the header that tells the node `to` what the request is. */
-void forward_mark(const struct fleet *, const char *to, bool is_survey, struct slice via,
+void forward_mark(const struct fleet *, const char *to, bool is_broadcast, struct slice via,
                   struct http_fields *, struct arena *);
 void node_describe_silence(const struct fleet *, const char *id, const char *why, struct problem *);
 
-/* survey.c */
-void surveys_close(struct fleet *);
+/* broadcast.c */
+void broadcasts_close(struct fleet *);
 
 /* directory.c */
 void directory_admit(struct api_sandbox *, struct api_wait *);

@@ -5,12 +5,12 @@
 #include "api/templates/build.h"
 
 enum {
-    SHELF_BYTES = 8 * MIB, /* Of one key's entries. */
+    SHARED_CATALOG_BYTES = 8 * MIB, /* Of one key's entries. */
     LOCK_PAUSE_MS = 10,
     REVIEW_MS = 60 * 1000, /* So that the cached contents of deleted templates are removed. */
 };
 
-struct shelf {
+struct shared_catalog {
     struct fleet *fleet;
     struct api_key *key;
     char version[32];  /* Empty if the catalog may differ from every stored version. */
@@ -30,16 +30,16 @@ static void move_waits(struct link *to, struct link *from)
         list_append(to, link);
 }
 
-static json_t *place_of(const struct shelf *shelf, const char *name)
+static json_t *place_of(const struct shared_catalog *shared, const char *name)
 {
-    return must_have(json_sprintf("catalog:%s:%s", shelf->key->owner, name));
+    return must_have(json_sprintf("catalog:%s:%s", shared->key->owner, name));
 }
 
-static void end_round(struct shelf *shelf, int64_t pause_ms)
+static void end_round(struct shared_catalog *shared, int64_t pause_ms)
 {
-    shelf->in_round = false;
-    if (!list_empty(&shelf->readers) || !list_empty(&shelf->writers))
-        timer_start(&shelf->next_round, pause_ms);
+    shared->in_round = false;
+    if (!list_empty(&shared->readers) || !list_empty(&shared->writers))
+        timer_start(&shared->next_round, pause_ms);
 }
 
 /* The digests of the entries' contents, as the names of an object. */
@@ -56,84 +56,84 @@ static json_t *list_digests(json_t *entries)
     return digests;
 }
 
-static void delete_unused_contents(struct shelf *shelf)
+static void delete_unused_contents(struct shared_catalog *shared)
 {
-    json_auto_t *before = list_digests(shelf->stored);
-    json_auto_t *after = list_digests(shelf->unwritten);
+    json_auto_t *before = list_digests(shared->stored);
+    json_auto_t *after = list_digests(shared->unwritten);
     for (void *at = json_object_iter(before); at; at = json_object_iter_next(before, at))
         if (!json_object_get(after, json_object_iter_key(at)))
-            transfer_delete(shelf->fleet, json_object_iter_key(at));
+            transfer_delete(shared->fleet, json_object_iter_key(at));
 }
 
 static void on_written(void *owner, json_t *answer, const char *failure)
 {
-    struct shelf *shelf = owner;
-    if (!shelf->unwritten)
+    struct shared_catalog *shared = owner;
+    if (!shared->unwritten)
         failure = "in a fleet, the commands and variables of a key's templates can take 8 MiB; "
                   "delete some";
     else if (!failure && !json_flag(answer, "done", false))
         failure = "this node was too slow to change the key's templates; try again";
     if (!failure) {
-        delete_unused_contents(shelf);
-        json_decref(shelf->stored);
-        shelf->stored = json_incref(shelf->unwritten);
+        delete_unused_contents(shared);
+        json_decref(shared->stored);
+        shared->stored = json_incref(shared->unwritten);
     }
-    json_decref(shelf->unwritten);
-    shelf->unwritten = NULL;
-    snprintf(shelf->version, sizeof shelf->version, "%s",
+    json_decref(shared->unwritten);
+    shared->unwritten = NULL;
+    snprintf(shared->version, sizeof shared->version, "%s",
              failure ? "" : json_text(answer, "version"));
-    api_waits_call(&shelf->awaiting_write, NULL, failure);
-    end_round(shelf, 0);
+    api_waits_call(&shared->awaiting_write, NULL, failure);
+    end_round(shared, 0);
 }
 
-static void write_changes(struct shelf *shelf)
+static void write_changes(struct shared_catalog *shared)
 {
-    const json_t *all = shelf->fleet->api->catalog->entries;
-    json_t *changes = must_have(json_object()), *stored = shelf->stored;
+    const json_t *all = shared->fleet->api->catalog->entries;
+    json_t *changes = must_have(json_object()), *stored = shared->stored;
     size_t bytes = 0;
-    shelf->unwritten = must_have(json_object());
+    shared->unwritten = must_have(json_object());
     for (size_t i = 0; i < json_array_size(all); i++) {
         const json_t *entry = json_array_get(all, i);
         const char *name = json_text(entry, "name");
-        if (!catalog_is_owner(entry, shelf->key))
+        if (!catalog_is_owner(entry, shared->key))
             continue;
         bytes += json_dumpb(entry, NULL, 0, JSON_COMPACT);
-        json_object_set_new(shelf->unwritten, name, must_have(json_deep_copy(entry)));
-        json_auto_t *place = place_of(shelf, name);
+        json_object_set_new(shared->unwritten, name, must_have(json_deep_copy(entry)));
+        json_auto_t *place = place_of(shared, name);
         if (!json_equal(entry, json_object_get(stored, name)))
             json_object_set_new(
                 changes, name,
-                keyring_seal(&shelf->fleet->keyring, json_string_value(place), entry));
+                keyring_seal(&shared->fleet->keyring, json_string_value(place), entry));
     }
     for (void *at = json_object_iter(stored); at; at = json_object_iter_next(stored, at))
-        if (!json_object_get(shelf->unwritten, json_object_iter_key(at)))
+        if (!json_object_get(shared->unwritten, json_object_iter_key(at)))
             json_object_set(changes, json_object_iter_key(at), json_false());
-    if (bytes > SHELF_BYTES) {
+    if (bytes > SHARED_CATALOG_BYTES) {
         json_object_clear(changes); /* The call then only unlocks. */
-        json_decref(shelf->unwritten);
-        shelf->unwritten = NULL;
+        json_decref(shared->unwritten);
+        shared->unwritten = NULL;
     }
-    shelf->call.done = on_written;
-    session_call(shelf->fleet, "write_catalog",
-                 json_pack("{ss so}", "owner", shelf->key->owner, "entries", changes),
-                 &shelf->call);
+    shared->call.done = on_written;
+    session_call(shared->fleet, "write_catalog",
+                 json_pack("{ss so}", "owner", shared->key->owner, "entries", changes),
+                 &shared->call);
 }
 
-static bool load(struct shelf *shelf, json_t *sealed, const char *version)
+static bool load(struct shared_catalog *shared, json_t *sealed, const char *version)
 {
     json_auto_t *entries = must_have(json_object());
     for (void *at = json_object_iter(sealed); at; at = json_object_iter_next(sealed, at)) {
-        json_auto_t *place = place_of(shelf, json_object_iter_key(at));
-        json_t *entry = keyring_open(&shelf->fleet->keyring, json_string_value(place),
+        json_auto_t *place = place_of(shared, json_object_iter_key(at));
+        json_t *entry = keyring_open(&shared->fleet->keyring, json_string_value(place),
                                      json_string_value(json_object_iter_value(at)));
         json_object_set_new(entries, json_object_iter_key(at), entry);
         if (json_count(entry, "version", 0) != CATALOG_VERSION)
             return false;
     }
-    catalog_replace(shelf->fleet->api, shelf->key, entries);
-    json_decref(shelf->stored);
-    shelf->stored = json_incref(entries);
-    snprintf(shelf->version, sizeof shelf->version, "%s", version);
+    catalog_replace(shared->fleet->api, shared->key, entries);
+    json_decref(shared->stored);
+    shared->stored = json_incref(entries);
+    snprintf(shared->version, sizeof shared->version, "%s", version);
     return true;
 }
 
@@ -143,78 +143,78 @@ static bool is_abandoned(const struct fleet *fleet, const json_t *build)
     if (!build_has_status(build, "building"))
         return false;
     return strcmp(node, fleet->id) == 0 ? !build_is_running(fleet->api, json_text(build, "id"))
-                                        : !node_find(fleet, node) && !fleet->settling;
+                                        : !node_find(fleet, node) && !fleet->may_lack_nodes;
 }
 
-static void mark_abandoned_builds(const struct shelf *shelf)
+static void mark_abandoned_builds(const struct shared_catalog *shared)
 {
-    const json_t *all = shelf->fleet->api->catalog->entries;
+    const json_t *all = shared->fleet->api->catalog->entries;
     for (size_t i = 0; i < json_array_size(all); i++) {
         const json_t *entry = json_array_get(all, i), *builds = json_object_get(entry, "builds");
-        for (size_t k = 0; catalog_is_owner(entry, shelf->key) && k < json_array_size(builds); k++)
-            if (is_abandoned(shelf->fleet, json_array_get(builds, k)))
+        for (size_t k = 0; catalog_is_owner(entry, shared->key) && k < json_array_size(builds); k++)
+            if (is_abandoned(shared->fleet, json_array_get(builds, k)))
                 build_mark_abandoned(json_array_get(builds, k));
     }
 }
 
 static void on_read(void *owner, json_t *answer, const char *failure)
 {
-    struct shelf *shelf = owner;
+    struct shared_catalog *shared = owner;
     json_t *sealed = json_object_get(answer, "entries");
-    if (sealed && !load(shelf, sealed, json_text(answer, "version")))
+    if (sealed && !load(shared, sealed, json_text(answer, "version")))
         failure = "one of this key's templates is from a later yett, or was sealed with a key that "
                   "this node lacks; put that back in `api.fleet.keys`";
     if (!failure) {
-        shelf->key->in_use_elsewhere = (uint64_t)json_count(answer, "elsewhere", 0);
-        mark_abandoned_builds(shelf);
+        shared->key->in_use_elsewhere = (uint64_t)json_count(answer, "elsewhere", 0);
+        mark_abandoned_builds(shared);
     }
-    api_waits_call(&shelf->due_readers, NULL, failure);
+    api_waits_call(&shared->due_readers, NULL, failure);
     if (!failure && !json_flag(answer, "locked", false)) {
-        move_waits(&shelf->due_writers, &shelf->writers);
-        move_waits(&shelf->writers, &shelf->due_writers);
-        end_round(shelf, list_empty(&shelf->readers) ? LOCK_PAUSE_MS : 0);
+        move_waits(&shared->due_writers, &shared->writers);
+        move_waits(&shared->writers, &shared->due_writers);
+        end_round(shared, list_empty(&shared->readers) ? LOCK_PAUSE_MS : 0);
         return;
     }
-    api_waits_call(&shelf->due_writers, NULL, failure);
+    api_waits_call(&shared->due_writers, NULL, failure);
     if (failure)
-        end_round(shelf, 0);
+        end_round(shared, 0);
     else
-        write_changes(shelf);
+        write_changes(shared);
 }
 
 static void begin_round(void *owner)
 {
-    struct shelf *shelf = owner;
-    shelf->in_round = true;
-    timer_stop(&shelf->next_round);
-    move_waits(&shelf->due_readers, &shelf->readers);
-    move_waits(&shelf->due_writers, &shelf->writers);
-    shelf->call.done = on_read;
-    session_call(shelf->fleet, "read_catalog",
-                 json_pack("{ss ss sb}", "owner", shelf->key->owner, "version", shelf->version,
-                           "lock", !list_empty(&shelf->due_writers)),
-                 &shelf->call);
+    struct shared_catalog *shared = owner;
+    shared->in_round = true;
+    timer_stop(&shared->next_round);
+    move_waits(&shared->due_readers, &shared->readers);
+    move_waits(&shared->due_writers, &shared->writers);
+    shared->call.done = on_read;
+    session_call(shared->fleet, "read_catalog",
+                 json_pack("{ss ss sb}", "owner", shared->key->owner, "version", shared->version,
+                           "lock", !list_empty(&shared->due_writers)),
+                 &shared->call);
 }
 
-static struct shelf *shelf_of(const struct api *api, const struct api_key *key)
+static struct shared_catalog *shared_catalog_of(const struct api *api, const struct api_key *key)
 {
-    return &api->fleet->shelves[key - api->keys->all];
+    return &api->fleet->shared_catalogs[key - api->keys->all];
 }
 
 void templates_refresh(struct api *api, struct api_key *key, bool changing, struct api_wait *wait)
 {
-    struct shelf *shelf = shelf_of(api, key);
-    list_append(changing ? &shelf->writers : &shelf->readers, &wait->link);
-    if (!shelf->in_round)
-        begin_round(shelf);
+    struct shared_catalog *shared = shared_catalog_of(api, key);
+    list_append(changing ? &shared->writers : &shared->readers, &wait->link);
+    if (!shared->in_round)
+        begin_round(shared);
 }
 
 void templates_await_stored(struct api *api, struct api_key *key, struct api_wait *wait)
 {
-    list_append(&shelf_of(api, key)->awaiting_write, &wait->link);
+    list_append(&shared_catalog_of(api, key)->awaiting_write, &wait->link);
 }
 
-static void on_reviewed(UNUSED void *shelf, UNUSED json_t *result, UNUSED const char *failure)
+static void on_reviewed(UNUSED void *shared, UNUSED json_t *result, UNUSED const char *failure)
 {
 }
 
@@ -222,9 +222,9 @@ static void review(void *owner)
 {
     struct fleet *fleet = owner;
     for (size_t i = 0; i < fleet->api->keys->count; i++) {
-        struct shelf *shelf = &fleet->shelves[i];
-        if (json_object_size(shelf->stored) && !list_linked(&shelf->review.link))
-            templates_refresh(fleet->api, shelf->key, false, &shelf->review);
+        struct shared_catalog *shared = &fleet->shared_catalogs[i];
+        if (json_object_size(shared->stored) && !list_linked(&shared->review.link))
+            templates_refresh(fleet->api, shared->key, false, &shared->review);
     }
     timer_start(&fleet->review, REVIEW_MS);
 }
@@ -232,12 +232,12 @@ static void review(void *owner)
 void templates_share(struct fleet *fleet)
 {
     struct api *api = fleet->api;
-    fleet->shelves = must_calloc(api->keys->count, sizeof *fleet->shelves);
+    fleet->shared_catalogs = must_calloc(api->keys->count, sizeof *fleet->shared_catalogs);
     for (size_t i = 0; i < api->keys->count; i++) {
-        struct shelf *shelf = &fleet->shelves[i];
-        *shelf = (struct shelf){fleet, &api->keys->all[i], .call.owner = shelf,
-                                .review.done = on_reviewed};
-        timer_init(&shelf->next_round, api->loop, begin_round, shelf);
+        struct shared_catalog *shared = &fleet->shared_catalogs[i];
+        *shared = (struct shared_catalog){fleet, &api->keys->all[i], .call.owner = shared,
+                                          .review.done = on_reviewed};
+        timer_init(&shared->next_round, api->loop, begin_round, shared);
     }
     timer_init(&fleet->review, api->loop, review, fleet);
     timer_start(&fleet->review, REVIEW_MS);
@@ -247,11 +247,11 @@ void templates_stop_sharing(struct fleet *fleet)
 {
     timer_stop(&fleet->review);
     for (size_t i = 0; i < fleet->api->keys->count; i++) {
-        struct shelf *shelf = &fleet->shelves[i];
-        list_remove(&shelf->call.link);
-        timer_stop(&shelf->next_round);
-        json_decref(shelf->stored);
-        json_decref(shelf->unwritten);
+        struct shared_catalog *shared = &fleet->shared_catalogs[i];
+        list_remove(&shared->call.link);
+        timer_stop(&shared->next_round);
+        json_decref(shared->stored);
+        json_decref(shared->unwritten);
     }
-    free(fleet->shelves);
+    free(fleet->shared_catalogs);
 }

@@ -57,9 +57,9 @@ struct api_request {
     struct api_sandbox *sandbox;
     uint16_t port; /* Into a sandbox. */
     /* In a fleet: the ids of the nodes that it has been to, joined by ','; and whether the last of
-     * them only asks what this node has (api/fleet/survey.h). */
+     * them only asks what this node has (api/fleet/broadcast.h). */
     struct slice via;
-    bool is_survey;
+    bool is_broadcast;
 
     struct api_wait wait;  /* Cancelled when the request is released. */
     struct link in_flight; /* Among those into its sandbox. */

@@ -110,7 +110,7 @@ static void refuse_absent(struct api_request *r, struct slice id, const char *me
 
 static void enter(struct api_request *r);
 
-static void on_settled(void *request, UNUSED json_t *result, const char *failure)
+static void on_changed(void *request, UNUSED json_t *result, const char *failure)
 {
     struct api_request *r = request;
     if (failure)
@@ -144,7 +144,7 @@ static void enter(struct api_request *r)
     if (sandbox->move.state == MOVE_UNDER_WAY || (resumes(r) && sandbox_awaits_parking(sandbox))) {
         sandbox_await(sandbox, route_wait(r, on_moved));
     } else if (sandbox_is_changing(sandbox)) {
-        sandbox_await(sandbox, route_wait(r, on_settled));
+        sandbox_await(sandbox, route_wait(r, on_changed));
     } else if (sandbox->state == SANDBOX_RUNNING && sandbox->guest) {
         list_append(&sandbox->requests, &r->in_flight);
         inside_serve(r);
@@ -157,7 +157,7 @@ static void enter(struct api_request *r)
     } else {
         int64_t timeout_ms = GREATER(json_count(record, "timeout_ms", 0), AUTO_RESUME_LEAST_MS);
         int64_t longest = template_longest_timeout_ms(r->api, json_object_get(record, "launch"));
-        sandbox_run_for(sandbox, LESSER(timeout_ms, longest), route_wait(r, on_settled));
+        sandbox_run_for(sandbox, LESSER(timeout_ms, longest), route_wait(r, on_changed));
     }
 }
 
@@ -237,7 +237,7 @@ bool access_serve(struct api_request *r)
     if (!id.len && !read_signed_url(r, &url))
         return false;
     r->sandbox = id.len ? sandbox_find(r->api, id) : find_signer(r, &url);
-    if (r->is_survey) {
+    if (r->is_broadcast) {
         fleet_answer_search(r, r->sandbox != NULL);
     } else if (!r->sandbox && r->api->fleet) {
         /* As inside_serve does, so that the other node learns that the client has left. */

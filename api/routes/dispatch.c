@@ -52,7 +52,7 @@ static const struct route *find_route(struct api_request *r, bool *other_method)
     return NULL;
 }
 
-static void on_settled(void *request, UNUSED json_t *result, UNUSED const char *failure)
+static void on_changed(void *request, UNUSED json_t *result, UNUSED const char *failure)
 {
     route_handle(request);
 }
@@ -61,7 +61,7 @@ static void on_settled(void *request, UNUSED json_t *result, UNUSED const char *
 static bool find_sandbox(struct api_request *r)
 {
     r->sandbox = sandbox_find(r->api, slice_of(r->parameters[0]));
-    if (r->is_survey)
+    if (r->is_broadcast)
         fleet_answer_search(r, r->sandbox != NULL);
     else if (!r->sandbox && r->api->fleet)
         route_find_elsewhere(r);
@@ -69,7 +69,7 @@ static bool find_sandbox(struct api_request *r)
         route_refuse_absent(r);
     else if (sandbox_is_changing(r->sandbox) ||
              (r->route->flags & ROUTE_RESUMES && sandbox_awaits_parking(r->sandbox)))
-        sandbox_await(r->sandbox, route_wait(r, on_settled));
+        sandbox_await(r->sandbox, route_wait(r, on_changed));
     else
         return route_check_not_in_doubt(r);
     return false;
@@ -87,7 +87,7 @@ static void run_handler(void *request, UNUSED json_t *result, const char *failur
 void route_handle(struct api_request *r)
 {
     unsigned flags = r->route->flags;
-    if (flags & (ROUTE_READS_CATALOG | ROUTE_CHANGES_CATALOG) && !r->is_survey)
+    if (flags & (ROUTE_READS_CATALOG | ROUTE_CHANGES_CATALOG) && !r->is_broadcast)
         catalog_refresh(r->api, r->key, flags & ROUTE_CHANGES_CATALOG, route_wait(r, run_handler));
     else
         run_handler(r, NULL, NULL);

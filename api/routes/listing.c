@@ -143,14 +143,15 @@ static struct position position_of(const struct api_sandbox *sandbox)
     return (struct position){json_count(sandbox->record, "started_ms", 0), sandbox->id};
 }
 
-/* `others` has by id the items of a fleet's other sandboxes that belong after the token. A survey's
- * answer is {items, running}, with one item more than a page, which shows that there are more. */
+/* `others` has by id the items of a fleet's other sandboxes that belong after the token. A
+ * broadcast's answer is {items, running}, with one item more than a page, which shows that there
+ * are more. */
 static void reply_page(struct api_request *r, const struct filter *filter, json_t *others,
                        size_t running)
 {
     AUTO_FREE struct match *matches =
         must_calloc(r->key->in_use + json_object_size(others) + 1, sizeof *matches);
-    size_t count = 0, limit = (size_t)filter->limit + r->is_survey;
+    size_t count = 0, limit = (size_t)filter->limit + r->is_broadcast;
     LIST_EACH (link, &r->api->sandboxes) {
         const struct api_sandbox *sandbox = CONTAINER_OF(link, struct api_sandbox, link);
         if (!sandbox->named || sandbox->key != r->key || !passes(filter, sandbox))
@@ -182,9 +183,10 @@ static void reply_page(struct api_request *r, const struct filter *filter, json_
     }
     if (filter->running)
         api_reply_header(r, "X-Total-Running", arena_printf(&r->arena, "%zu", running));
-    api_reply_json(
-        r, 200,
-        r->is_survey ? json_pack("{so sI}", "items", page, "running", (json_int_t)running) : page);
+    api_reply_json(r, 200,
+                   r->is_broadcast
+                       ? json_pack("{so sI}", "items", page, "running", (json_int_t)running)
+                       : page);
 }
 
 /* It needs freeing even after a failure, which has been answered. */
@@ -227,7 +229,7 @@ static void list(struct api_request *r)
     json_object_clear(r->json);
     if (!read_filter(r, &filter))
         return;
-    if (r->api->fleet && !r->is_survey)
+    if (r->api->fleet && !r->is_broadcast)
         fleet_gather(r, filter.paused ? add_parked : NULL, add_other_nodes);
     else
         reply_page(r, &filter, NULL, 0);

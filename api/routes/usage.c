@@ -83,7 +83,7 @@ static void ask_next_sandbox(struct api_request *r)
             return;
         }
     }
-    if (r->api->fleet && !r->is_survey)
+    if (r->api->fleet && !r->is_broadcast)
         fleet_gather(r, NULL, add_other_nodes);
     else
         add_other_nodes(r, NULL);

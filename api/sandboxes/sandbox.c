@@ -141,7 +141,7 @@ static void call_waits(struct api_sandbox *sandbox, bool questions_too, const ch
     }
 }
 
-void sandbox_settle(struct api_sandbox *sandbox, const char *failure)
+void sandbox_wake_waiters(struct api_sandbox *sandbox, const char *failure)
 {
     call_waits(sandbox, false, failure);
 }
@@ -205,7 +205,7 @@ static void on_state(void *owner, struct message *message)
                                : strcmp(state, "frozen") == 0 ? SANDBOX_FROZEN
                                                               : SANDBOX_SAVING);
     if (sandbox->state != SANDBOX_SAVING)
-        sandbox_settle(sandbox, NULL);
+        sandbox_wake_waiters(sandbox, NULL);
     if (!sandbox_is_paused(sandbox) || was_paused)
         return;
     if (!list_empty(&sandbox->requests))

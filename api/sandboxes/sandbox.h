@@ -106,7 +106,8 @@ void sandbox_kill(struct api_sandbox *, struct api_wait *);
 
 /* Takes the record of a paused sandbox, whose saved files are in place. */
 struct api_sandbox *sandbox_adopt_saved(struct api *, struct api_key *, json_t *record);
-void sandbox_settle(struct api_sandbox *, const char *failure); /* Calls back sandbox_await. */
+void sandbox_wake_waiters(struct api_sandbox *,
+                          const char *failure); /* Calls back sandbox_await. */
 
 /* At the service's start: takes over the stored sandboxes. It blocks. */
 MUST_USE bool sandboxes_adopt(struct api *, struct problem *);

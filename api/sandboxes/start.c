@@ -56,7 +56,7 @@ static void on_claimed(void *owner, json_t *result, const char *failure)
     sandbox->asked_us = 0;
     sandbox->from_pool = sandbox->resuming = false;
     sandbox_set_state(sandbox, SANDBOX_RUNNING);
-    sandbox_settle(sandbox, NULL);
+    sandbox_wake_waiters(sandbox, NULL);
 }
 
 static bool has_own_rules(const json_t *record)

@@ -60,7 +60,8 @@ function drawQuestions(questions, total) {
   for (const [key, question] of open) {
     if (!cards.has(key)) cards.set(key, byId("asked").appendChild(questionCard(question)));
     cards.get(key).querySelector(".waiting").textContent =
-      `${counted(question.count, "request")} waiting · will be refused in ${question.seconds_left} s`;
+      `${counted(question.count, "request")} waiting · ` +
+      `will be refused in ${question.seconds_left} s`;
   }
   byId("questions").hidden = !open.size;
   byId("questions").querySelector("h2 small").textContent = formatCount(total);

@@ -93,16 +93,6 @@ static bool start_terminal_helper(const struct child *child, const struct stream
     return between > 0 && waitpid(between, &status, 0) == between && status == 0;
 }
 
-static bool lower_limit(int resource, uint64_t most)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0)
-        return false;
-    limit.rlim_max = LESSER(limit.rlim_max, most);
-    limit.rlim_cur = LESSER(limit.rlim_cur, most);
-    return setrlimit(resource, &limit) == 0;
-}
-
 static bool lower_limits(const struct child_context *context, struct problem *problem)
 {
     const struct guest_request *defaults = &context->defaults;

@@ -268,7 +268,7 @@ static void drain(struct http_connection *connection)
         c->awaits_head = false;
         timer_start(&c->timer, HTTP_DRAIN_GRACE_MS);
     }
-    stream_poke(c->transport);
+    stream_request_callback(c->transport);
 }
 
 static void abort_soon(struct http_connection *connection, enum fault fault)
@@ -277,14 +277,14 @@ static void abort_soon(struct http_connection *connection, enum fault fault)
     if (!c->transport)
         return;
     c->abort_fault = fault;
-    stream_poke(c->transport);
+    stream_request_callback(c->transport);
 }
 
 static void resume(struct http_stream *stream)
 {
     struct h1_stream *s = h1_stream_of(stream);
     if (s->stalled && s->connection)
-        stream_poke(s->connection->transport);
+        stream_request_callback(s->connection->transport);
     s->stalled = false;
 }
 
@@ -293,7 +293,7 @@ static void release(struct http_stream *stream)
     struct h1_stream *s = h1_stream_of(stream);
     s->released = true;
     if (s->connection)
-        stream_poke(s->connection->transport);
+        stream_request_callback(s->connection->transport);
     else
         task_schedule(s->loop, &s->free_task, free_stream, s);
 }

@@ -6,7 +6,7 @@ static void cut(struct h1_stream *s, struct http_failure failure)
 {
     s->output = OUT_CUT;
     s->send_failure = failure;
-    stream_poke(s->connection->transport);
+    stream_request_callback(s->connection->transport);
 }
 
 static void send_request(struct h1_stream *s, const struct http_head *head)
@@ -48,7 +48,7 @@ static struct h1_framing frame_final_response(struct h1_stream *s, const struct 
     if (s->input == IN_UNDECIDED) {
         s->upgraded = head->status == 101;
         s->input = s->upgraded ? IN_UNTIL_CLOSE : IN_SIZED;
-        stream_poke(c->transport);
+        stream_request_callback(c->transport);
     }
     if (s->upgraded) {
         s->keep_alive = false;

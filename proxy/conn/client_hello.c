@@ -14,12 +14,6 @@ bool client_hello_begins(struct slice bytes)
     return bytes.len && bytes.at[0] == RECORD_HANDSHAKE;
 }
 
-static bool take_vector8(struct slice *rest, struct slice *vector)
-{
-    uint8_t len;
-    return slice_take_u8(rest, &len) && slice_take(rest, len, vector);
-}
-
 static bool take_vector16(struct slice *rest, struct slice *vector)
 {
     uint16_t len;
@@ -41,9 +35,10 @@ static bool read_message(struct slice rest, struct host *name)
 {
     struct slice skipped, extensions = {0}, extension;
     uint16_t type;
-    if (!slice_take(&rest, VERSION_AND_RANDOM_BYTES, &skipped) || !take_vector8(&rest, &skipped) ||
-        !take_vector16(&rest, &skipped) || !take_vector8(&rest, &skipped) ||
-        (rest.len && !take_vector16(&rest, &extensions)) || rest.len)
+    if (!slice_take(&rest, VERSION_AND_RANDOM_BYTES, &skipped) ||
+        !slice_take_counted(&rest, &skipped) || !take_vector16(&rest, &skipped) ||
+        !slice_take_counted(&rest, &skipped) || (rest.len && !take_vector16(&rest, &extensions)) ||
+        rest.len)
         return false;
     while (extensions.len) {
         if (!slice_take_u16(&extensions, &type) || !take_vector16(&extensions, &extension))

@@ -246,7 +246,7 @@ static void next_message(struct client *c, enum client_phase phase)
 {
     c->phase = phase;
     c->pending_reply = phase == CLIENT_SOCKS_CONNECT ? CONNECT_REPLY_SOCKS : CONNECT_REPLY_NONE;
-    stream_poke(c->transport);
+    stream_request_callback(c->transport);
 }
 
 static void read_proxy_start(struct client *c)

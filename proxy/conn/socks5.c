@@ -11,12 +11,6 @@ enum {
     REPLY_UNSUPPORTED = 7,
 };
 
-static bool take_counted(struct slice *rest, struct slice *taken)
-{
-    uint8_t len;
-    return slice_take_u8(rest, &len) && slice_take(rest, len, taken);
-}
-
 static enum socks5_result take_expected(struct slice *rest, uint8_t expected)
 {
     uint8_t byte;
@@ -31,7 +25,7 @@ enum socks5_result socks5_take_methods(struct slice *rest, enum socks5_method *c
     enum socks5_result result = take_expected(&after, SOCKS5_VERSION);
     if (result != SOCKS5_TAKEN)
         return result;
-    if (!take_counted(&after, &methods))
+    if (!slice_take_counted(&after, &methods))
         return SOCKS5_INCOMPLETE;
     *chosen = slice_has_byte(methods, SOCKS5_LOGIN)      ? SOCKS5_LOGIN
               : slice_has_byte(methods, SOCKS5_NO_LOGIN) ? SOCKS5_NO_LOGIN
@@ -46,7 +40,7 @@ enum socks5_result socks5_take_login(struct slice *rest, struct slice *user, str
     enum socks5_result result = take_expected(&after, LOGIN_VERSION);
     if (result != SOCKS5_TAKEN)
         return result;
-    if (!take_counted(&after, user) || !take_counted(&after, password))
+    if (!slice_take_counted(&after, user) || !slice_take_counted(&after, password))
         return SOCKS5_INCOMPLETE;
     *rest = after;
     return SOCKS5_TAKEN;
@@ -62,7 +56,7 @@ static enum socks5_result take_host(struct slice *rest, struct host *host)
         return SOCKS5_INCOMPLETE;
     switch (type) {
     case ADDRESS_NAME:
-        if (!take_counted(rest, &bytes))
+        if (!slice_take_counted(rest, &bytes))
             return SOCKS5_INCOMPLETE;
         return host_parse(bytes, host) ? SOCKS5_TAKEN : SOCKS5_INVALID;
     case ADDRESS_V4:

@@ -300,7 +300,9 @@ static void abort_as_forbidden(struct exchange *x)
     exchange_abort(x);
 }
 
-bool exchange_withdraw_if_closed(struct exchange *x)
+/* Ends one that waits for approval if its client has closed, and says whether it did. A close
+ * cannot be told from a half-close, and nobody should approve a client that has left. */
+static bool withdraw_if_closed(struct exchange *x)
 {
     if (x->stage != STAGE_DECIDE || !x->ops->client_closed(x))
         return false;
@@ -312,7 +314,7 @@ bool exchange_withdraw_if_closed(struct exchange *x)
 
 void exchange_rejudge(struct exchange *x)
 {
-    if (x->stage == STAGE_DISCARDING || exchange_withdraw_if_closed(x))
+    if (x->stage == STAGE_DISCARDING || withdraw_if_closed(x))
         return;
     x->rejudged = true;
     if (x->stage == STAGE_DECIDE) {
@@ -346,7 +348,7 @@ static void refuse_as_idle(struct exchange *x, double idle_s)
 void exchange_check_age(struct exchange *x, int64_t now_us)
 {
     int64_t idle_ms = x->worker->policy->gateway.timeouts.idle_ms;
-    if (exchange_withdraw_if_closed(x))
+    if (withdraw_if_closed(x))
         return;
     if (x->active)
         x->active_us = now_us;

@@ -33,8 +33,5 @@ void exchange_fail(struct exchange *x);   /* Something broke; the verdict stands
 void exchange_abort(struct exchange *x);  /* As exchange_fail, but it never waits for the body. */
 void exchange_finish(struct exchange *x); /* Records it. Harmless the second time. */
 
-/* Ends one that waits for approval if its client has closed, and says whether it did. A close
- * cannot be told from a half-close, and nobody should approve a client that has left. */
-bool exchange_withdraw_if_closed(struct exchange *x);
 void exchange_rejudge(struct exchange *x); /* After its sandbox's rules have changed. */
 void exchange_check_age(struct exchange *x, int64_t now_us);

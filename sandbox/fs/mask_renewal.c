@@ -2,7 +2,7 @@
 
 #include "base/confine/capabilities.h"
 #include "sandbox/descriptors.h"
-#include "sandbox/link.h"
+#include "sandbox/init_socket.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -35,20 +35,20 @@ static int enter_jail(const struct plan *plan, int user_namespace, int mount_nam
 
 /* The mount table wakes its readers when a mask is undone. The timeout is for new files. */
 static _Noreturn void renew(const struct plan *plan, struct masks *masks, int user_namespace,
-                            int mount_namespace, int link)
+                            int mount_namespace, int socket)
 {
-    int kept[] = {link, user_namespace, mount_namespace, masks->pins};
+    int kept[] = {socket, user_namespace, mount_namespace, masks->pins};
     descriptors_close_others(kept, COUNT_OF(kept));
     descriptors_drop_input_and_output();
     setsid();
     prctl(PR_SET_NAME, "yett-masks");
     struct problem problem;
     int table = enter_jail(plan, user_namespace, mount_namespace, &problem);
-    struct pollfd watched[] = {{.fd = link, .events = POLLIN}, {.fd = table, .events = POLLPRI}};
+    struct pollfd watched[] = {{.fd = socket, .events = POLLIN}, {.fd = table, .events = POLLPRI}};
     while (table >= 0 && masks_renew(masks, &problem))
         if (poll(watched, COUNT_OF(watched), CHECK_MS) > 0 && watched[0].revents)
             _exit(0);
-    link_fail(link, &problem);
+    init_socket_fail(socket, &problem);
 }
 
 bool mask_renewal_start(struct mask_renewal *renewal, const struct plan *plan, struct masks *masks,
@@ -78,6 +78,6 @@ void mask_renewal_stop(struct mask_renewal *renewal)
     kill(renewal->process, SIGKILL);
     while (waitpid(renewal->process, NULL, 0) < 0 && errno == EINTR)
         continue;
-    close(renewal->link);
+    close(renewal->socket);
     renewal->process = 0;
 }

@@ -7,7 +7,7 @@
 
 struct mask_renewal {
     pid_t process; /* 0 for none. */
-    int link;      /* It sends `failed` (sandbox/link.h), or closes, if it can renew no more. */
+    int socket; /* It sends `failed` (sandbox/init_socket.h), or closes, if it can renew no more. */
 };
 
 /* The descriptors, and those of `masks`, are borrowed. The caller has one thread. */

@@ -14,9 +14,9 @@
 #include "sandbox/fs/settings.h"
 #include "sandbox/fs/ssh_config.h"
 #include "sandbox/git/settings.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/limits/affinity.h"
 #include "sandbox/limits/cgroup.h"
-#include "sandbox/link.h"
 #include "sandbox/net/network.h"
 #include "sandbox/runtime.h"
 #include "sandbox/status.h"
@@ -34,7 +34,7 @@ enum { FIELD_STATE = 3, FIELD_ARGUMENTS_START = 48, FIELD_ENVIRONMENT_END = 51 }
 
 struct init {
     struct plan *plan;
-    int link;
+    int init_socket;
     struct buf system_roots, storage;
     struct masks masks;
     struct problem problem;
@@ -62,9 +62,9 @@ static bool forget_caller(struct problem *problem)
     return true;
 }
 
-static void close_inherited(const struct plan *plan, int link, int channel)
+static void close_inherited(const struct plan *plan, int init_socket, int channel)
 {
-    int kept[SANDBOX_MAX_PATHS + PLAN_RUNTIME_FILES + 7] = {link, channel, plan->kept.tree,
+    int kept[SANDBOX_MAX_PATHS + PLAN_RUNTIME_FILES + 7] = {init_socket, channel, plan->kept.tree,
                                                             plan->image ? plan->upper.changes : -1};
     size_t count = 4;
     for (size_t i = 0; i < plan->share_count; i++)
@@ -82,7 +82,8 @@ static void close_inherited(const struct plan *plan, int link, int channel)
 /* A supervisor that sends anything else has given up, and says why itself. */
 static void await(struct init *init, const char *type, struct message *message)
 {
-    if (!message_receive(init->link, -1, &init->storage, message) || !message_is(message, type))
+    if (!message_receive(init->init_socket, -1, &init->storage, message) ||
+        !message_is(message, type))
         _exit(STATUS_OWN_FAILURE);
 }
 
@@ -100,8 +101,9 @@ static bool build_network(struct init *init)
         fds[count++] = network.queue;
     for (size_t i = 0; i < network.socket_count; i++)
         fds[count++] = network.sockets[i];
-    link_send(init->link, json_pack("{ss sb}", "type", "network", "queue", network.queue >= 0), fds,
-              count);
+    init_socket_send(init->init_socket,
+                     json_pack("{ss sb}", "type", "network", "queue", network.queue >= 0), fds,
+                     count);
     while (count)
         close(fds[--count]);
     return true;
@@ -122,10 +124,10 @@ static bool build_root(struct init *init)
         AUTO_CLOSE int store = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
         if (store < 0)
             return problem_errno(&init->problem, "cannot open the sandbox's root");
-        link_send(init->link, json_pack("{ss}", "type", "store"), &store, 1);
+        init_socket_send(init->init_socket, json_pack("{ss}", "type", "store"), &store, 1);
     }
-    link_send(init->link, json_pack("{ss}", "type", "built"), (int[]){root.proc, root.changes},
-              root.changes < 0 ? 1 : 2);
+    init_socket_send(init->init_socket, json_pack("{ss}", "type", "built"),
+                     (int[]){root.proc, root.changes}, root.changes < 0 ? 1 : 2);
     close_descriptor(&root.proc);
     close_descriptor(&root.changes);
     return true;
@@ -174,9 +176,10 @@ static bool describe_image_root(struct init *init)
         return true;
     own_files_list(init->plan->upper.changes, &list);
     return (stat("/", &root) == 0 && !list.failed &&
-            message_send(init->link, (struct message){json_pack("{ss sI}", "type", "image",
-                                                                "device", (json_int_t)root.st_dev),
-                                                      buf_slice(&list)})) ||
+            message_send(init->init_socket,
+                         (struct message){json_pack("{ss sI}", "type", "image", "device",
+                                                    (json_int_t)root.st_dev),
+                                          buf_slice(&list)})) ||
            problem_errno(&init->problem, "cannot describe the sandbox's root");
 }
 
@@ -188,19 +191,9 @@ static bool send_namespaces(struct init *init)
     AUTO_CLOSE int mounts = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC);
     if (user < 0 || mounts < 0)
         return problem_errno(&init->problem, "cannot open the sandbox's namespaces");
-    link_send(init->link, json_pack("{ss}", "type", "masked"),
-              (int[]){user, mounts, init->masks.pins}, init->masks.pins < 0 ? 2 : 3);
+    init_socket_send(init->init_socket, json_pack("{ss}", "type", "masked"),
+                     (int[]){user, mounts, init->masks.pins}, init->masks.pins < 0 ? 2 : 3);
     return true;
-}
-
-static bool lower_limit(int resource, uint64_t most)
-{
-    struct rlimit limit;
-    if (getrlimit(resource, &limit) != 0)
-        return false;
-    limit.rlim_max = LESSER(limit.rlim_max, most);
-    limit.rlim_cur = LESSER(limit.rlim_cur, most);
-    return setrlimit(resource, &limit) == 0;
 }
 
 static bool take_limits(struct init *init, const struct message *cgroup)
@@ -240,17 +233,17 @@ static bool build_jail(struct init *init)
     return built;
 }
 
-void init_main(struct plan *plan, int link, int channel)
+void init_main(struct plan *plan, int init_socket, int channel)
 {
-    struct init init = {.plan = plan, .link = link, .masks.pins = -1};
-    close_inherited(plan, link, channel);
+    struct init init = {.plan = plan, .init_socket = init_socket, .masks.pins = -1};
+    close_inherited(plan, init_socket, channel);
     coverage_keep_way_out();
     if (!plan->terminal)
         setsid();
     mode_t caller_umask = umask(0);
     if (build_jail(&init)) {
         umask(caller_umask);
-        plan->runtime->start(plan, link, channel, &init.problem);
+        plan->runtime->start(plan, init_socket, channel, &init.problem);
     }
-    link_fail(link, &init.problem);
+    init_socket_fail(init_socket, &init.problem);
 }

@@ -5,5 +5,6 @@
 
 #include "sandbox/plan.h"
 
-/* In the child of user_fork. sandbox/link.h has what passes on `link`; `channel` is the guest's. */
-_Noreturn void init_main(struct plan *, int link, int channel);
+/* In the child of user_fork. sandbox/init_socket.h has what passes on `init_socket`; `channel` is
+ * the guest's. */
+_Noreturn void init_main(struct plan *, int init_socket, int channel);

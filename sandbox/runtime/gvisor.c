@@ -9,8 +9,8 @@
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/settings.h"
 #include "sandbox/fs/tree.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/limits/freezer.h"
-#include "sandbox/link.h"
 #include "sandbox/runtime.h"
 #include "sandbox/runtime/preload.h"
 #include "sandbox/runtime/runsc.h"
@@ -208,7 +208,7 @@ static bool become_nested_root(const struct plan *plan, struct problem *problem)
            problem_errno(problem, "cannot make a directory for gVisor");
 }
 
-static void start(const struct plan *plan, int link, int channel, struct problem *problem)
+static void start(const struct plan *plan, int init_socket, int channel, struct problem *problem)
 {
     const char *const argv[] = {
         runsc.path,
@@ -228,7 +228,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     if (!become_nested_root(plan, problem) || !write_bundle(plan, problem) ||
         (!plan_permits_any_mode(plan) && !confine_runtime(&listener, problem)))
         return;
-    link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
+    init_socket_send(init_socket, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

@@ -3,8 +3,8 @@
  * the jail's network. So the mounts, the capture and the record are those of any sandbox. */
 #include "base/file.h"
 #include "guest/protocol.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/limits/freezer.h"
-#include "sandbox/link.h"
 #include "sandbox/runtime.h"
 #include "sandbox/runtime/microvm/boot_files.h"
 #include "sandbox/runtime/microvm/kernel.h"
@@ -84,13 +84,14 @@ static bool add_files(UNUSED const struct plan *plan, struct problem *problem)
     return preload_write("vmm_files.so", VMM_PRELOAD, problem);
 }
 
-static void start(const struct plan *plan, int link, int channel, struct problem *problem)
+static void start(const struct plan *plan, int init_socket, int channel, struct problem *problem)
 {
     machine.restores &= plan->image_memory != MEMORY_IGNORED;
-    monitor_run(plan, machine, link, channel, problem);
+    monitor_run(plan, machine, init_socket, channel, problem);
 }
 
-static int save(struct freezer *freezer, int link, struct slice names, struct problem *problem)
+static int save(struct freezer *freezer, int init_socket, struct slice names,
+                struct problem *problem)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
@@ -100,7 +101,7 @@ static int save(struct freezer *freezer, int link, struct slice names, struct pr
     freezer_resume(freezer);
     /* After a failure the socket has no other end, which its reader reports. */
     UNUSED bool sent = message_send(
-        link, (struct message){json_pack("{ss}", "type", "save"), names, {ends[1]}, 1});
+        init_socket, (struct message){json_pack("{ss}", "type", "save"), names, {ends[1]}, 1});
     close(ends[1]);
     return ends[0];
 }

@@ -6,8 +6,8 @@
 #include "sandbox/confine/programs.h"
 #include "sandbox/coverage.h"
 #include "sandbox/fs/open_root.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/limits/freezer.h"
-#include "sandbox/link.h"
 #include "sandbox/runtime.h"
 
 #include <fcntl.h>
@@ -81,7 +81,7 @@ static bool confine(const struct plan *plan, int *listener, struct problem *prob
     return confine_sandbox(&options, listener, problem);
 }
 
-static void start(const struct plan *plan, int link, int channel, struct problem *problem)
+static void start(const struct plan *plan, int init_socket, int channel, struct problem *problem)
 {
     char number[sizeof "2147483647"];
     snprintf(number, sizeof number, "%d", channel);
@@ -89,7 +89,7 @@ static void start(const struct plan *plan, int link, int channel, struct problem
     coverage_save();
     if (!confine(plan, &listener, problem))
         return;
-    link_send(link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
+    init_socket_send(init_socket, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
     char *arguments[] = {GUEST_NAME, number, number, NULL}, *variables[] = {NULL};
     bool passed = fcntl(channel, F_SETFD, 0) == 0;
     if (passed && plan->guest_file)

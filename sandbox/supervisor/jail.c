@@ -1,9 +1,9 @@
-/* The supervisor's side of the jail: starts the init, takes what it hands out (sandbox/link.h), and
- * ends it. */
+/* The supervisor's side of the jail: starts the init, takes what it hands out
+ * (sandbox/init_socket.h), and ends it. */
 #include "guest/host/program.h"
 #include "sandbox/git/renames.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/jail/init.h"
-#include "sandbox/link.h"
 #include "sandbox/net/network.h"
 #include "sandbox/net/packets.h"
 #include "sandbox/supervisor/state.h"
@@ -75,7 +75,7 @@ static void on_renewal_ended(void *owner, UNUSED short ready)
     struct supervisor *s = owner;
     AUTO_BUF struct buf storage = {0};
     struct message message;
-    if (message_receive(s->jail.renewal.link, -1, &storage, &message)) {
+    if (message_receive(s->jail.renewal.socket, -1, &storage, &message)) {
         on_failed(s, &message);
         message_release(&message);
     }
@@ -92,7 +92,7 @@ static void on_masked(void *owner, struct message *message)
     jail->next_message = EXPECT_CONFINED;
     if (mask_renewal_start(&jail->renewal, &s->plan, &jail->masks, message->fds[0], message->fds[1],
                            &problem))
-        supervisor_watch(s, &jail->renewal_watch, jail->renewal.link, on_renewal_ended);
+        supervisor_watch(s, &jail->renewal_watch, jail->renewal.socket, on_renewal_ended);
     else
         fail(s, &problem);
     close_descriptor(&jail->masks.pins);
@@ -171,16 +171,16 @@ static const struct message_row rows[] = {
     {0},
 };
 
-static void on_link(void *owner, UNUSED short ready)
+static void on_init_message(void *owner, UNUSED short ready)
 {
     struct supervisor *s = owner;
     struct jail *jail = &s->jail;
     AUTO_BUF struct buf storage = {0};
     struct message message;
     struct problem problem;
-    if (!message_receive(jail->link, -1, &storage, &message)) {
-        watch_want(&jail->link_watch, 0);
-        close_descriptor(&jail->link);
+    if (!message_receive(jail->init_socket, -1, &storage, &message)) {
+        watch_want(&jail->init_watch, 0);
+        close_descriptor(&jail->init_socket);
         if (jail->next_message != EXPECT_CLOSE)
             supervisor_end(s, CAUSE_FAILURE, STATUS_OWN_FAILURE,
                            "the sandbox's init died before the command had started");
@@ -193,8 +193,8 @@ static void on_link(void *owner, UNUSED short ready)
 
 void jail_read_messages(struct supervisor *s)
 {
-    while (poll(&(struct pollfd){.fd = s->jail.link, .events = POLLIN}, 1, 0) > 0)
-        on_link(s, EV_READ);
+    while (poll(&(struct pollfd){.fd = s->jail.init_socket, .events = POLLIN}, 1, 0) > 0)
+        on_init_message(s, EV_READ);
 }
 
 struct cgroup_entries {
@@ -219,11 +219,11 @@ static bool make_cgroup(struct supervisor *s, struct cgroup_entries *entries,
 static bool fork_init(struct supervisor *s, struct cgroup_entries *entries, struct problem *problem)
 {
     struct jail *jail = &s->jail;
-    int link[2], channel[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0)
+    int init_socket[2], channel[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, init_socket) != 0)
         return problem_errno(problem, "cannot make a socket pair");
-    jail->link = link[0];
-    AUTO_CLOSE int far_link = link[1];
+    jail->init_socket = init_socket[0];
+    AUTO_CLOSE int far_socket = init_socket[1];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
         return problem_errno(problem, "cannot make a socket pair");
     jail->channel = channel[0];
@@ -235,7 +235,7 @@ static bool fork_init(struct supervisor *s, struct cgroup_entries *entries, stru
     if (init < 0)
         init = user_fork(USER_SANDBOX_NAMESPACES, problem);
     if (init == 0)
-        init_main(&s->plan, far_link, far_channel);
+        init_main(&s->plan, far_socket, far_channel);
     jail->init = GREATER(init, 0);
     return init > 0;
 }
@@ -265,13 +265,13 @@ bool jail_create(struct supervisor *s, struct problem *problem)
         return false;
     if ((jail->user_namespace = user_open_namespace(jail->init)) < 0)
         return problem_errno(problem, "cannot open the sandbox's user namespace");
-    link_send(jail->link, json_pack("{ss}", "type", "mapped"), NULL, 0);
+    init_socket_send(jail->init_socket, json_pack("{ss}", "type", "mapped"), NULL, 0);
     /* This process holds secrets. Any sooner, and the init's maps could not have been written. */
     prctl(PR_SET_DUMPABLE, 0);
     if (version != 2 && !make_cgroup(s, &entries, problem))
         return false;
-    link_send(jail->link, json_pack("{ss si}", "type", "cgroup", "version", version), entries.fds,
-              entries.count);
+    init_socket_send(jail->init_socket, json_pack("{ss si}", "type", "cgroup", "version", version),
+                     entries.fds, entries.count);
     /* While the init builds the jail. It runs nothing before `start`. */
     if (empty_guest >= 0 && !guest_file_fill(empty_guest))
         return problem_errno(problem, "cannot make the sandbox's guest");
@@ -279,7 +279,7 @@ bool jail_create(struct supervisor *s, struct problem *problem)
         cgroup_sweep(&jail->cgroup);
     if (s->plan.image && managed_sweeps(s))
         upper_sweep(&s->plan.upper, &s->plan.user);
-    supervisor_watch(s, &jail->link_watch, jail->link, on_link);
+    supervisor_watch(s, &jail->init_watch, jail->init_socket, on_init_message);
     return true;
 }
 
@@ -297,9 +297,9 @@ bool jail_complete(struct supervisor *s, const struct message *attached, struct 
         return problem_set(problem, "out of memory");
     json_t *json = json_pack("{ss ss sI}", "type", "start", "ca", message_text(attached, "ca"),
                              "mask_bytes", (json_int_t)s->jail.masks.list.len);
-    /* An init that has failed has left its reason on the link. */
-    if (!message_send(s->jail.link, (struct message){json, buf_slice(&bytes)}))
-        shutdown(s->jail.link, SHUT_WR);
+    /* An init that has failed has left its reason on the init's socket. */
+    if (!message_send(s->jail.init_socket, (struct message){json, buf_slice(&bytes)}))
+        shutdown(s->jail.init_socket, SHUT_WR);
     return true;
 }
 
@@ -311,7 +311,7 @@ void jail_kill(struct supervisor *s)
     freezer_resume(&jail->freezer);
     if (s->log && jail->queue >= 0)
         packets_serve(jail->queue, -1, s->log, s->plan.id);
-    struct watch *watches[] = {&jail->link_watch, &jail->renewal_watch, &jail->queue_watch,
+    struct watch *watches[] = {&jail->init_watch, &jail->renewal_watch, &jail->queue_watch,
                                &jail->handshake_watch, &jail->listener_watch};
     for (size_t i = 0; i < COUNT_OF(watches); i++)
         watch_want(watches[i], 0);
@@ -329,9 +329,9 @@ void jail_free(struct jail *jail)
 {
     jail_reap(jail);
     cgroup_remove(&jail->cgroup);
-    int *descriptors[] = {&jail->link,       &jail->channel,         &jail->netfilter,
-                          &jail->handshakes, &jail->queue,           &jail->proc,
-                          &jail->changes,    &jail->notify.listener, &jail->user_namespace};
+    int *descriptors[] = {&jail->init_socket, &jail->channel,         &jail->netfilter,
+                          &jail->handshakes,  &jail->queue,           &jail->proc,
+                          &jail->changes,     &jail->notify.listener, &jail->user_namespace};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         close_descriptor(descriptors[i]);
     buf_free(&jail->masks.list);

@@ -110,14 +110,14 @@ int launch_sandbox(const struct launch *launch)
 {
     CLEANUP(supervisor_free) struct supervisor s = {.launch = launch};
     struct jail *jail = &s.jail;
-    int *descriptors[] = {&s.starter,        &s.audit,
-                          &s.workspace.out,  &s.signals,
-                          &s.terminal.fd,    &s.control.listener,
-                          &jail->link,       &jail->channel,
-                          &jail->netfilter,  &jail->queue,
-                          &jail->handshakes, &jail->proc,
-                          &jail->changes,    &jail->user_namespace,
-                          &jail->masks.pins, &jail->notify.listener};
+    int *descriptors[] = {&s.starter,         &s.audit,
+                          &s.workspace.out,   &s.signals,
+                          &s.terminal.fd,     &s.control.listener,
+                          &jail->init_socket, &jail->channel,
+                          &jail->netfilter,   &jail->queue,
+                          &jail->handshakes,  &jail->proc,
+                          &jail->changes,     &jail->user_namespace,
+                          &jail->masks.pins,  &jail->notify.listener};
     for (size_t i = 0; i < COUNT_OF(descriptors); i++)
         *descriptors[i] = -1;
     signal(SIGCHLD, SIG_DFL); /* A caller that ignores it would have the statuses thrown away. */

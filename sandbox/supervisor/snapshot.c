@@ -140,9 +140,9 @@ bool snapshot_start(struct supervisor *s, struct image_name name, enum snapshot_
     AUTO_BUF struct buf names = {0};
     if (with_memory && s->attachment)
         attachment_list_names(s->attachment, &names);
-    int memory = with_memory
-                     ? runtime->save(&s->jail.freezer, s->jail.link, buf_slice(&names), problem)
-                     : -1;
+    int memory = with_memory ? runtime->save(&s->jail.freezer, s->jail.init_socket,
+                                             buf_slice(&names), problem)
+                             : -1;
     pid_t process = (!with_memory || memory >= 0) && pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (process == 0)
         work(s, name, ends[1], memory);

@@ -50,11 +50,11 @@ struct jail {
     struct mask_renewal renewal;
     struct seccomp_notify notify;
     unsigned next_message;
-    int link, channel, netfilter, queue, handshakes, proc, changes, user_namespace;
+    int init_socket, channel, netfilter, queue, handshakes, proc, changes, user_namespace;
     struct buf own_files; /* Of an image's root: see sandbox/fs/own_files.h. */
     dev_t image_device;
     bool restored; /* Its processes came from the image's memory. */
-    struct watch link_watch, renewal_watch, queue_watch, handshake_watch, listener_watch;
+    struct watch init_watch, renewal_watch, queue_watch, handshake_watch, listener_watch;
 };
 
 struct workload {

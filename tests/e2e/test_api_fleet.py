@@ -83,7 +83,7 @@ def test_any_node_answers_for_any_sandbox(fleet):
             await peer.send(b"y" * 500000)
             assert await peer.recv() == b"y" * 500000
         return peer.close_code
-    for headers in {}, {"Yett-Fleet": "1 survey 0 0"}:
+    for headers in {}, {"Yett-Fleet": "1 broadcast 0 0"}:
         assert asyncio.run(talk(headers)) == 1000
 
     assert three.call("DELETE", path_of(box)).status == 204
@@ -223,7 +223,7 @@ def test_only_a_node_with_the_key_is_served(fleet, origin):
     # Whoever can write to the store can add a node, but gets no request.
     impostor, name, unknown = origin(BRIDGE, address=BRIDGE), "0" * 16, "i" + "0" * 19
     for words in (("nodes", name, json.dumps({"address": f"{BRIDGE}:443"})),
-                  ("holders", unknown, name), ("state", "roster", "changed")):
+                  ("holders", unknown, name), ("state", "nodes_version", "changed")):
         nodes.store.command("HSET", f"yett:api1:{words[0]}", *words[1:])
     refused = old.call("GET", f"/sandboxes/{unknown}")
     assert refused.status == 503 and "TLS handshake failed" in refused.json["message"]

@@ -1,18 +1,21 @@
 """The E2B SDK's own tests, unchanged. They are not part of yett, so this runs only when asked:
 
     YETT_E2B_SOURCE=E2B/packages/js-sdk YETT_E2B_TESTS='files/ pty/' pytest -s THIS_FILE -k native
+
+The packages that its package.json lists must be installed in $YETT_TOOLS/e2b-tests.
 """
 import os
 
 import pytest
 
-from harness import images, need
-from harness.image_runs import ids_fixture
+from harness import images
+from harness.image_runs import ids_fixture, runtime_fixture
 from harness.microvm import BOOT_SECONDS, api_fixture, settings_fixture
 
 settings = settings_fixture()
 subordinate_ids = ids_fixture()
 microvm_api = api_fixture()
+runtime = runtime_fixture()
 
 
 def run_suite(service, *flags):
@@ -23,11 +26,9 @@ def run_suite(service, *flags):
 
 if "YETT_E2B_SOURCE" in os.environ:
     @pytest.mark.slow
-    @pytest.mark.parametrize("runtime", ["native", "gvisor"])
     def test_sdk_suite(api, runtime):
-        if runtime == "gvisor":
-            need("runsc")
-        run_suite(api({"sandbox": {"runtime": runtime}}, tls=True, root=True))
+        sandbox = {"runtime": "gvisor" if runtime else "native"}
+        run_suite(api({"sandbox": sandbox}, tls=True, root=True))
 
     @pytest.mark.slow
     def test_sdk_suite_on_a_microvm(microvm_api):

@@ -149,7 +149,7 @@ class Script:
         self.socket = socket.create_connection((BRIDGE, STORE_PORT))
         self.replies = self.socket.makefile("rb")
         self.send("AUTH", "admin")
-        self.roster = ""
+        self.nodes_version = ""
 
     def send(self, *words):
         self.socket.sendall("".join([f"*{len(words)}\r\n", *(
@@ -159,10 +159,10 @@ class Script:
     def call(self, op, node, **members):
         head = self.send("EVALSHA", self.name, "0", json.dumps({
             "op": op, "prefix": "many", "node": node, "session": node, "lease": 3600000,
-            "roster": self.roster, **members}))
+            "nodes_version": self.nodes_version, **members}))
         assert head.startswith(b"$"), head
         answer = json.loads(self.replies.readline())
-        self.roster = answer["roster"]
+        self.nodes_version = answer["nodes_version"]
         return answer
 
 

@@ -9,7 +9,7 @@
 #include "sandbox/fs/image_root.h"
 #include "sandbox/fs/root.h"
 #include "sandbox/fs/tree.h"
-#include "sandbox/link.h"
+#include "sandbox/init_socket.h"
 #include "sandbox/runtime/microvm/boot_files.h"
 #include "sandbox/runtime/microvm/saved_vm.h"
 
@@ -34,7 +34,7 @@ enum {
 struct monitor {
     const struct plan *plan;
     struct machine machine;
-    int link, channel, memory;
+    int init_socket, channel, memory;
     int kernel, initrd; /* Only during a boot. */
     int console, control, commands, server_control;
     int console_input, files_port; /* For the children. */
@@ -94,7 +94,8 @@ static _Noreturn void become_server(const struct monitor *m, int port, int contr
                                      IMAGE_ROOT_HIDDEN))) {
         problem_errno(&problem, "cannot prepare the file server");
     } else if (confine_sandbox(&options, &listener, &problem)) {
-        link_send(m->link, json_pack("{ss}", "type", "confined"), &listener, listener >= 0);
+        init_socket_send(m->init_socket, json_pack("{ss}", "type", "confined"), &listener,
+                         listener >= 0);
         if (place_descriptors((int[]){port, control}, 2))
             fexecve(
                 program,
@@ -222,7 +223,7 @@ static void explain_end(struct monitor *m, bool of_vmm, struct problem *problem)
         continue;
     const char *who = of_vmm ? VMM_TITLE : "its file server";
     if (strstr(m->first_error, "Out of memory") || strstr(m->first_error, "deadlocked on memory"))
-        link_send(m->link, json_pack("{ss}", "type", "out_of_memory"), NULL, 0);
+        init_socket_send(m->init_socket, json_pack("{ss}", "type", "out_of_memory"), NULL, 0);
     if (WIFSIGNALED(status))
         problem_set(problem, "the microVM ended: %s was killed by signal %d", who,
                     WTERMSIG(status));
@@ -301,7 +302,7 @@ static bool serve_save(struct monitor *m, struct problem *problem)
     AUTO_BUF struct buf storage = {0};
     struct message request;
     struct problem why;
-    if (!message_receive(m->link, -1, &storage, &request) || request.fd_count != 1)
+    if (!message_receive(m->init_socket, -1, &storage, &request) || request.fd_count != 1)
         return problem_set(problem, "the supervisor has gone");
     if (order_and_wait(m, VM_HOLD, -1, &why) &&
         saved_vm_write(&m->machine, m->vmm, m->commands, m->memory, &why) &&
@@ -319,8 +320,10 @@ static bool serve_save(struct monitor *m, struct problem *problem)
 
 static void watch(struct monitor *m, struct problem *problem)
 {
-    struct pollfd polls[] = {
-        {m->console, POLLIN}, {m->control, POLLIN}, {m->server_control, POLLIN}, {m->link, POLLIN}};
+    struct pollfd polls[] = {{m->console, POLLIN},
+                             {m->control, POLLIN},
+                             {m->server_control, POLLIN},
+                             {m->init_socket, POLLIN}};
     for (int64_t ping_at = clock_ms() + PING_MS;;) {
         int64_t left_ms = ping_at - clock_ms();
         if (left_ms <= 0) {
@@ -391,7 +394,7 @@ static bool restore(struct monitor *m, struct problem *problem)
             problem->text);
         return boot(m, problem);
     }
-    link_send(m->link, json_pack("{ss}", "type", "restored"), NULL, 0);
+    init_socket_send(m->init_socket, json_pack("{ss}", "type", "restored"), NULL, 0);
     saved_vm_look_up_names(m->plan->awaits_claim);
     if (!start_server(m, problem) || !vmm_continue(m->commands, problem) ||
         !order_and_wait(m, VM_RESTORED, old_port, problem) ||
@@ -401,12 +404,12 @@ static bool restore(struct monitor *m, struct problem *problem)
     return true;
 }
 
-void monitor_run(const struct plan *plan, struct machine machine, int link, int channel,
+void monitor_run(const struct plan *plan, struct machine machine, int init_socket, int channel,
                  struct problem *problem)
 {
     struct monitor m = {.plan = plan,
                         .machine = machine,
-                        .link = link,
+                        .init_socket = init_socket,
                         .channel = channel,
                         .kernel = -1,
                         .initrd = -1};

@@ -6,4 +6,5 @@
 #include "sandbox/runtime/microvm/vmm.h"
 
 /* Returns only with the reason for the VM's end. */
-void monitor_run(const struct plan *, struct machine, int link, int channel, struct problem *);
+void monitor_run(const struct plan *, struct machine, int init_socket, int channel,
+                 struct problem *);

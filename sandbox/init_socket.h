@@ -10,8 +10,9 @@
  *   <- masked    if there are masks: the user and mount namespaces, and the pins if there are any
  *   <- confined  and the seccomp listener, if there is one
  *
- * and at any time `failed`, with the reason as its raw bytes. The link closes when the init becomes
- * the runtime, so the workload never holds it. A microVM's init stays, and goes on to these:
+ * and at any time `failed`, with the reason as its raw bytes. The init's socket closes when the
+ * init becomes the runtime, so the workload never holds it. A microVM's init stays, and goes on to
+ * these:
  *
  *   <- restored       it resumes the image's memory; this may come before `confined`
  *   -> save           and the socket that runtime.h describes; the raw bytes are the names
@@ -22,6 +23,6 @@
 #include "base/problem.h"
 
 /* Takes the reference to `json`. A failure shows as end of file, on either side. */
-void link_send(int link, json_t *json, const int *fds, size_t fd_count);
+void init_socket_send(int init_socket, json_t *json, const int *fds, size_t fd_count);
 /* Reports to the supervisor, and ends the calling process. */
-_Noreturn void link_fail(int link, const struct problem *);
+_Noreturn void init_socket_fail(int init_socket, const struct problem *);
