@@ -330,7 +330,6 @@ void sandbox_kill(struct api_sandbox *sandbox, struct api_wait *wait)
         pool_on_lost(sandbox, NULL);
     sandbox_set_state(sandbox, SANDBOX_ENDING);
     forget_name(sandbox);
-    record_remove(sandbox->api, sandbox->id);
     close_guest(sandbox);
     timer_stop(&sandbox->retry);
     list_remove(&sandbox->claim.link);
@@ -339,6 +338,8 @@ void sandbox_kill(struct api_sandbox *sandbox, struct api_wait *wait)
         sandbox_call(sandbox, json_pack("{ss}", "type", "kill"), NULL);
     else
         timer_start(&sandbox->deadline, 0);
+    /* Last: if this process is killed sooner, the next service must still find the supervisor. */
+    record_remove(sandbox->api, sandbox->id);
 }
 
 void sandboxes_release(struct api *api)

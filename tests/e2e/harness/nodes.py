@@ -36,7 +36,11 @@ defaults
 listen api
     balance roundrobin
     option httpchk GET /health
-    default-server check inter 200ms fall 2 rise 1
+    # These end the requests that were in flight to a node that has lost its power.
+    option srvtcpka
+    srvtcpka-idle 2s
+    srvtcpka-intvl 1s
+    default-server check inter 200ms fall 2 rise 1 tcp-ut 5s
 """
 ENDING_TLS = """    mode http
     bind 127.0.0.1:{port} ssl crt {pem} alpn h2,http/1.1
