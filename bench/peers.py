@@ -34,10 +34,11 @@ RESOLVERS = {
 
 BWRAP = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev"
 
-# The command to run is appended to each.
+# The command to run is appended to each. Toolchains on the caller's PATH would add mounts that
+# differ from one machine to the next.
 LAUNCHERS = {
     "bwrap": Peer(BWRAP),
-    "yett": Peer("yett run --allow @HOST@ --"),
+    "yett": Peer("yett run --no-toolchains --allow @HOST@ --"),
     "image": Peer("yett run --allow @HOST@ --image small --"),
     "baseline": Peer("./baseline run --allow @HOST@ --"),
     "runsc": Peer("runsc --root=@DIR@/runsc --network=none --ignore-cgroups do"),
@@ -47,7 +48,8 @@ LAUNCHERS = {
 # The same, with a way to the origin, and the file that has the CA which a client must trust.
 NETWORKED = {
     LAUNCHERS["bwrap"]: (Peer(f"{BWRAP} --share-net"), "@DIR@/ca.crt"),
-    LAUNCHERS["yett"]: (Peer("yett run --policy @CONF@ --", "run.yaml"), "/run/yett/trust/ca.pem"),
+    LAUNCHERS["yett"]: (Peer("yett run --no-toolchains --policy @CONF@ --", "run.yaml"),
+                        "/run/yett/trust/ca.pem"),
     LAUNCHERS["baseline"]: (Peer("./baseline run --policy @CONF@ --", "run.yaml"),
                             "/run/yett/trust/ca.pem"),
 }

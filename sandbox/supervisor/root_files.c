@@ -72,7 +72,7 @@ void root_files_collect(struct supervisor *s)
         !(user_has_range(&plan->user) && (plan->share_count || plan->spec->out)))
         return;
     /* Otherwise the guest has ended every process, and only the record and the upper directory are
-     * at stake: end_processes has waited if there is a share. */
+     * at stake: end_processes has waited if a share can be written. */
     if (s->cause != CAUSE_EXIT || !plan_on_host_kernel(plan))
         jail_reap(&s->jail);
     int ends[2] = {-1, -1};
