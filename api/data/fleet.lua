@@ -8,7 +8,7 @@
 -- The keys, after PREFIX:api1: where 1 is the version of this format. All but two are hashes.
 --
 --   state           since: the first call; heard: the last heartbeat; nodes_version
---   nodes           node -> {address, room, draining}, as JSON
+--   nodes           node -> {address, room, draining, keys: their names}, as JSON
 --   sessions        node -> the session of its last join. A call with any other is refused
 --   leases          a sorted set of nodes, by when they are given up
 --   holders         sandbox -> node
@@ -108,6 +108,27 @@ local function drop_budget()
     if KEYS[1] then
         redis.call('DEL', KEYS[1])
     end
+end
+
+local function accepts(keys, others)
+    for _, name in ipairs(keys) do
+        if name == others[1] then
+            return true
+        end
+    end
+    return false
+end
+
+-- Each node must accept the other's first key, or it could not read what the other writes here.
+local function has_wrong_keys()
+    local mine = request.info.keys
+    for node, info in pairs(as_table(call('HGETALL', 'nodes'))) do
+        local theirs = cjson.decode(info).keys
+        if node ~= me and theirs and not (accepts(mine, theirs) and accepts(theirs, mine)) then
+            return true
+        end
+    end
+    return false
 end
 
 local ops = {}
@@ -258,6 +279,9 @@ now = time[1] * 1000 + math.floor(time[2] / 1000)
 local may_lack_nodes = review_leases()
 if request.op ~= 'join' and call('HGET', 'sessions', me) ~= request.session then
     return cjson.encode({refused = true})
+end
+if request.op == 'join' and has_wrong_keys() then
+    return cjson.encode({wrong_keys = true})
 end
 local answer = ops[request.op]()
 answer.may_lack_nodes, answer.nodes_version = may_lack_nodes, call('HGET', 'state', 'nodes_version')

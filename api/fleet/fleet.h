@@ -21,7 +21,12 @@ struct fleet_secrets {
     struct buf store_password;
 };
 
+#define FLEET_WRONG_KEYS                                                                           \
+    "this node cannot join the fleet: each node's first key must be in every other node's "        \
+    "`api.fleet.keys`"
+
 struct fleet_status {
+    bool has_wrong_keys; /* The store refused its last join for that reason. */
     bool store_is_up;
     size_t nodes; /* This one included. */
     uint64_t forwarded, parked, taken;

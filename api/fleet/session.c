@@ -56,8 +56,16 @@ static void on_reply(struct store_command *command, const redisReply *reply)
         api_waits_call(&call->waits, answer, NULL);
         return;
     }
-    /* With a reply, the store has ended this node's lease or has lost the script. */
-    if (strcmp(call->session, fleet->session) == 0) {
+    if (json_flag(answer, "wrong_keys", false)) {
+        /* Each heartbeat tries again, since the nodes with other keys may be leaving. */
+        if (!fleet->status.has_wrong_keys)
+            say(FLEET_WRONG_KEYS);
+        fleet->status.has_wrong_keys = true;
+        end_session(fleet, "");
+        problem_set(&fleet->store_failure, FLEET_WRONG_KEYS);
+        tell_first_answer(fleet);
+    } else if (strcmp(call->session, fleet->session) == 0) {
+        /* With a reply, the store has ended this node's lease or has lost the script. */
         end_session(fleet, reply ? "This node is joining it again" : "It did not answer");
         if (reply)
             task_schedule(fleet->api->loop, &fleet->rejoin, join, fleet);
@@ -122,8 +130,11 @@ static json_t *describe_self(const struct fleet *fleet)
     json_int_t room = (json_int_t)api->spec->sandboxes - (json_int_t)api->supervised;
     LIST_EACH (link, &api->templates)
         room += (json_int_t)CONTAINER_OF(link, struct api_template, link)->pooled_count;
-    return json_pack("{ss sI sb}", "address", endpoint_format(&fleet->address, address), "room",
-                     GREATER(room, 0), "draining", api->draining);
+    json_t *keys = json_array();
+    for (size_t i = 0; i < fleet->keyring.count; i++)
+        json_array_append_new(keys, json_string(fleet->keyring.keys[i].name));
+    return json_pack("{ss sI sb so}", "address", endpoint_format(&fleet->address, address), "room",
+                     GREATER(room, 0), "draining", api->draining, "keys", keys);
 }
 
 static void on_joined(void *owner, json_t *answer, const char *failure)
@@ -135,6 +146,7 @@ static void on_joined(void *owner, json_t *answer, const char *failure)
         say("this node is in the fleet again");
     fleet->outage.count = 0;
     fleet->status.store_is_up = true;
+    fleet->status.has_wrong_keys = false;
     directory_on_joined(fleet, json_object_get(answer, "lost"));
     tell_first_answer(fleet);
 }

@@ -88,6 +88,8 @@ void route_serve_readiness(struct api_request *r)
 {
     if (r->api->draining)
         api_fail(r, 503, "this node is draining");
+    else if (r->api->fleet && fleet_status(r->api->fleet).has_wrong_keys)
+        api_fail(r, 503, FLEET_WRONG_KEYS);
     else
         api_reply(r, 200, "text/plain; charset=utf-8", SLICE("Health check successful"));
 }

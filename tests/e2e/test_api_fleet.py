@@ -208,11 +208,13 @@ def test_only_a_node_with_the_key_is_served(fleet, origin):
     box = old.create()
     env = {"NEW": "n" * 64}
     both = nodes.add_node({"api": {"fleet": {"keys": [{"env": "FLEET_KEY"}, {"env": "NEW"}]}}}, env)
-    new = nodes.add_node({"api": {"fleet": {"keys": [{"env": "NEW"}]}}}, env)
     assert both.call("GET", path_of(box)).status == 200
-    assert new.call("GET", path_of(both.create())).status == 200
-    refused = new.call("GET", path_of(box))
-    assert refused.status == 503 and "`api.fleet.keys`" in refused.json["message"]
+    for keys in [{"env": "NEW"}], [{"env": "NEW"}, {"env": "FLEET_KEY"}]:
+        early = nodes.add_node({"api": {"fleet": {"keys": keys}}}, env)
+        wait_until(lambda: "cannot join the fleet" in early.stderr)
+        for refused in early.call("GET", "/health"), early.call("POST", "/sandboxes", {}):
+            assert refused.status == 503 and "`api.fleet.keys`" in refused.json["message"]
+    nodes.await_nodes(old, both)
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -231,6 +233,14 @@ def test_only_a_node_with_the_key_is_served(fleet, origin):
 
     environment = Envd(old, box).run("env")
     assert FLEET_KEY not in environment and STORE_PASSWORD not in environment
+
+    # With the last node gone that lacks the new key, one that has it first can join.
+    nodes.store.command("HDEL", "yett:api1:nodes", name)
+    assert old.call("DELETE", path_of(box)).status == 204
+    assert old.stop() == 0
+    nodes.await_nodes(both, early)
+    assert early.call("GET", "/health").status == 200
+    assert early.call("GET", path_of(both.create())).status == 200
 
 
 @pytest.mark.parametrize("changes, message", [
