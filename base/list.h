@@ -50,6 +50,8 @@ static inline struct link *list_last(const struct link *head)
 
 /* Removes and returns the first link, or NULL. The way to walk a list that callbacks may change. */
 struct link *list_pop(struct link *head);
+/* Moves all of `from` to the end of `to`, in order. */
+void list_move_all(struct link *to, struct link *from);
 
 /* The body may remove `link`, and no other. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `link_` is declared here.

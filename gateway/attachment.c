@@ -59,8 +59,7 @@ static void answer_failed_changes(void *owner)
 
 static void fail_sent_changes(struct attachment *attachment)
 {
-    for (struct link *link; (link = list_pop(&attachment->sent_changes));)
-        list_append(&attachment->failed_changes, link);
+    list_move_all(&attachment->failed_changes, &attachment->sent_changes);
     task_schedule(attachment->loop, &attachment->fail_changes, answer_failed_changes, attachment);
 }
 

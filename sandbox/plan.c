@@ -237,12 +237,17 @@ bool plan_has_own_home(const struct plan *plan)
     return !plan->image || plan->strict || plan->spec->home;
 }
 
-bool plan_permits_any_mode(const struct plan *plan)
+bool plan_has_writable_share(const struct plan *plan)
 {
     for (size_t i = 0; i < plan->share_count; i++)
         if (plan->shares[i].kind != SHARE_READ_ONLY)
-            return false;
-    return plan->image && !plan->spec->out;
+            return true;
+    return false;
+}
+
+bool plan_permits_any_mode(const struct plan *plan)
+{
+    return !plan_has_writable_share(plan) && plan->image && !plan->spec->out;
 }
 
 bool plan_is_system(const char *host_path)

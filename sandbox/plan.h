@@ -96,6 +96,7 @@ bool plan_has_own_home(const struct plan *);
 bool plan_permits_any_mode(const struct plan *);
 /* Whether a path of the host is there, under the same name, in the sandbox. */
 bool plan_shows(const struct plan *, const char *host_path);
+bool plan_has_writable_share(const struct plan *); /* A copy counts. */
 bool plan_copies_on_write(const struct plan *);
 
 /* What follows `directory` in `path`: "" or "/more". NULL if the path is not beneath it. */

@@ -4,6 +4,7 @@
 #include "api/fleet/forward.h"
 #include "api/fleet/parking.h"
 #include "api/fleet/state.h"
+#include "base/charset.h"
 
 #define UNOPENED                                                                                   \
     "a parked sandbox was sealed with a key that this node lacks; put that back in "               \
@@ -126,14 +127,6 @@ static void on_located(void *owner, json_t *answer, const char *failure)
     }
 }
 
-static bool is_id(struct slice id)
-{
-    bool plain = id.len == API_ID_BYTES;
-    for (size_t i = 0; plain && i < id.len; i++)
-        plain = ascii_alnum(id.at[i]);
-    return plain;
-}
-
 void fleet_search(struct api_request *r, struct slice id, const struct search_events *events)
 {
     struct fleet *fleet = r->api->fleet;
@@ -143,7 +136,8 @@ void fleet_search(struct api_request *r, struct slice id, const struct search_ev
         ask_every_node(search);
         return;
     }
-    if (!is_id(id) || !slice_to_text(id, search->id, sizeof search->id)) {
+    if (id.len != API_ID_BYTES || !is_alnum_or(id, "") ||
+        !slice_to_text(id, search->id, sizeof search->id)) {
         events->absent(r);
         return;
     }

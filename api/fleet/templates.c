@@ -24,12 +24,6 @@ struct shared_catalog {
     struct link awaiting_write;
 };
 
-static void move_waits(struct link *to, struct link *from)
-{
-    for (struct link *link; (link = list_pop(from));)
-        list_append(to, link);
-}
-
 static json_t *place_of(const struct shared_catalog *shared, const char *name)
 {
     return must_have(json_sprintf("catalog:%s:%s", shared->key->owner, name));
@@ -170,8 +164,8 @@ static void on_read(void *owner, json_t *answer, const char *failure)
     }
     api_waits_call(&shared->due_readers, NULL, failure);
     if (!failure && !json_flag(answer, "locked", false)) {
-        move_waits(&shared->due_writers, &shared->writers);
-        move_waits(&shared->writers, &shared->due_writers);
+        list_move_all(&shared->due_writers, &shared->writers);
+        list_move_all(&shared->writers, &shared->due_writers);
         end_round(shared, list_empty(&shared->readers) ? LOCK_PAUSE_MS : 0);
         return;
     }
@@ -187,8 +181,8 @@ static void begin_round(void *owner)
     struct shared_catalog *shared = owner;
     shared->in_round = true;
     timer_stop(&shared->next_round);
-    move_waits(&shared->due_readers, &shared->readers);
-    move_waits(&shared->due_writers, &shared->writers);
+    list_move_all(&shared->due_readers, &shared->readers);
+    list_move_all(&shared->due_writers, &shared->writers);
     shared->call.done = on_read;
     session_call(shared->fleet, "read_catalog",
                  json_pack("{ss ss sb}", "owner", shared->key->owner, "version", shared->version,

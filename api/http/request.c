@@ -5,8 +5,7 @@
 void api_waits_call(struct link *waits, json_t *result, const char *failure)
 {
     struct link due = {0};
-    for (struct link *link; (link = list_pop(waits));)
-        list_append(&due, link);
+    list_move_all(&due, waits);
     for (struct link *link; (link = list_pop(&due));) {
         struct api_wait *wait = CONTAINER_OF(link, struct api_wait, link);
         wait->done(wait->owner, result, failure);

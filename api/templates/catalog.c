@@ -2,6 +2,7 @@
 
 #include "api/templates/contents.h"
 #include "api/templates/log.h"
+#include "base/charset.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "guest/tree.h"
@@ -12,9 +13,8 @@
 
 bool catalog_check_word(struct slice word, struct problem *problem)
 {
-    bool plain = word.len && word.len <= CATALOG_NAME_BYTES && ascii_alnum(word.at[0]);
-    for (size_t i = 0; plain && i < word.len; i++)
-        plain = ascii_alnum(word.at[i]) || slice_has_byte(SLICE("._-"), word.at[i]);
+    bool plain = word.len && word.len <= CATALOG_NAME_BYTES && ascii_alnum(word.at[0]) &&
+                 is_alnum_or(word, "._-");
     return plain || problem_set(problem,
                                 "a template's name or tag is up to %d letters, digits, '.', '_' "
                                 "and '-', and starts with a letter or a digit",

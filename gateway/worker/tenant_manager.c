@@ -112,8 +112,7 @@ static void finish_endings(void *owner)
     struct tenant_manager *manager = owner;
     struct batch *batch = must_calloc(1, sizeof *batch);
     batch->manager = manager;
-    for (struct link *link; (link = list_pop(&manager->endings));)
-        list_append(&batch->endings, link);
+    list_move_all(&batch->endings, &manager->endings);
     threads_each(manager->threads, close_ended, flush_batch, batch);
 }
 

@@ -45,14 +45,6 @@ static bool create(struct supervisor *s, struct problem *problem)
     return !managed_is_pooled(s) || gateway_describe(s, problem);
 }
 
-static bool has_writable_share(const struct plan *plan)
-{
-    for (size_t i = 0; i < plan->share_count; i++)
-        if (plan->shares[i].kind != SHARE_READ_ONLY)
-            return true;
-    return false;
-}
-
 /* The guest is not trusted to have ended the workload. So whatever is read from the sandbox and
  * written on the host waits until the kernel reports the jail's end; a plain run overlaps that wait
  * with the rest. */
@@ -66,7 +58,7 @@ static void end_processes(struct supervisor *s)
     jail_kill(s);
     publish_close(&s->publisher);
     workload_free(&s->workload);
-    if (has_writable_share(&s->plan) || s->workspace.out >= 0 || s->plan.terminal)
+    if (plan_has_writable_share(&s->plan) || s->workspace.out >= 0 || s->plan.terminal)
         jail_reap(&s->jail);
     terminal_take_back(&s->terminal);
 }
