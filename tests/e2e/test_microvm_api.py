@@ -58,9 +58,15 @@ def test_a_pause_frees_the_memory_and_its_processes_outlive_the_service(microvm_
         assert service.call("POST", f"/sandboxes/{name}/pause", options).status == 204
         wait_until(lambda: name not in service.supervisors() and not children_of(init))
 
+    def saved_memories():
+        return set(service.directory.parent.glob("images/layers/*/.yett-memory"))
+
+    of_the_pool = saved_memories()
     for word, heard in ("one", "-one\n"), ("two", "-one-two\n"):
         pause()
-        if word == "two":
+        if word == "one":
+            of_the_first_pause, = saved_memories() - of_the_pool
+        else:
             service.restart()
         assert service.node(f"""{connect}
             return new Promise(async onStdout => {{
@@ -72,8 +78,8 @@ def test_a_pause_frees_the_memory_and_its_processes_outlive_the_service(microvm_
     assert service.shell(box, f"cat /tmp/starts; {BOOT_ID}") == before
 
     pause()
-    # The pool's, this pause's, and the last one's, which was in use when it was replaced.
-    assert len(list(service.directory.parent.glob("images/layers/*/.yett-memory"))) == 3
+    # Not a count: the restart replaces the pool's, and prunes, in its own time.
+    wait_until(lambda: not of_the_first_pause.exists(), "an earlier pause's memory to be removed")
     assert service.call("POST", f"/sandboxes/{name}/connect",
                         {"timeout": 600, "memory": False}).status == 201
     first, second, in_memory = service.shell(box, "cat /tmp/starts /dev/shm/starts").split()
