@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "sandbox/control/registry.h"
 
-enum { STAMP_BYTES = 48, PARKING_PAUSE_MS = 1000 };
+enum { STAMP_BYTES = 48, FIRST_PAUSE_MS = 1000, LONGEST_PAUSE_MS = 8000 };
 
 struct move {
     struct link link;
@@ -102,8 +102,11 @@ static void postpone(struct move *move, const char *why, bool is_in_doubt)
     struct api_sandbox *sandbox = sandbox_of(move);
     if (sandbox && !sandbox->move.retry_ms)
         say("cannot park the sandbox %s yet: %s", move->id, why);
-    if (sandbox)
-        sandbox->move.retry_ms = clock_ms() + PARKING_PAUSE_MS;
+    if (sandbox) {
+        sandbox->move.pause_ms =
+            LESSER(GREATER(2 * sandbox->move.pause_ms, FIRST_PAUSE_MS), LONGEST_PAUSE_MS);
+        sandbox->move.retry_ms = clock_ms() + sandbox->move.pause_ms;
+    }
     finish_moving(sandbox, is_in_doubt, true);
     end_move(move, NULL, NULL);
 }
@@ -152,8 +155,10 @@ static void on_saved(void *owner, UNUSED json_t *result, const char *failure)
         transfer_push(move->fleet, move->id, path, has_image(move), move->parked,
                       next_step(move, on_pushed));
     } else {
-        if (sandbox)
+        if (sandbox) {
             sandbox->move.refusals++;
+            sandbox->move.pause_ms = 0; /* Refusals are few, and a drain waits for them all. */
+        }
         postpone(move, failure ? failure : "it was resumed", false);
     }
 }

@@ -51,7 +51,7 @@ struct api_sandbox {
         /* Requests wait for one that is under way. One is in doubt if the store's answer was lost,
          * and requests fail until the store is back. */
         enum { MOVE_NONE, MOVE_UNDER_WAY, MOVE_IN_DOUBT } state;
-        int64_t retry_ms;
+        int64_t retry_ms, pause_ms; /* When to try again, and how long the last wait was. */
         unsigned refusals;
     } move;
 

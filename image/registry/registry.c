@@ -241,12 +241,12 @@ static bool send_call(struct registry *registry, struct call *call, struct probl
 static const char *fix_for(enum fault fault)
 {
     if (fault == FAULT_ORIGIN_CERTIFICATE)
-        return "; name its CA in gateway.upstream.ca_files, and pass that policy with --policy";
+        return "; name its CA in gateway.upstream.ca_files of the --policy file";
     if (fault == FAULT_ORIGIN_TLS)
         return "; if it has no TLS, use `yett image` with --plain-http";
     bool unreachable = fault == FAULT_DNS || fault == FAULT_DNS_TIMEOUT || fault == FAULT_CONNECT ||
                        fault == FAULT_CONNECT_TIMEOUT;
-    return unreachable ? "; behind a proxy, set gateway.upstream.proxy and pass --policy" : "";
+    return unreachable ? "; behind a proxy, set gateway.upstream.proxy in the --policy file" : "";
 }
 
 static bool explain(const struct registry *registry, struct call *call, const struct url *url,
