@@ -4,9 +4,8 @@
 
 #include <inttypes.h>
 
-/* The last bucket takes all that is left. */
-static const int64_t bucket_limits_ms[METRICS_DURATION_BUCKETS - 1] = {
-    1, 5, 10, 25, 100, 250, 1000, 2500, 10000, 60000, 300000};
+static const int32_t duration_bounds_ms[HISTOGRAM_BUCKETS] = {1,    5,    10,    25,    100,   250,
+                                                              1000, 2500, 10000, 60000, 300000};
 
 void metrics_request(struct metrics *metrics, enum verdict verdict, unsigned status,
                      int64_t duration_us)
@@ -14,27 +13,16 @@ void metrics_request(struct metrics *metrics, enum verdict verdict, unsigned sta
     metrics_add(metrics,
                 verdict == VERDICT_ALLOW ? METRIC_REQUESTS_ALLOWED : METRIC_REQUESTS_DENIED, 1);
     if (status >= 100 && status / 100 <= METRICS_STATUS_CLASSES)
-        metrics_raise(&metrics->statuses[status / 100 - 1], 1);
-    size_t bucket = 0;
-    while (bucket < COUNT_OF(bucket_limits_ms) && duration_us > bucket_limits_ms[bucket] * 1000)
-        bucket++;
-    metrics_raise(&metrics->durations[bucket], 1);
-    metrics_raise(&metrics->duration_sum_us, (uint64_t)GREATER(duration_us, 0));
-}
-
-static void merge(metrics_counter *total, const metrics_counter *one, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        metrics_raise(&total[i], atomic_load_explicit(&one[i], memory_order_relaxed));
+        counter_raise(&metrics->statuses[status / 100 - 1], 1);
+    histogram_add(&metrics->durations, duration_bounds_ms, duration_us);
 }
 
 void metrics_merge(struct metrics *total, const struct metrics *one)
 {
-    merge(total->counts, one->counts, COUNT_OF(one->counts));
-    merge(total->faults, one->faults, COUNT_OF(one->faults));
-    merge(total->statuses, one->statuses, COUNT_OF(one->statuses));
-    merge(total->durations, one->durations, COUNT_OF(one->durations));
-    merge(&total->duration_sum_us, &one->duration_sum_us, 1);
+    counters_merge(total->counts, one->counts, COUNT_OF(one->counts));
+    counters_merge(total->faults, one->faults, COUNT_OF(one->faults));
+    counters_merge(total->statuses, one->statuses, COUNT_OF(one->statuses));
+    histogram_merge(&total->durations, &one->durations);
 }
 
 /* One name and its samples. `label` is NULL if there is only one. */
@@ -101,18 +89,8 @@ static void render_durations(const struct metrics *total, struct buf *out)
 {
     family(out, "histogram", "request_duration_seconds", NULL,
            "From a request's head to the end of its response.");
-    struct family buckets = {out, "request_duration_seconds_bucket", "le"};
-    uint64_t count = 0;
-    for (size_t i = 0; i < METRICS_DURATION_BUCKETS; i++) {
-        char limit[32] = "+Inf";
-        if (i < COUNT_OF(bucket_limits_ms))
-            snprintf(limit, sizeof limit, "%g", (double)bucket_limits_ms[i] / 1e3);
-        count += total->durations[i];
-        sample(buckets, limit, count);
-    }
-    buf_printf(out, "yett_request_duration_seconds_sum %.6f\n",
-               (double)total->duration_sum_us / 1e6);
-    sample((struct family){out, "request_duration_seconds_count"}, NULL, count);
+    histogram_write(&total->durations, duration_bounds_ms, "yett_request_duration_seconds", NULL,
+                    out);
 }
 
 void metrics_render(const struct metrics *total, const struct metrics_gauges *gauges,

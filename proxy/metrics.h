@@ -1,11 +1,10 @@
-/* Counters for /metrics. Each traffic thread writes its own, so counting is a load and a store; the
- * admin listener reads them all. No label comes from a client. */
+/* Counters for /metrics. Each traffic thread writes its own, and the admin listener reads them all.
+ * No label comes from a client. */
 #pragma once
 
 #include "base/buf.h"
 #include "base/fault.h"
-
-#include <stdatomic.h>
+#include "base/histogram.h"
 
 enum metric {
     METRIC_CONNECTIONS_OPENED, /* From clients. Opened less closed is what is open now. */
@@ -24,32 +23,24 @@ enum metric {
     METRIC_COUNT
 };
 
-enum { METRICS_STATUS_CLASSES = 5, METRICS_DURATION_BUCKETS = 12 };
-
-typedef _Atomic uint64_t metrics_counter;
+enum { METRICS_STATUS_CLASSES = 5 };
 
 struct metrics {
-    metrics_counter counts[METRIC_COUNT];
-    metrics_counter faults[FAULT_COUNT];
-    metrics_counter statuses[METRICS_STATUS_CLASSES];
-    metrics_counter durations[METRICS_DURATION_BUCKETS], duration_sum_us;
+    shared_counter counts[METRIC_COUNT];
+    shared_counter faults[FAULT_COUNT];
+    shared_counter statuses[METRICS_STATUS_CLASSES];
+    struct histogram durations;
 };
-
-static inline void metrics_raise(metrics_counter *counter, uint64_t n)
-{
-    uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
-    atomic_store_explicit(counter, before + n, memory_order_relaxed);
-}
 
 static inline void metrics_add(struct metrics *metrics, enum metric metric, uint64_t n)
 {
-    metrics_raise(&metrics->counts[metric], n);
+    counter_raise(&metrics->counts[metric], n);
 }
 
 /* A request, tunnel or connection that was refused or failed. */
 static inline void metrics_fault(struct metrics *metrics, enum fault fault)
 {
-    metrics_raise(&metrics->faults[fault], 1);
+    counter_raise(&metrics->faults[fault], 1);
 }
 
 /* A request that has ended. `status` is 0 if no response was begun. */

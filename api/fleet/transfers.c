@@ -2,9 +2,6 @@
  * one. */
 #include "api/fleet/state.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 enum { TRANSFERS_AT_ONCE = 8 };
 
 struct transfer {
@@ -66,15 +63,12 @@ static void start_queued(struct fleet *fleet)
         struct transfer *transfer = CONTAINER_OF(link, struct transfer, link);
         list_append(&fleet->transfers, link);
         fleet->transfer_count++;
-        int ends[2];
-        if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+        struct problem ignored;
+        int process = api_order_process(api, json_incref(transfer->order), &ignored);
+        if (process < 0)
             task_schedule(api->loop, &transfer->failure, fail_to_start, transfer);
-            continue;
-        }
-        transfer->channel = must_have(channel_open(api->loop, ends[0], on_message, transfer));
-        channel_send(api->launcher, (struct message){json_incref(transfer->order), .fds = {ends[1]},
-                                                     .fd_count = 1});
-        close(ends[1]);
+        else
+            transfer->channel = must_have(channel_open(api->loop, process, on_message, transfer));
     }
 }
 

@@ -32,8 +32,10 @@ static void write_sandboxes(const struct api *api, struct buf *out)
     write_single(out, "gauge", "sandboxes_limit", "How many may have processes at once.",
                  api->spec->sandboxes);
     write_family(out, "histogram", "create_seconds", "From a create until the sandbox runs.");
-    create_times_write(&api->pooled_creates, "yett_api_create_seconds", "from=\"pool\"", out);
-    create_times_write(&api->fresh_creates, "yett_api_create_seconds", "from=\"fresh\"", out);
+    histogram_write(&api->pooled_creates, api_create_bounds_ms, "yett_api_create_seconds",
+                    "from=\"pool\"", out);
+    histogram_write(&api->fresh_creates, api_create_bounds_ms, "yett_api_create_seconds",
+                    "from=\"fresh\"", out);
     write_single(out, "counter", "create_failures_total", "Creates that began and did not finish.",
                  api->failed_creates);
 }

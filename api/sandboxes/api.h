@@ -1,10 +1,10 @@
 /* The state of the API process, which has one thread. */
 #pragma once
 
-#include "api/sandboxes/create_times.h"
 #include "api/sandboxes/hooks.h"
 #include "api/sandboxes/keys.h"
 #include "base/channel.h"
+#include "base/histogram.h"
 #include "base/table.h"
 #include "policy/policy.h"
 
@@ -25,10 +25,15 @@ struct api {
     struct table by_id;      /* Those that a caller can name. */
     size_t supervised;       /* How many have a supervisor. */
     size_t starting;
-    struct create_times pooled_creates, fresh_creates;
+    struct histogram pooled_creates, fresh_creates;
     uint64_t failed_creates;
 
     struct fleet *fleet; /* These two are NULL for a single service. */
     const struct api_hooks *hooks;
     bool draining;
 };
+
+extern const int32_t api_create_bounds_ms[HISTOGRAM_BUCKETS];
+
+/* Has the launcher fork a process for `order`, which this takes. Returns a socket to it, or -1. */
+int api_order_process(struct api *, json_t *order, struct problem *);

@@ -2,10 +2,7 @@
 #include "api/sandboxes/private.h"
 #include "base/clock.h"
 
-#include <errno.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 enum { READY_PAUSE_MS = 100 };
 
@@ -21,21 +18,18 @@ void start_launch(struct api_sandbox *sandbox)
 {
     struct api *api = sandbox->api;
     struct problem problem;
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-        problem_errno(&problem, "cannot make a channel to the sandbox");
-        fail_soon(sandbox, problem.text);
-        return;
-    }
-    AUTO_CLOSE int far_end = ends[1];
     AUTO_FREE char *saved = saved_files_path(api, sandbox->id);
     json_t *order = json_pack("{ss ss sO ss sb sb ss*}", "type", "launch", "id", sandbox->id,
                               "launch", json_object_get(sandbox->record, "launch"), "saved", saved,
                               "resuming", sandbox->resuming, "reboots", sandbox->reboots, "policy",
                               sandbox->key ? sandbox->key->policy : NULL);
     sandbox->reboots = false;
-    channel_send(api->launcher, (struct message){order, .fds = {far_end}, .fd_count = 1});
-    sandbox_connect_supervisor(sandbox, ends[0]);
+    int supervisor = api_order_process(api, order, &problem);
+    if (supervisor < 0) {
+        fail_soon(sandbox, problem.text);
+        return;
+    }
+    sandbox_connect_supervisor(sandbox, supervisor);
     timer_start(&sandbox->deadline, API_START_MS);
 }
 
@@ -51,8 +45,8 @@ static void on_claimed(void *owner, json_t *result, const char *failure)
     timer_stop(&sandbox->deadline);
     struct api *api = sandbox->api;
     if (sandbox->asked_us)
-        create_times_add(sandbox->from_pool ? &api->pooled_creates : &api->fresh_creates,
-                         clock_us() - sandbox->asked_us);
+        histogram_add(sandbox->from_pool ? &api->pooled_creates : &api->fresh_creates,
+                      api_create_bounds_ms, clock_us() - sandbox->asked_us);
     sandbox->asked_us = 0;
     sandbox->from_pool = sandbox->resuming = false;
     sandbox_set_state(sandbox, SANDBOX_RUNNING);

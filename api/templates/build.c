@@ -5,9 +5,6 @@
 #include "api/templates/steps.h"
 #include "sandbox/control/registry.h"
 
-#include <sys/socket.h>
-#include <unistd.h>
-
 enum { READY_PAUSE_MS = 250, RECORD_PAUSE_MS = 1000, RECORD_ATTEMPTS = 300 };
 
 struct build {
@@ -446,23 +443,19 @@ static void start_pull(struct build *build, const struct build_order *order)
 {
     struct api *api = build->api;
     struct problem problem;
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-        problem_errno(&problem, "cannot make a channel");
-        fail(build, problem.text);
-        return;
-    }
-    AUTO_CLOSE int far_end = ends[1];
-    build->pull = must_have(channel_open(api->loop, ends[0], on_pull_message, build));
     contents_hold_new(api, &build->base);
     json_object_update_new(build->launch,
                            json_pack("{ss sb}", "contents", build->base.id, "image", true));
     AUTO_FREE char *path = contents_path(api, build->base.id);
-    channel_send(api->launcher,
-                 (struct message){json_pack("{ss ss ss ss ss ss}", "type", "pull", "source",
-                                            order->image, "id", build->base.id, "path", path,
-                                            "policy", order->key->policy, "key", order->key->owner),
-                                  .fds = {far_end}, .fd_count = 1});
+    json_t *pull = json_pack("{ss ss ss ss ss ss}", "type", "pull", "source", order->image, "id",
+                             build->base.id, "path", path, "policy", order->key->policy, "key",
+                             order->key->owner);
+    int process = api_order_process(api, pull, &problem);
+    if (process < 0) {
+        fail(build, problem.text);
+        return;
+    }
+    build->pull = must_have(channel_open(api->loop, process, on_pull_message, build));
     /* Not by way of the launcher, from whose memory every supervisor is forked. */
     channel_send(build->pull,
                  (struct message){json_pack("{ss ss*}", "type", "login", "user", order->user),

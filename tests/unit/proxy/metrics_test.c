@@ -49,7 +49,7 @@ static void test_a_status_outside_the_classes_is_in_none(UNUSED void **state)
         metrics_request(&metrics, VERDICT_ALLOW, statuses[i], 0);
     for (size_t i = 0; i < METRICS_STATUS_CLASSES; i++)
         assert_int_equal(metrics.statuses[i], 0);
-    assert_int_equal(metrics.durations[0], COUNT_OF(statuses));
+    assert_int_equal(metrics.durations.counts[0], COUNT_OF(statuses));
 }
 
 static void test_open_connections_never_go_below_zero(UNUSED void **state)
