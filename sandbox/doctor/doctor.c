@@ -165,12 +165,12 @@ static void check_ids(const struct doctor *s)
 }
 
 /* All but the default one, which the other checks cover. */
-static void check_runtimes(const struct doctor *s)
+static void check_runtimes(const struct doctor *s, struct microvm_spec microvm)
 {
     for (size_t i = 1; runtimes[i]; i++) {
         struct problem detail;
         CLEANUP(plan_free) struct plan plan = {0};
-        const struct sandbox_spec spec = {.runtime = (enum sandbox_runtime)i};
+        const struct sandbox_spec spec = {.runtime = (enum sandbox_runtime)i, .microvm = microvm};
         bool ready = plan_make(&plan, &spec, "doctor", (char *[]){NULL}, false, &detail);
         if (ready)
             problem_set(&detail, "--runtime %s is installed", runtimes[i]->name);
@@ -179,7 +179,7 @@ static void check_runtimes(const struct doctor *s)
     }
 }
 
-void doctor_check_host(doctor_callback *callback, void *owner)
+void doctor_check_host(struct microvm_spec microvm, doctor_callback *callback, void *owner)
 {
     const struct doctor s = {callback, owner};
     const struct sandbox_spec plain = {0}, with_workspace = {.workspace = "/usr/bin"};
@@ -192,5 +192,5 @@ void doctor_check_host(doctor_callback *callback, void *owner)
     check_ids(&s);
     check_landlock(&s);
     check_cgroups(&s);
-    check_runtimes(&s);
+    check_runtimes(&s, microvm);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/problem.h"
+#include "policy/spec/sandbox.h"
 
 enum support {
     SUPPORT_MISSING, /* No sandbox will start. */
@@ -13,4 +14,4 @@ enum support {
 typedef void doctor_callback(void *owner, const char *feature, enum support, const char *detail);
 
 /* Forks, and may move the caller to another cgroup (see cgroup_place_find). */
-void doctor_check_host(doctor_callback *, void *owner);
+void doctor_check_host(struct microvm_spec, doctor_callback *, void *owner);

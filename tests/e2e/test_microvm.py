@@ -1,5 +1,6 @@
 """--runtime microvm has the same policy, mounts and limits. A boot is slow, so each test does much.
 """
+import json
 import socket
 import subprocess
 
@@ -57,6 +58,18 @@ def test_doctor_names_the_missing_packages(yett, private_network, tmp_path):
     need_root()
     isolation.cover(need("qemu-system-x86_64"), tmp_path, "")
     assert "apt install qemu-system-x86 linux-image-amd64" in yett("doctor").stdout
+
+
+def test_doctor_checks_the_kernel_of_a_policy(yett, settings, tmp_path):
+    def doctor(text):
+        (tmp_path / "doctor.yaml").write_text(text)
+        return yett("doctor", "--policy", tmp_path / "doctor.yaml")
+
+    assert "--runtime microvm is installed" in doctor(json.dumps({"version": 1, **settings})).stdout
+    absent = doctor("{version: 1, gateway: {microvm: {kernel: /nowhere}}}")
+    assert "cannot read the kernel /nowhere" in absent.stdout
+    invalid = doctor("{version: 1, gateway: {microvm: {kernal: /nowhere}}}")
+    assert invalid.returncode == 1 and "kernal" in invalid.stderr and not invalid.stdout
 
 
 SERVER = """
