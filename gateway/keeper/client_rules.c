@@ -184,10 +184,12 @@ bool client_rules_resume(struct client *client, struct slice saved, struct probl
 
 void client_rules_on_applied(struct client *client)
 {
-    if (!client->rules || !client_is_served(client))
+    /* A sandbox can use a new rule and end before the worker has reported that it is in force. */
+    if (!client->rules || !(client_is_served(client) || client->state == CLIENT_LEAVING))
         return;
     client->rules->applied = client->rules->sent;
-    send_list(client);
+    if (client_is_served(client))
+        send_list(client);
     send_answers(client);
 }
 
