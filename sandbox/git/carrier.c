@@ -76,11 +76,21 @@ static bool is_over_limit(const struct git_kept *kept, uint64_t start_bytes, uin
     return *bytes > start_bytes && *bytes - start_bytes > limit_bytes;
 }
 
-static void follow(struct git_kept *kept, const struct git_guard *guard, int init)
+/* The supervisor measures this, since the sandbox may have written by the time the carrier runs. */
+static uint64_t measure_start(const struct git_guard *guard)
+{
+    CLEANUP(git_kept_free) struct git_kept kept = {.folder = -1};
+    uint64_t bytes = 0;
+    if (guard->has_copied && git_kept_open(&kept, guard->changes))
+        is_over_limit(&kept, 0, 0, &bytes);
+    return bytes;
+}
+
+static void follow(struct git_kept *kept, const struct git_guard *guard, int init,
+                   uint64_t start_bytes)
 {
     AUTO_FREE struct progress *progress = must_calloc(kept->count + 1, sizeof *progress);
-    uint64_t start_bytes, bytes;
-    is_over_limit(kept, 0, 0, &start_bytes);
+    uint64_t bytes;
     int64_t measured_ms = clock_ms();
     kept->carry.pass = GIT_PASS_LIVE;
     while (poll(&(struct pollfd){.fd = init, .events = POLLIN}, 1, GIT_CARRY_EVERY_MS) <= 0) {
@@ -109,7 +119,7 @@ static enum git_outcome finish(struct git_kept *kept, const struct git_guard *gu
     return outcome;
 }
 
-static _Noreturn void run(const struct git_guard *guard, int init)
+static _Noreturn void run(const struct git_guard *guard, int init, uint64_t start_bytes)
 {
     descriptors_close_others(&(int){init}, 1);
     descriptors_drop_input_and_output();
@@ -119,7 +129,7 @@ static _Noreturn void run(const struct git_guard *guard, int init)
     struct git_kept kept;
     if (!git_kept_open(&kept, guard->changes))
         _exit(NOT_FINISHED);
-    follow(&kept, guard, init);
+    follow(&kept, guard, init, start_bytes);
     _exit((int)finish(&kept, guard));
 }
 
@@ -128,10 +138,11 @@ bool git_carrier_start(pid_t *carrier, const struct git_guard *guard, pid_t init
 {
     if (!guard->has_live && !guard->has_copied)
         return true;
+    uint64_t start_bytes = measure_start(guard);
     AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, init, 0);
     pid_t child = process < 0 ? -1 : fork();
     if (child == 0)
-        run(guard, process);
+        run(guard, process, start_bytes);
     *carrier = GREATER(child, 0);
     return child > 0 || problem_errno(problem, "cannot start the process that carries git's data");
 }
