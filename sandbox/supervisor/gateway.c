@@ -29,6 +29,7 @@ static void on_attached(void *owner, struct message *attached, bool resumed)
         return;
     s->phase = PHASE_STARTING;
     struct problem problem;
+    workspace_await_file_clock(s);
     if (jail_complete(s, attached, &problem) && workload_start(s, attached, &problem))
         limits_start(s);
     else

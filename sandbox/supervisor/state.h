@@ -181,6 +181,7 @@ MUST_USE bool protected_list(struct supervisor *, json_t *attached, struct probl
 /* workspace.c. It is described once its masks are listed, and finished once no process is left. */
 MUST_USE bool workspace_prepare(struct supervisor *, struct problem *);
 MUST_USE bool workspace_describe(struct supervisor *, struct problem *);
+void workspace_await_file_clock(const struct supervisor *); /* Before any command starts. */
 void workspace_finish(struct supervisor *);
 void workspace_free(struct workspace *);
 

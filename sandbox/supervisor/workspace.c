@@ -10,6 +10,7 @@
 #include "sandbox/supervisor/state.h"
 
 #include <inttypes.h>
+#include <time.h>
 
 enum { WARN_PAST_MIB = 10 * 1024 };
 
@@ -42,6 +43,21 @@ bool workspace_prepare(struct supervisor *s, struct problem *problem)
            prepare_keeping(s, problem) ||
            problem_prefix(problem, "the workspace's changes could not be kept (with --rm they need "
                                    "not be)");
+}
+
+/* Files get their times from a clock that lags by up to a tick. Until that has passed the launch,
+ * what the sandbox writes would look older than the launch. The bound is for a change of the date.
+ */
+void workspace_await_file_clock(const struct supervisor *s)
+{
+    enum { PAUSE_US = 250, MOST_PAUSES = 200 };
+    for (int pauses = 0; s->plan.spec->write_through && pauses < MOST_PAUSES; pauses++) {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME_COARSE, &now);
+        if ((uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec > s->workspace.launched_ns)
+            return;
+        usleep(PAUSE_US);
+    }
 }
 
 bool workspace_describe(struct supervisor *s, struct problem *problem)
