@@ -99,9 +99,13 @@ def test_it_works_on_the_hosts_subscription(project, site, name):
     assert is_quiet(done.stderr)
 
 
+# It may be pressed more than once. The down arrow would then go round to "No".
+PAGE_DOWN = "\x1b[6~"
+
+
 @pytest.mark.parametrize("name, words, to_trust, prompt", [
     ("claude", ["--permission-mode=default", "--allowedTools=Write,Bash"],
-     "\x1b[B", "Claude Code v"),
+     PAGE_DOWN, "Claude Code v"),
     ("codex", ["--sandbox", "workspace-write", "--add-dir", ".git"], "", "Ask Codex"),
 ])
 def test_on_a_terminal_from_an_empty_home(project, name, words, to_trust, prompt):

@@ -1,12 +1,13 @@
 """Requests that wait for approval: `ask:`, --ask, the answers, and the webhook."""
 import base64
 import hmac
+import subprocess
 import time
 
 import pytest
 
 from harness import Reply, isolation, need, wait_until
-from harness.approvals import Person
+from harness.approvals import Person, refused_after_webhook_fails
 from harness.dns import Resolver
 from harness.git_server import GitServer
 from harness.microvm import BOOT_SECONDS, MICROVM, settings_fixture
@@ -157,13 +158,15 @@ def test_like_requests_are_merged_and_allow_and_deny_answer_them(run, origin, pe
     assert (sandbox.wait(), sandbox.stdout, len(api.requests)) == (22, "okokok", 3)
 
 
-@pytest.mark.parametrize("client", ["curl -m 2 --http1.1 -d x https://api.test/",
-                                    "curl -m 2 --http2 https://api.test/",
-                                    "timeout 2 bash -c 'cat </dev/tcp/api.test/7'"])
+@pytest.mark.parametrize("client", ["curl --http1.1 -d x https://api.test/",
+                                    "curl --http2 https://api.test/",
+                                    "bash -c 'exec cat </dev/tcp/api.test/7'"])
 def test_a_client_that_hangs_up_cannot_be_approved(run, origin, person, client):
     api = origin("api.test")
-    sandbox = run.start(f"{client}; sleep 60", policy={"ask": ["api.test", "tcp://api.test:7"]})
+    sandbox = run.start(f"{client} & read go; kill $!; sleep 60", stdin=subprocess.PIPE,
+                        policy={"ask": ["api.test", "tcp://api.test:7"]})
     question = person.next_question()
+    sandbox.process.stdin.close()
     assert sandbox.audit.wait(type="answer")["answer"] == "withdrawn"
     wait_until(lambda: not person.questions())
     assert not person.answer(question, "once") and not api.requests
@@ -217,10 +220,10 @@ def test_a_fleet_answers_through_a_signed_webhook(serve, origin):
 
     api = origin("api.test")
     origin("hook.test", decide)
-    approvals = {"webhook": "https://hook.test/", "key": {"env": "KEY"}, "timeout": "3s"}
-    gateway = serve({"ask": ["api.test"], "gateway": {"approvals": approvals}},
-                    env={"KEY": "whsec_" + base64.b64encode(key).decode()})
-    assert [gateway.get(f"https://api.test{path}").status for path in replies] == [200, 403, 403]
+    approvals = {"webhook": "https://hook.test/", "key": {"env": "KEY"}}
+    policy = {"ask": ["api.test"], "gateway": {"approvals": approvals}}
+    gateway = serve(policy, env={"KEY": "whsec_" + base64.b64encode(key).decode()})
+    assert [gateway.get(f"https://api.test{path}").status for path in ("/yes", "/no")] == [200, 403]
+    assert "500" in refused_after_webhook_fails(gateway, policy, "/broken")
     assert [request.path for request in api.requests] == ["/yes"]
     assert gateway.audit.wait(type="answer", answer="once")["by"] == "webhook: on call"
-    assert "500" in gateway.audit.wait(event="webhook_failed")["reason"]

@@ -2,14 +2,12 @@
 import pytest
 
 from harness import Reply, wait_until
+from harness.approvals import refused_after_webhook_fails
 from harness.control import Attached
 from harness.tokens import Tokens, write_key
 
 ASK = "DELETE https://api.test/**"
-
-
-def webhook(timeout="20s"):
-    return {"approvals": {"webhook": "https://hook.test/", "timeout": timeout}}
+WEBHOOK = {"approvals": {"webhook": "https://hook.test/"}}
 
 
 def test_run_from_the_webhook_holds_for_that_sandbox_of_a_fleet_alone(serve, origin, yett,
@@ -20,7 +18,7 @@ def test_run_from_the_webhook_holds_for_that_sandbox_of_a_fleet_alone(serve, ori
         "by": "x" + "é" * 150}))
     identity = {"tokens": {"keys": [write_key(tmp_path / "key")]}}
     gateway = serve({"policies": {"ci": {"ask": [ASK, "api.test/other"]}},
-                     "gateway": {**webhook(), "identity": identity, "workers": 2}})
+                     "gateway": {**WEBHOOK, "identity": identity, "workers": 2}})
     tokens = Tokens(yett, gateway.policy_path)
     trusted, other = tokens.login("trusted", "ci"), tokens.login("other", "ci")
 
@@ -40,7 +38,7 @@ def test_run_from_the_webhook_is_a_live_allow_of_a_run(run, origin):
     origin("api.test")
     hook = origin("hook.test", lambda _: Reply(200, {"answer": "run"}))
     done = run("curl -s -X DELETE https://api.test/1 https://api.test/2",
-               policy={"ask": [ASK], "gateway": webhook()})
+               policy={"ask": [ASK], "gateway": WEBHOOK})
     assert (done.stdout, len(hook.requests)) == ("okok", 1)
     assert [(event["answer"], event["by"]) for event in done.audit.events(type="answer")] == [
         ("run", "webhook")]
@@ -49,9 +47,9 @@ def test_run_from_the_webhook_is_a_live_allow_of_a_run(run, origin):
 def test_the_webhook_cannot_answer_always(serve, origin):
     api = origin("api.test")
     origin("hook.test", lambda _: Reply(200, {"answer": "always"}))
-    gateway = serve({"ask": ["api.test"], "gateway": webhook("3s")})
-    assert gateway.get("https://api.test/").status == 403 and not api.requests
-    assert '"run" or "no"' in gateway.audit.wait(event="webhook_failed")["reason"]
+    policy = {"ask": ["api.test"], "gateway": WEBHOOK}
+    assert '"run" or "no"' in refused_after_webhook_fails(serve(policy), policy, "/")
+    assert not api.requests
 
 
 def test_yett_allow_names_the_asks_that_it_lifts(run, yett):

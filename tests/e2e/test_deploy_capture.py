@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from harness import REPOSITORY, Reply, isolation, need, need_root, wait_until
+from harness.process import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("private_network")
 DEPLOY = REPOSITORY / "deploy"
@@ -79,9 +80,9 @@ def probes(addresses):
     return [f"{kind}/{address}" for address in addresses for kind in ("tcp", "udp")]
 
 
-def answering(prefix, targets):
-    return subprocess.check_output([*prefix, "/usr/bin/python3", "-c", PROBE, "0.3", *targets],
-                                   text=True).split()
+def answering(prefix, targets, seconds=0.3):
+    argv = [*prefix, "/usr/bin/python3", "-c", PROBE, str(seconds), *targets]
+    return subprocess.check_output(argv, text=True).split()
 
 
 def serve_recipe(serve, path):
@@ -107,7 +108,7 @@ def test_a_container_on_a_bridge(origin, serve, spawn, tmp_path):
     for _ in range(2):
         subprocess.run([need("nft"), "-f", DEPLOY / "capture/guests.nft"], check=True)
     assert answering(guest, others) == []
-    assert answering([], ["tcp/172.30.0.2"]) == ["tcp/172.30.0.2"]
+    assert answering([], ["tcp/172.30.0.2"], PATIENCE) == ["tcp/172.30.0.2"]
     (tmp_path / "resolv.conf").write_text("nameserver 172.30.0.1\n")
     output = shell(f"""mount --bind {tmp_path}/resolv.conf /etc/resolv.conf
         {call(gateway.ca_file, "https://api.openai.com/v1/chat/completions")}
@@ -164,7 +165,7 @@ def test_a_container_in_the_gateways_pod(origin, serve, spawn):
     subprocess.run([need("nft"), "-f", DEPLOY / "kubernetes/sidecar/pod.nft"], check=True)
     assert answering(agent, others) == []
     gateway_user = ["setpriv", "--reuid=3128", "--regid=3128", "--clear-groups"]
-    assert answering(gateway_user, others) == others
+    assert answering(gateway_user, others, PATIENCE) == others
     url = "https://api.openai.com/v1/chat/completions"
     assert shell(call(gateway.ca_file, url), agent) == "200 "
     assert api.requests[0].headers["authorization"] == f"Bearer {KEY}"

@@ -103,7 +103,8 @@ def test_with_no_command_it_lives_until_stopped_or_timed_out(owner):
     assert owner("stop", "box").returncode == 0
     assert audit.events(event="exit")[0]["cause"] == "stopped"
 
-    owner.detach([], "--timeout", "200ms")
+    # On a busy machine the time can be up before the launch is complete.
+    assert owner.run([], "--detach", "--id", "box", "--timeout", "200ms").returncode in (0, 124)
     assert owner("attach", "box").returncode == 124
     older, newer = owner.listed("--all").items()
     assert older[0].startswith("box@") and older[1]["status"] == 0 and newer[0] == "box"
@@ -153,13 +154,13 @@ def test_pause_stops_every_process_and_resume_lets_them_go_on(yett, run, binary,
     wait_until(lambda: read_text(count))
 
     assert owner("pause", "box").returncode == 0
-    before = read_text(count)
+    most = int(read_text(count)) + 1  # A write that waits for the disk is still completed.
     assert owner.listed()["box"]["state"] == "paused"
     assert "yett resume box" in owner.shell("true").stderr
     with pytest.raises(AssertionError):
-        wait_until(lambda: read_text(count) != before, timeout=0.3)
+        wait_until(lambda: int(read_text(count)) > most, timeout=0.3)
     assert owner("resume", "box").returncode == 0
-    wait_until(lambda: read_text(count) != before)
+    wait_until(lambda: int(read_text(count)) > most)
     audit.wait(event="resume")
 
     assert owner("pause", "box").returncode == 0
@@ -239,7 +240,10 @@ def test_an_allow_from_the_webhook_outlives_the_gateway(owner, origin):
     assert owner.shell("curl -s https://api.test/1").stdout == "ok"
     # Changes are answered in order, so after this refusal the supervisor has the new rule.
     assert owner("allow", "box", "host.internal:1").returncode == 2
-    os.kill(children_of(owner.listed()["box"]["pid"])["yett-keeper"], signal.SIGKILL)
+    keeper = children_of(owner.listed()["box"]["pid"])["yett-keeper"]
+    worker, = children_of(keeper).values()
+    os.kill(keeper, signal.SIGKILL)
+    wait_until(lambda: not read_text(f"/proc/{worker}/cmdline"))
     audit.wait(event="reattached")
     assert (owner.shell("curl -s https://api.test/2").stdout, len(hook.requests)) == ("ok", 1)
 
@@ -251,7 +255,8 @@ def test_killing_the_supervisor_leaves_no_process_and_ps_says_so(owner, runtime)
     children = children_of(supervisor).values()
     os.kill(supervisor, signal.SIGKILL)
     wait_until(lambda: not any(read_text(f"/proc/{pid}/cmdline") for pid in children))
-    assert not processes_with_argument(marker)
+    # The kernel kills the init's descendants only after it has freed the init's memory.
+    wait_until(lambda: not processes_with_argument(marker))
     assert owner.listed() == {} and owner.listed("--all")["box"]["state"] == "lost"
     assert owner("attach", "box").returncode == 125
 

@@ -6,6 +6,8 @@ A page is followed from top to bottom in one shell, and each command must succee
   must give, where `...` stands for anything. A line that begins with a space continues a command.
 - A block that follows "this as `NAME`:" is saved under that name.
 - A service runs in the background, and the shell takes the variables that it prints.
+- A service writes its record, and learns of a revocation, a moment later. A command that shows
+  either is repeated until it does.
 """
 import dataclasses
 import json
@@ -20,13 +22,13 @@ from harness import REPOSITORY, Reply, isolation, need
 from harness.agent_models import AgentModel
 from harness.agents import Project
 from harness.api import SDK
-from harness.process import (PATIENCE, Server, assert_no_sanitizer_report, is_listening,
-                             wait_until)
+from harness.process import PATIENCE, Server, assert_no_sanitizer_report, wait_until
 
 BLOCK = re.compile(r"(?:this as `([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These install packages. CI runs ./dev itself, and test_package.py tries the .deb.
 NOT_RUN = ("./dev ", "sudo apt install ./build/yett_")
-SERVICE_PORTS = {"yett api": 3000, "yett serve": 3128}
+# What each service prints once all its ports are open.
+SERVICES = {"yett api": "export ", "yett serve": "listening: "}
 # With no policy to say otherwise, the address guard refuses loopback. So the mocks have an address
 # that it permits, on the `lo` of this test's namespace, which has no route out.
 MOCK_ADDRESS = "11.0.0.1"
@@ -94,26 +96,29 @@ class Shell:
         assert done.returncode == 0, f"$ {command}\n{done.stdout}"
         return done.stdout
 
-    def start(self, command, port):
+    def start(self, command, ready):
         service = self.cleanup.enter_context(
             Server(self.argv(f"exec {command}"), **self.options))
-        wait_until(lambda: "export " in service.stdout if command.startswith("yett api")
-                   else is_listening(port), lambda: service.stderr)
+        wait_until(lambda: ready in service.stdout + service.stderr, lambda: service.stderr)
         self.run("\n".join(re.findall(r"^export .*", service.stdout, re.MULTILINE)) or ":")
         return service.stdout
 
     def stop_sandboxes(self):
-        listed = json.loads(self.run("yett ps --json"))
-        if listed:
-            self.run(shlex.join(["yett", "stop", "--grace", "0", *(box["id"] for box in listed)]))
+        """One that a service has left may end by itself, and be gone before it is stopped."""
+        def none_is_left():
+            ids = [box["id"] for box in json.loads(self.run("yett ps --json"))]
+            if ids:
+                self.run(f"yett stop --grace 0 {shlex.join(ids)} || true")
+            return not ids
+        wait_until(none_is_left, "the sandboxes to end")
 
     def follow(self, step):
-        port = SERVICE_PORTS.get(" ".join(step.text.split()[:2]))
+        ready = SERVICES.get(" ".join(step.text.split()[:2]))
         if step.save_as:
             return self.run(f"printf %s {shlex.quote(step.text)} >{step.save_as}")
         if step.text == "npm install e2b":
             return self.run(f"ln -s {need(str(SDK / 'node_modules'))} node_modules")
-        return self.start(step.text, port) if port else self.run(step.text)
+        return self.start(step.text, ready) if ready else self.run(step.text)
 
 
 @pytest.fixture
@@ -144,7 +149,9 @@ def shell(private_network, binary, site, origin, cleanup):
 def test_the_page_works_as_typed(shell, page):
     steps = [step for step in read_steps(page) if not step.text.startswith(NOT_RUN)]
     assert len(steps) > 5
-    for step in steps:
+    for before, step in zip([Step(""), *steps], steps):
+        if step.text.startswith("yett log") or before.text.startswith("yett token revoke"):
+            wait_until(lambda: shows(shell.follow(step), step.output), lambda: shell.follow(step))
         output = shell.follow(step)
         print(f"$ {step.text}\n{output}")
         assert shows(output, step.output), f"$ {step.text}\n{output}"

@@ -72,7 +72,7 @@ def test_exec_says_why_it_cannot(box, arguments, status, words):
 
 
 def test_exec_is_confined_as_the_first_command_is(box):
-    done = box.shell("""for pid in $$ $(pgrep -x sleep); do
+    done = box.shell("""until first=$(pgrep -x sleep); do :; done; for pid in $$ $first; do
         (grep -E '^(Uid|Gid|Cap|NoNewPrivs|Seccomp)' /proc/$pid/status; cd /proc/$pid
          readlink ns/net ns/mnt ns/user; cat cgroup limits) | cksum
         done; touch /usr/x""")

@@ -70,7 +70,8 @@ def test_an_agents_option_needs_two_dashes_before_it(command):
 def test_a_failed_exec_lists_what_was_refused_meanwhile(user, binary, site):
     sandbox = user.sandbox("box")
     user.curl("box", "https://earlier.test/")
-    sandbox.audit.wait(verdict="deny")
+    for qtype in "A", "AAAA":
+        sandbox.audit.wait(verdict="deny", qtype=qtype)
     argv = [binary, "exec", "box", "--", "sh", "-c", "curl -s https://new.test/; read line; exit 6"]
     argv = ["sh", "-c", 'exec "$@" 2>&1', "sh", *isolation.unprivileged(argv)]
     with Terminal(argv, env=site.environment()) as term:

@@ -116,10 +116,11 @@ def test_rules_expire(web, echo, attach):
     sandbox.allow("tcp://db.test:5432")
     with open_stream(sandbox, "a.test") as stream, sandbox.connect("db.test", 5432) as tunnel:
         assert echoes(tunnel)
+        # The deny goes first. Behind another rule's expiry, it could expire before it was applied.
+        sandbox.deny("http://a.test", for_ms=50)
+        assert stream.is_closed() and echoes(tunnel)
         sandbox.allow("tcp://db.test:5432", for_ms=50)
         assert tunnel.is_closed()
-        sandbox.deny("http://a.test", for_ms=50)
-        assert stream.is_closed()
     gateway.audit.wait(event="rule_expired", op="allow", rule="tcp://db.test:5432")
     wait_until(lambda: sandbox.status("a.test") == 200)
     sandbox.deny("a.test")

@@ -110,10 +110,13 @@ def test_a_folder_inside_a_repository_names_the_flag(person, inside):
 
 def test_each_side_sees_the_commits_of_the_other_during_the_run(person, inside):
     person.sh(PROJECT)
+    # yett removes its lock a moment after a change shows, and git does not wait for a lock.
     sandbox = inside("""git commit -q --allow-empty -m second
-        until git log --format=%s | grep -q third && git diff --cached --quiet; do sleep .05; done
+        until git log --format=%s | grep -q third && git diff --cached --quiet &&
+            ! test -L .git/index.lock && ! test -L .git/refs/heads/main.lock; do sleep .05; done
         echo 4 >file; git commit -qam fourth""", start=True)
-    wait_until(lambda: "second" in person.sh("git log --format=%s"))
+    wait_until(lambda: "second" in person.sh("git log --format=%s") and
+               not os.path.lexists(person.work / ".git/refs/heads/main.lock"))
     person.sh("echo 3 >hosts; git add hosts; git commit -qm third")
     assert sandbox.wait() == 0
     state = person.sh("git log --format=%s; git status -s; git ls-tree --name-only HEAD")

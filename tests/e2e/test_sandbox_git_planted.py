@@ -83,7 +83,8 @@ def test_each_plant_works_when_nothing_stops_it(person, plant):
 def test_the_hosts_git_runs_nothing_during_the_run_or_after_kill_9(person, inside, plant):
     # The tag shows that yett has carried what came before it.
     sandbox = inside(f"head=$(git rev-parse HEAD); {TOOLS}{PLANTS[plant]}\n"
-                     "echo $head >.git/refs/tags/planted; sleep 60", start=True)
+                     "echo $head >.git/planted; mv .git/planted .git/refs/tags; sleep 60",
+                     start=True)
     wait_until(lambda: (person.work / ".git/refs/tags/planted").exists())
     assert not ran(person, USE)
     os.kill(sandbox.pid, signal.SIGKILL)

@@ -59,9 +59,15 @@ def test_the_worker_starts_before_any_traffic_and_ends_with_the_run(run):
 
 def test_signals_are_passed_on(caller):
     names = ["HUP", "INT", "QUIT", "USR1", "USR2", "TERM"]
-    traps = "".join(f"trap 'echo {name}' {name}; " for name in names)
-    sandbox = caller.start(f"{traps}echo ready; until read -r go; do :; done",
-                           stdin=subprocess.PIPE)
+    # A shell's trap would not run for a signal that came just before the shell blocked in `read`.
+    sandbox = caller.start(python("""
+        import signal, sys
+        wanted = [signal.Signals["SIG" + name] for name in sys.argv[1:]]
+        signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+        print("ready")
+        for _ in wanted:
+            print(signal.sigwait(wanted).name[3:])
+        input()""", *names), stdin=subprocess.PIPE)
     for count, name in enumerate(names, 1):
         wait_until(lambda: len(sandbox.stdout.split()) == count)
         sandbox.send_signal(getattr(signal, "SIG" + name))
@@ -175,14 +181,17 @@ class Terminal:
 
 
 INTERACTIVE = python("""
-    import os, signal, socket, sys
+    import os, select, signal, socket, sys
     def say(*words):
         os.write(1, " ".join(map(str, words)).encode() + b"\\n")
     signal.signal(signal.SIGWINCH, lambda *_: say("size", *os.get_terminal_size()))
     signal.signal(signal.SIGINT, lambda *_: say("interrupted"))
     say("ready on", os.ttyname(0), os.open("/dev/tty", os.O_RDWR) > 0)
-    for line in sys.stdin:
-        if line == "end\\n":
+    while True:
+        # Python runs no handler for a signal that comes just before it blocks, until it wakes.
+        if not select.select([0], [], [], 0.05)[0]:
+            continue
+        if (line := os.read(0, 99).decode()) == "end\\n":
             sys.exit(42)
         say("resolved", socket.gethostbyname(line.strip()))""")
 

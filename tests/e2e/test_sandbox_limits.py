@@ -148,7 +148,12 @@ def test_a_timeout_ends_every_process(caller):
 
 
 def test_use_is_recorded_over_time(caller):
-    sandbox = caller.start(python("import time; held = b'x' * (32 << 20); time.sleep(60)"))
+    sandbox = caller.start(python("""
+        import time
+        while time.process_time() < 0.05:  # With no cgroup, use is counted in ticks of 10 ms.
+            pass
+        held = b'x' * (32 << 20)
+        time.sleep(60)"""))
     sample = sandbox.audit.wait(type="resource", memory_bytes=lambda size: size > 32 << 20)
     assert sample["pids"] == 1 and sample["cpu_ms"] > 0
 

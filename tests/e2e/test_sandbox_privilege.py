@@ -3,6 +3,7 @@ import errno
 import os
 import pathlib
 import platform
+import signal
 import subprocess
 
 import pytest
@@ -76,11 +77,16 @@ def test_env_does_not_pass_a_secret_in(run):
     assert "\nKEY=" in done.stdout and SECRET not in done.stdout
 
 
-def test_the_init_holds_no_secret_and_cannot_be_read(run):
+def test_the_init_holds_no_secret_and_cannot_be_read(run, cleanup):
     sandbox = run.start("cat /proc/1/environ /proc/1/maps; echo ready; read go", "--secret",
                         "KEY@api.test", env={"KEY": SECRET}, stdin=subprocess.PIPE, root=True)
     assert wait_until(lambda: sandbox.stdout) == "ready\n"
-    init = pathlib.Path(f"/proc/{children_of(sandbox.pid)['yett-init']}")
+    pid = children_of(sandbox.pid)["yett-init"]
+    init = pathlib.Path(f"/proc/{pid}")
+    # Otherwise it may unmap its idle buffers while they are read.
+    os.kill(pid, signal.SIGSTOP)
+    cleanup.callback(os.kill, pid, signal.SIGCONT)
+    wait_until(lambda: "T (stopped)" in (init / "status").read_text())
     maps, searched = (init / "maps").read_text(), 0
     # A sanitizer keeps a copy of the environment for itself, among terabytes of its own.
     wanted = "[stack]" if "san.so" in maps else " rw"

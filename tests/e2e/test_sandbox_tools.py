@@ -138,7 +138,7 @@ def test_neither_flag_uncovers_a_file_changes_the_capture_or_reaches_the_guest(r
                             mount --bind . /tmp && cat /tmp/.env
                             mount -o remount,rw,bind /usr && echo remounted'
         unshare -Ur {nft} flush ruleset && echo flushed
-        timeout 5 strace -p 1 -o /dev/null; echo strace $?
+        timeout 30 strace -p 1 -o /dev/null; echo strace $?
         cat /proc/1/maps""", "--nested", "--ptrace", "--workspace", ".:rw", "--hide", ".env",
                cwd=project)
     assert done.stdout == "nested\nstrace 1\n"

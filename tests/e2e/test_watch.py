@@ -141,7 +141,8 @@ def test_new_events_leave_an_open_row_alone(origin, user, browser):
     user.sandbox("box", policy=POLICY)
     web = user.web()
     browser.open(web.url)
-    wait_until(lambda: browser.texts(".what"), "the first event")
+    # The first sample adds lanes, which would move the list from under a click.
+    wait_until(lambda: browser.texts(".what") and "Memory" in lanes(browser), "the first events")
     browser.click("#events summary")
     user.curl("box", "https://api.test/new")
     wait_until(lambda: "Network" in lanes(browser), "the request")

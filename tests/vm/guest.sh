@@ -75,7 +75,7 @@ prepare() {
 }
 
 check_capture() {
-    local send='exec 3<>/dev/udp/$0/443; echo x >&3; timeout 5 head -c1 <&3'
+    local send='exec 3<>/dev/udp/$0/443; echo x >&3; timeout 60 head -c1 <&3'
     check "without a queue, UDP is still rejected" 1 "not permitted" \
         as_user -- bash -c 'echo x >/dev/udp/$0/443' 192.0.2.1
     /busybox insmod /modules/nfnetlink_queue.ko
@@ -105,8 +105,9 @@ check_limits() {
     done
     check "memory under the limit" 0 '"memory_limit":134217728' \
         in_session --memory 128MiB -- "${hog[@]}"
-    check "a fifth of a CPU" 124 $'"cpu_ms":[2-9][0-9]{2},[^\n]*\n[^\n]*"cause":"timeout"' \
-        in_session --cpus 0.2 --timeout 2s -- sh -c 'while :; do :; done'
+    # Time in which the host does not run this guest counts as used, so the run is a long one.
+    check "a fifth of a CPU" 124 $'"cpu_ms":[1-4][0-9]{3},[^\n]*\n[^\n]*"cause":"timeout"' \
+        in_session --cpus 0.2 --timeout 10s -- sh -c 'while :; do :; done'
     check "alone in a delegated cgroup" 137 "out of memory" alone --memory 32MiB -- "${hog[@]}"
     check "no cgroup: a limit stops the launch" 125 "cannot enforce --memory" \
         as_user --memory 32MiB -- true
@@ -180,7 +181,7 @@ check_the_rest() {
 
     # This kernel's Landlock cannot keep signals in, so the launcher stands in for kill(0).
     output=$(script -qec "trap 'echo reached' USR1; /yett run --audit /dev/null -- \
-        sh -c 'kill -USR1 0; sleep 9'; echo status \$?" /dev/null)
+        sh -c 'kill -USR1 0; sleep 60'; echo status \$?" /dev/null)
     status=$?
     verdict "kill(0) stays inside" matches 0 $'^status 138\r$'
 

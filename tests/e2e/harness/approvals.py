@@ -1,10 +1,11 @@
-"""A person who answers a sandbox's questions."""
+"""Answers to a sandbox's questions, from a person or a webhook."""
 import json
 import subprocess
 
 from . import isolation
 from .process import PATIENCE, wait_until
 from .sandboxes import python
+from .site import merge
 
 SEND_ANSWER = python("""
     import json, socket, struct, sys
@@ -13,6 +14,17 @@ SEND_ANSWER = python("""
         control.connect(sys.argv[1])
         control.sendall(struct.pack("!3I", len(text), 0, 0) + text)
         sys.exit(b'"done"' not in control.recv(999))""")
+
+
+def refused_after_webhook_fails(gateway, policy, path):
+    """Returns the reason on record. The timeout is made short only once the webhook has failed."""
+    with gateway.tls("api.test") as wire:
+        wire.send(f"GET {path} HTTP/1.1\r\nHost: api.test\r\n\r\n")
+        reason = gateway.audit.wait(event="webhook_failed")["reason"]
+        gateway.reload(merge(policy, {"gateway": {"approvals": {"timeout": "200ms"}}}))
+        assert wire.read_response().status == 403
+    gateway.audit.wait(type="answer", answer="timeout")
+    return reason
 
 
 class Person:
