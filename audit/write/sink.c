@@ -195,6 +195,16 @@ static void take_settings(struct audit_sink *sink)
     pthread_mutex_unlock(&sink->lock);
 }
 
+static void take_next_file(struct audit_sink *sink)
+{
+    pthread_mutex_lock(&sink->lock);
+    struct audit_file next_file = sink->next_file;
+    sink->next_file = AUDIT_FILE_CLOSED;
+    pthread_mutex_unlock(&sink->lock);
+    if (next_file.fd >= 0)
+        audit_output_replace(&sink->output, &next_file);
+}
+
 static void *sink_main(void *owner)
 {
     struct audit_sink *sink = owner;
@@ -207,16 +217,15 @@ static void *sink_main(void *owner)
         uint64_t flushes = sink->flushes_asked;
         stopping = sink->stopping;
         bool may_wait = flushes == sink->flushes_done;
-        struct audit_file next_file = sink->next_file;
-        sink->next_file = AUDIT_FILE_CLOSED;
         pthread_mutex_unlock(&sink->lock);
-        if (next_file.fd >= 0)
-            audit_output_replace(&sink->output, &next_file);
 
-        if (!has_room(sink))
+        if (!has_room(sink)) {
+            take_next_file(sink);
             write_held(sink, 0, stopping);
+        }
         receive(sink);
-        /* After receiving, so that a key applies to every event sent after it was set. */
+        /* After receiving, so that a file or a key applies to every event sent after it was set. */
+        take_next_file(sink);
         take_settings(sink);
         if (stopping)
             write_last(sink);

@@ -203,6 +203,26 @@ static void test_reopening_follows_a_rotation_and_survives_a_bad_path(UNUSED voi
     assert_int_equal(check_file("audit", 0, in_old), 1000);
 }
 
+/* On the sink's thread, between two packets of one turn. */
+static void rotate_and_send(void *done, UNUSED struct slice line)
+{
+    if (*(bool *)done)
+        return;
+    *(bool *)done = rename("audit", "old") == 0 && audit_sink_reopen(sink, "audit", &problem) &&
+                    fd_write_all(audit_sink_port(sink).socket, SLICE("{\"serial\":1}\n"));
+}
+
+static void test_an_event_sent_after_a_reopening_is_in_the_new_file(UNUSED void **state)
+{
+    bool done = false;
+    start("audit", (struct audit_observer){rotate_and_send, &done});
+    send_events(1);
+    assert_true(audit_sink_flush(sink) && stop() && done);
+    int64_t in_old = check_file("old", 0, 0);
+    assert_in_range(in_old, 0, 1);
+    assert_int_equal(check_file("audit", 0, in_old), 2);
+}
+
 /* Whether the text now ends in a whole line, and has `wanted` near its end. */
 static bool read_until(int fd, struct buf *text, const char *wanted)
 {
@@ -406,6 +426,7 @@ int main(void)
         TEST(test_closing_on_a_full_disk_says_that_events_were_lost),
         TEST(test_a_line_torn_by_a_crash_does_not_swallow_the_next),
         TEST(test_reopening_follows_a_rotation_and_survives_a_bad_path),
+        TEST(test_an_event_sent_after_a_reopening_is_in_the_new_file),
         TEST(test_a_reader_that_stalls_makes_it_unhealthy_until_it_reads),
         TEST(test_reopening_a_pipe_in_mid_line_tears_nothing),
         TEST(test_a_line_that_another_writer_ends_gets_no_second_newline),
