@@ -58,6 +58,8 @@ void events_write_start(const struct supervisor *s)
     record_limit(log, "millicpus_limit", plan->limits.millicpus, true);
     record_limit(log, "timeout_ms", (uint64_t)plan->limits.timeout_ms, true);
     audit_end(log);
+    /* Now, or the gateway's events of the workload could reach the record before this one. */
+    audit_log_flush(log);
 }
 
 /* NULL for a request that neither runs anything nor moves a file's content. */
