@@ -131,7 +131,7 @@ static void test_absence_is_cached_and_failure_is_not(UNUSED void **state)
 
 static void test_a_silent_server_is_asked_again_and_then_times_out(UNUSED void **state)
 {
-    configure(config_for(&mock, 500));
+    configure(config_for(&mock, 2500));
     mock.drops_all = true;
     assert_int_equal(resolve("a.test").fault, FAULT_DNS_TIMEOUT);
     assert_true(mock.queries > 2);

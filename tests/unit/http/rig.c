@@ -1,14 +1,27 @@
 #include "rig.h"
 
-#include "base/clock.h"
 #include "base/net.h"
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 struct rig rig;
 struct http_timeouts rig_timeouts = {RIG_TIMEOUT_MS, RIG_TIMEOUT_MS};
+
+static int64_t steady_ms = 1000;
+
+/* Replaces libc's, for libevent too. The steady clock moves only in rig_wait, so a delay of this
+ * process fires no timer early, and makes none late. */
+int clock_gettime(clockid_t id, struct timespec *tp)
+{
+    if (id != CLOCK_MONOTONIC && id != CLOCK_MONOTONIC_COARSE)
+        return (int)syscall(SYS_clock_gettime, id, tp);
+    *tp = (struct timespec){steady_ms / 1000, steady_ms % 1000 * 1000000};
+    return 0;
+}
 
 struct slice filler(size_t len)
 {
@@ -213,9 +226,11 @@ void rig_settle(void)
 
 void rig_wait(int64_t ms)
 {
-    for (int64_t end = clock_ms() + ms; clock_ms() < end;)
-        loop_run_once(rig.loop, end - clock_ms());
-    rig_settle();
+    for (; ms > 0; ms--) {
+        poll(NULL, 0, 1); /* For the kernel's own timers. */
+        steady_ms++;
+        rig_settle();
+    }
 }
 
 void rig_send(struct slice bytes)
