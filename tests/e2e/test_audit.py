@@ -21,13 +21,13 @@ def test_an_event_is_in_a_private_file_within_100_ms(origin, serve):
     origin("a.test", tls=False)
     gateway = serve({"allow": ["http://a.test"]})
     delays = []
-    for number in range(5):
+    for number in range(21):
         gateway.get(f"http://a.test/{number}")
         answered = time.monotonic()
         while f"a.test/{number}" not in gateway.audit.text and time.monotonic() < answered + 5:
             time.sleep(0.002)
         delays.append(time.monotonic() - answered)
-    assert sorted(delays)[2] < 0.1
+    assert sorted(delays)[10] < 0.1
     assert gateway.audit.path.stat().st_mode & 0o777 == 0o600
 
 

@@ -1,6 +1,7 @@
 """`rate`, and budgets of requests and upload."""
 import concurrent.futures
 import contextlib
+import itertools
 import time
 
 from harness import Reply
@@ -11,6 +12,16 @@ URL = "https://a.test/"
 
 def statuses(gateway, count, url=URL):
     return [gateway.get(url).status for _ in range(count)]
+
+
+def refusal_after_one_a_second(gateways, url):
+    """Asks each in turn. That takes two requests, unless the period ends between them."""
+    began = time.monotonic()
+    for granted, gateway in enumerate(itertools.islice(itertools.cycle(gateways), 10)):
+        if (response := gateway.get(url)).status != 200:
+            break
+    assert response.status == 429 and 1 <= granted <= 1 + time.monotonic() - began
+    return response
 
 
 def test_a_rate_permits_a_burst_and_says_how_long_to_wait(origin, serve):
@@ -40,8 +51,7 @@ def test_counters_survive_a_reload(origin, serve):
 def test_a_budget_with_a_period_comes_back(origin, serve):
     origin("a.test", tls=False)
     gateway = serve({"allow": ["http://a.test"], "budget": {"requests": 1, "per": "1s"}})
-    assert gateway.get("http://a.test/").status == 200
-    wait = gateway.get("http://a.test/").headers["retry-after"]
+    wait = refusal_after_one_a_second([gateway], "http://a.test/").headers["retry-after"]
     assert wait == "1"
     time.sleep(int(wait))
     assert gateway.get("http://a.test/").status == 200

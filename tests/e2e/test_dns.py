@@ -116,15 +116,15 @@ def test_hints_are_rules_that_permit_the_name(start, yett):
 
 @pytest.mark.slow
 def test_a_connection_that_completes_no_query_is_closed(start):
-    with socket.create_connection(("127.0.0.1", start().ports["dns"]), PATIENCE + 10) as client:
-        began = time.monotonic()
+    port, began = start().ports["dns"], time.monotonic()
+    with socket.create_connection(("127.0.0.1", port), PATIENCE + 10) as client:
         time.sleep(5)
         client.send(b"\0\x20half")
         assert client.recv(1) == b"" and 9.5 < time.monotonic() - began < 14.5
 
 
 def test_a_flood_is_counted_exactly_in_few_lines(start):
-    gateway = start()
+    gateway, began = start(), time.monotonic()
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
         client.settimeout(PATIENCE)
         client.connect(("127.0.0.1", gateway.ports["dns"]))
@@ -137,7 +137,9 @@ def test_a_flood_is_counted_exactly_in_few_lines(start):
 
     refusals = gateway.audit.events(type="dns", verdict="deny")
     assert [one["name"] for one in refusals[:1000]] == [f"n{i}.denied.test" for i in range(1000)]
-    assert sum(one.get("count", 1) for one in refusals) == 10_000 and len(refusals) < 2000
+    assert sum(one.get("count", 1) for one in refusals) == 10_000
+    # After the burst, each second has 20 lines of their own and twice 33 merged ones.
+    assert len(refusals) < 1000 + 90 * (1 + time.monotonic() - began)
     assert "count" not in gateway.audit.wait(name="a.test")
 
 
@@ -201,8 +203,9 @@ def test_a_sandbox_reaches_the_server_whichever_it_names(run, server):
 
 def test_a_search_list_is_walked_at_once(run):
     done = run([need("getent"), "ahostsv4", "a.test"], "--allow", "a.test",
-               "--env", "LOCALDOMAIN=one.test two.test", "--env", "RES_OPTIONS=ndots:5")
+               "--env", "LOCALDOMAIN=one.test two.test", "--env",
+               "RES_OPTIONS=ndots:5 timeout:30")
     assert ipaddress.ip_address(done.stdout.split()[0]) in SYNTHETIC
     assert [(one["name"], one["verdict"]) for one in done.audit.events(type="dns")] == [
         ("a.test.one.test", "deny"), ("a.test.two.test", "deny"), ("a.test", "allow")]
-    assert done.audit.wait(event="exit")["duration_ms"] < 1000
+    assert done.audit.wait(event="exit")["duration_ms"] < 15_000, "a lookup waited for its timeout"

@@ -248,8 +248,9 @@ def test_a_full_disk_leaves_the_chain_whole(serve, verify, small_disk):
 
 
 @pytest.mark.parametrize("sync", ["50ms", None])
-def test_the_file_is_synced_only_if_asked(serve, spawn, tmp_path, sync):
-    record, calls = Audit(tmp_path / "audit.jsonl"), tmp_path / "calls"
+def test_the_file_is_synced_only_if_asked(serve, spawn, tmp_path, small_disk, sync):
+    """In memory, since a busy disk can take longer to sync than a gateway waits as it stops."""
+    record, calls = Audit(small_disk / "audit.jsonl"), tmp_path / "calls"
     gateway = serve({"gateway": {"audit": {"file": record.path, "sync": sync}}})
     tracer = spawn([need("strace"), "-fy", "-e", "fdatasync", "-o", calls, "-p", str(gateway.pid)])
     wait_until(lambda: "attached" in tracer.stderr, "strace to attach")

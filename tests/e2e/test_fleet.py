@@ -7,7 +7,10 @@ from harness.process import free_port, wait_until
 from harness.tokens import Tokens, write_key
 from harness.wire import Wire
 
+# With one thread, connections take their turns in the order in which they were made.
 BALANCER = """
+global
+    nbthread 1
 defaults
     mode tcp
     timeout connect 10s
@@ -22,6 +25,10 @@ listen gateways
     default-server inter 200ms fall 1 rise 1
     timeout check 10s
 """
+
+
+def is_ready(gateway):
+    return gateway.admin("/readyz").status == 200
 
 
 class Fleet:
@@ -54,8 +61,10 @@ class Fleet:
              self._path, "--save", "60 1", "--requirepass", "the-stores-password"],
             port=self.store_port)
 
-    def start_gateway(self):
-        return self._serve(self.policy)
+    def start_gateway(self, ready=True):
+        gateway = self._serve(self.policy)
+        wait_until(lambda: not ready or is_ready(gateway), "the revocations to be read")
+        return gateway
 
     def connect(self, login):
         """The answer to CONNECT through the balancer; after a 200, its wire has TLS."""
@@ -140,11 +149,12 @@ def test_without_the_store_limits_fail_closed_and_then_recover(fleet, yett):
     assert done.returncode == 125 and "free is not revoked" in done.stderr
 
     # One that starts now cannot know what was revoked.
-    newcomer = fleet.start_gateway()
+    newcomer = fleet.start_gateway(ready=False)
     assert (direct(newcomer, revoked), newcomer.admin("/readyz").status) == (503, 503)
 
     fleet.start_store()
-    wait_until(lambda: fleet.status(limited) == 200 and newcomer.admin("/readyz").status == 200)
+    wait_until(lambda: fleet.status(limited) == 200)
+    wait_until(lambda: is_ready(newcomer))
     assert [direct(newcomer, revoked), direct(newcomer, free)] == [407, 200]
     fleet.tokens.revoke("free")
     wait_until(lambda: [direct(gateway, free) for gateway in fleet.gateways] == [407, 407])
@@ -159,4 +169,5 @@ def test_a_reload_can_take_the_store_away_and_bring_it_back(fleet):
     assert direct(gateway, login) == 200
     for _ in range(2):
         assert gateway.reload(fleet.policy)["event"] == "applied"
-        assert direct(gateway, login) == 407
+        # It answers 503 for as long as a slow store has not been read.
+        assert wait_until(lambda: {direct(gateway, login)} - {503}) == {407}

@@ -111,9 +111,11 @@ def test_limit_on_one_held_body(api, serve):
 def test_limit_on_the_held_bodies_of_a_sandbox(api, serve):
     gateway = serve(rule(block=["secrets"]))
     held = [begin_chunked_upload(gateway, bytes(64 * MIB)) for _ in range(4)]
-    # The gateway has taken all those bytes once no socket holds any.
-    wait_until(lambda: all(line.split()[4] == "00000000:00000000" for line in pathlib.Path(
-        "/proc/thread-self/net/tcp").read_text().splitlines()[1:]), "empty sockets")
+    # The gateway has taken all those bytes once no socket holds any. Bytes can move while the list
+    # is read, so only the first pass settles the senders, and the second the receivers.
+    for _ in range(2):
+        wait_until(lambda: all(line.split()[4] == "00000000:00000000" for line in pathlib.Path(
+            "/proc/thread-self/net/tcp").read_text().splitlines()[1:]), "empty sockets")
     refusal = gateway.request("POST", URL, body="x")
     assert refusal.status == 429 and "256 MiB" in refusal.json()["reason"]
     held[0].reset()

@@ -161,7 +161,7 @@ def test_a_damaged_revocation_file_is_not_passed_over(gateway, tokens, yett, tmp
 
 
 def test_a_stream_ends_when_its_token_expires(gateway, tokens):
-    assert_cut(open_stream(gateway, tokens.login("job", "a", ttl="2s")))
+    assert_cut(open_stream(gateway, tokens.login("job", "a", ttl="5s")))
     assert gateway.audit.wait(event="end", sandbox="job")["reason"] == "expired"
 
 

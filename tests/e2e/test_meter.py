@@ -98,7 +98,7 @@ def test_a_compressed_reply_is_counted(origin, serve):
 def test_hanging_up_is_charged_an_estimate(origin, serve):
     def stall():
         yield event({"choices": [{"delta": {"content": "the whole answer"}}]})
-        for _ in range(100):
+        for _ in range(1500):
             time.sleep(0.02)
             yield ": thinking\n\n"
         yield event({"choices": [], "usage": CHAT_USAGE})

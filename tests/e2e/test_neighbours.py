@@ -4,12 +4,9 @@ import base64
 import contextlib
 import gzip
 import json
-import os
 import pathlib
 import random
 import resource
-import select
-import signal
 import time
 
 import pytest
@@ -42,32 +39,28 @@ def fleet(serve, yett, tmp_path):
     return start
 
 
-@contextlib.contextmanager
-def paused_worker(gateway):
-    """The worker then finds all that was sent meanwhile at once, in order."""
-    os.kill(gateway.worker_pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(gateway.worker_pid, signal.SIGCONT)
-
-
 def post_without_waiting(gateway, login, body):
     wire = gateway.connect()
     wire.send_message("POST http://a.test/ HTTP/1.1", {"Host": "a.test", **GZIP, **login}, body)
     return wire
 
 
-def test_searches_stall_no_neighbour_and_are_charged(origin, fleet):
-    origin("a.test", tls=False)
+@pytest.fixture
+def closed_port(site):
+    """Nothing listens at a.test, so an allowed request ends without waiting for another process,
+    and the order of events is the worker's doing alone."""
+    site.address("a.test")
+
+
+def test_searches_stall_no_neighbour_and_are_charged(closed_port, fleet):
     gateway, hostile, quiet = fleet({"allow": [{"url": "http://a.test", "block": ["secrets"]}],
                                      "budget": {"requests": 8}})
-    with paused_worker(gateway):
+    with gateway.paused_worker():
         wires = [post_without_waiting(gateway, hostile, COSTLY_BODY) for _ in range(8)]
         neighbour = post_without_waiting(gateway, quiet, gzip.compress(b"hello"))
-    assert neighbour.read_response().status == 200
-    assert len(select.select([wire.socket for wire in wires], [], [], 0)[0]) < 4
+    assert neighbour.read_response().json()["error"] == "connect_failed"
     assert [wire.read_response().json()["error"] for wire in wires] == ["blocked"] * 8
+    assert [event["sandbox"] for event in gateway.audit.wait_for(9, type="http")].index("quiet") < 4
     assert gateway.get("http://a.test/", proxy_headers=hostile).json()["error"] == "budget_spent"
 
 
@@ -228,20 +221,19 @@ def test_connections_leave_descriptors_for_a_neighbour(downloads, fleet, kind):
     assert gateway.get("https://big.test/small", proxy_headers=quiet).status == 200
 
 
-def test_compressed_bodies_are_read_one_at_a_time(origin, fleet):
-    origin("a.test", tls=False)
+def test_compressed_bodies_are_read_one_at_a_time(closed_port, fleet):
     gateway, hostile, quiet = fleet({"allow": [{"url": "http://a.test", "mcp": {"tools": []}}]})
     call = {"pad": [0] * 300_000, "method": "tools/call", "params": {"name": "x"}}
     body = gzip.compress(json.dumps(call).encode())
     wires = [gateway.connect() for _ in range(41)]
     gateway.get("http://b.test/", proxy_headers=quiet)  # By now they have all been accepted.
-    with paused_worker(gateway):
+    with gateway.paused_worker():
         for wire in wires[:40]:
             wire.send_message("POST http://a.test/ HTTP/1.1",
                               {"Host": "a.test", **GZIP, **hostile}, body)
         wires[40].send_message("GET http://a.test/ HTTP/1.1", {"Host": "a.test", **quiet})
-    order = [event["sandbox"] for event in gateway.audit.wait_for(42, type="http")[1:]]
-    assert order.index("quiet") < 39
+    order = [event["error"] for event in gateway.audit.wait_for(42, type="http")[1:]]
+    assert order.index("connect_failed") < 39
 
 
 def test_a_hostile_sandbox_fails_no_request_of_a_quiet_one(downloads, origin, fleet):

@@ -217,7 +217,7 @@ def test_a_stalled_body_is_cut_after_the_idle_timeout(raw_origin, serve, reader)
         wire.read()
 
     raw_origin("api.test", handler)
-    gateway = serve(with_timeouts(idle="300ms"))
+    gateway = serve(with_timeouts(idle="2s"))  # The origin's head must come within it.
     response = gateway.get("http://api.test/", stream=True)
     assert gateway.audit.wait(type="http")["complete"] is False
     with pytest.raises((EOFError, ConnectionError)):
@@ -267,7 +267,7 @@ def test_head_limits_on_both_sides(origin, serve):
 def test_2100_connections_at_once_are_served_and_leave_nothing(nginx, serve):
     nginx("api.test", "return 200 ok;")
     gateway = serve(with_timeouts(idle="2s"))
-    baseline = gateway.worker_descriptors()
+    baseline = gateway.idle_descriptors()
     with contextlib.ExitStack() as stack:
         wires = [stack.enter_context(gateway.connect()) for _ in range(2100)]
         for wire in wires:

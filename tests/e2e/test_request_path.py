@@ -92,7 +92,7 @@ def test_login_keeps_its_origin_connection_and_nobody_else_gets_it(raw_origin, s
         response = wire.request("GET", "/", "api.test", headers)
         return response.status, response.text
 
-    idle = gateway.worker_descriptors()
+    idle = gateway.idle_descriptors()
     clients = {name: gateway.tls("api.test") for name in ("a", "b")}
     for name, wire in clients.items():
         assert ask(wire, f"hello {name}") == (401, "-")

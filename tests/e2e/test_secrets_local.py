@@ -110,7 +110,8 @@ def test_the_last_value_serves_until_it_expires_and_then_nothing_goes_out(origin
     refusal = gateway.get("https://api.test/").json()
     assert refusal["error"] == "secret_unavailable" and "'key'" in refusal["reason"]
     assert {request.headers["authorization"] for request in api.requests} == {"Bearer first-value"}
-    (tmp_path / "key").write_text("second-value")
+    (tmp_path / "next").write_text("second-value")
+    (tmp_path / "next").rename(tmp_path / "key")  # Reading it empty would be another failure.
     wait_until(lambda: injected(gateway, api) == "second-value")
     gateway.audit.wait(type="secret", action="rotated")
     assert [event["action"] for event in gateway.audit.events(type="secret")] == [

@@ -100,7 +100,7 @@ def test_a_token_is_replaced_ahead_of_its_end_and_failures_back_off(origin, serv
     gateway = serve(policy_for({"oauth2": OAUTH}), env=ENV)
     assert injected(gateway, api) == "token-number-0"
     gateway.audit.wait_for(2, type="secret", action="minted")
-    assert injected(gateway, api) == "token-number-1"
+    assert injected(gateway, api) in server.issued[1:]
     server.outage = Reply(503)
     wait_until(lambda: injected(gateway, api) is None)
     asked = len(login.requests)

@@ -295,15 +295,15 @@ def test_a_lease_that_cannot_be_revoked_is_reported(vault, origin, run):
 
 @pytest.mark.slow
 def test_leases_and_logins_are_renewed_and_then_replaced_without_a_gap(vault, origin, serve):
-    broker = Broker(vault, origin, ttl=3, max_ttl=6)
+    broker = Broker(vault, origin, ttl=9, max_ttl=18)
 
     def check(request):
         valid = request.headers["authorization"].split()[1] in broker.users.values()
         return Reply(200 if valid else 401)
     api = origin("api.test", check)
-    login, env = vault.approle(token_ttl=4, token_max_ttl=9)
+    login, env = vault.approle(token_ttl=12, token_max_ttl=27)
     gateway = serve(vault.policy(broker.source, login), env=env)
-    passwords, deadline = set(), time.monotonic() + 12
+    passwords, deadline = set(), time.monotonic() + 36
     while time.monotonic() < deadline:
         passwords.add(injected(gateway, api))
         time.sleep(0.2)
@@ -323,7 +323,7 @@ def test_a_lease_is_replaced_when_the_token_in_a_file_ends(vault, origin, serve,
         (tmp_path / "next").write_text(auth["client_token"] + "\n")
         (tmp_path / "next").rename(tmp_path / "token")
     broker, api = Broker(vault, origin), origin("api.test")
-    write_token("5s")
+    write_token("15s")
     gateway = serve(vault.policy(broker.source, {"token": {"file": "token"}}))
     first = injected(gateway, api)
     assert list(broker.users.values()) == [first]

@@ -10,6 +10,7 @@ import pytest
 from harness import need
 from harness.llm import Models
 from harness.process import free_port, wait_until
+from test_budgets import refusal_after_one_a_second
 
 URL = "http://a.test/"
 PASSWORD = "the-store-password"
@@ -22,13 +23,15 @@ class Store:
         self.address, self.port = site.address("store.test"), free_port()
         self.start()
 
-    def start(self, *flags):
+    def start(self, *flags, until="Ready to accept"):
+        """It listens before it has read and synced its files, and may not answer meanwhile."""
         self.server = self.spawn(
             [need("redis-server"), "--bind", self.address, "--port", self.port, "--dir",
              self.site.path, "--save", "", "--appendonly", "yes", "--appendfsync", "no",
              "--requirepass", PASSWORD, "--user", "yett", "on", f">{PASSWORD}", "~team:*", "+@all",
              *flags],
             port=self.port, address=self.address)
+        wait_until(lambda: until in self.server.stdout, lambda: self.server.stdout)
 
     def ask(self, *words):
         return subprocess.run(
@@ -92,8 +95,7 @@ def test_replicas_share_tokens_and_upload(replica, store):
 
 def test_a_shared_period_ends_for_all(replica, store):
     first, second = [replica({"requests": 1, "per": "1s"}) for _ in range(2)]
-    assert first.get(URL).status == 200
-    assert second.get(URL).headers["retry-after"] == "1"
+    assert refusal_after_one_a_second([first, second], URL).headers["retry-after"] == "1"
     time.sleep(1)
     assert store.ask("KEYS", "team:budget:*") == []
     assert second.get(URL).status == 200

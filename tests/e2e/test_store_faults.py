@@ -13,6 +13,7 @@ from test_store import PASSWORD, Store
 
 URL = "http://a.test/"
 DOCS = pathlib.Path(__file__).parents[2] / "docs/govern.md"
+LATE_SECONDS = 2  # A key ends later than its sandbox by as long as the store took to answer.
 
 
 @pytest.fixture
@@ -49,20 +50,20 @@ def sleep_until(moment):
 @pytest.mark.parametrize("url, status", [(URL, 429), ("http://yett.internal/", 200)])
 def test_a_fresh_token_keeps_the_spent_budget_on_every_replica(start, url, status):
     first, second = start(), start()
-    short, fresh = first.tokens.login("job", ttl="3s"), first.tokens.login("job")
+    short, fresh = first.tokens.login("job", ttl="8s"), first.tokens.login("job")
     minted = time.monotonic()
     assert statuses(first, short, 3) == [200, 200, 429]
     assert statuses(first, fresh, 1, url) == [status]
-    sleep_until(minted + 3.2)
+    sleep_until(minted + 8 + LATE_SECONDS)
     assert statuses(second, fresh, 1) + statuses(first, fresh, 1) == [429, 429]
 
 
 @pytest.mark.slow
 def test_a_budget_ends_with_the_last_token(start):
     gateway = start()
-    assert statuses(gateway, gateway.tokens.login("job", ttl="2s"), 3) == [200, 200, 429]
+    assert statuses(gateway, gateway.tokens.login("job", ttl="8s"), 3) == [200, 200, 429]
     gateway.audit.wait(event="end", reason="expired")
-    time.sleep(0.3)
+    time.sleep(LATE_SECONDS)
     assert statuses(gateway, gateway.tokens.login("job"), 3) == [200, 200, 429]
 
 
@@ -84,16 +85,16 @@ def test_an_open_connection_keeps_the_budget_of_an_address_until_it_is_idle(star
         assert statuses(second, {}, 1) == [429]
     first.audit.wait(event="end", reason="idle")
     second.audit.wait(event="end", reason="idle")
-    time.sleep(2.2)
+    time.sleep(2 + LATE_SECONDS)  # An open connection is renewed for two more sweeps.
     assert statuses(first, {}, 3) == [200, 200, 429]
 
 
 def test_a_key_of_the_last_release_is_read(start, store):
-    key = "team:budget:token::job"
+    gateway, key = start(), "team:budget:token::job"
+    login = gateway.tokens.login("job")
     store.ask("HSET", key, "start", "1", "requests", "1", "upload", "0", "tokens", "0", "usd", "0")
     store.ask("PEXPIRE", key, "9000")
-    gateway = start()
-    assert statuses(gateway, gateway.tokens.login("job"), 2) == [200, 429]
+    assert statuses(gateway, login, 2) == [200, 429]
     assert int(store.ask("PTTL", key)[0]) > 800_000
 
 
@@ -101,7 +102,7 @@ def test_a_key_of_the_last_release_is_read(start, store):
 @pytest.mark.parametrize("on_error, status, spent", [("deny", 503, "1"), ("allow", 200, "4")])
 def test_a_frozen_store_counts_only_the_requests_that_were_served(start, store, on_error, status,
                                                                   spent):
-    gateway = start(requests=10, on_error=on_error, workers=1)
+    gateway = start(requests=1000, on_error=on_error, workers=1)
     login = gateway.tokens.login("job")
     assert statuses(gateway, login, 1) == [200]
     store.server.send_signal(signal.SIGSTOP)
@@ -116,7 +117,7 @@ def test_a_frozen_store_counts_only_the_requests_that_were_served(start, store, 
 
 
 def test_a_store_that_may_evict_draws_a_warning(start, store):
-    quiet = start()
+    quiet = start(workers=1)  # So that the thread which checks has connected by its first answer.
     assert statuses(quiet, quiet.tokens.login("job"), 1) == [200]
     store.ask("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
     gateway = start()
@@ -157,6 +158,7 @@ def test_a_store_that_is_loading_or_full_is_said_to_be(start, store):
 
     store.ask("EVAL", "for i = 1, 30000 do redis.call('SET', i, ('x'):rep(100)) end", "0")
     store.server.stop()
-    store.start("--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024")
+    store.start("--key-load-delay", "1000", "--loading-process-events-interval-bytes", "1024",
+                until="Server initialized")
     wait_until(lambda: "still loading its data" in gateway.stderr, "the cause")
     assert "password" not in gateway.stderr

@@ -27,7 +27,7 @@ def collector(origin, site):
 
         def spans():
             paths = []
-            for request in server.requests:
+            for request in filter(lambda request: request.body, server.requests):
                 packed = request.headers.get("content-encoding") == "gzip"
                 paths.append(site.unique("request"))
                 paths[-1].write_bytes(gzip.decompress(request.body) if packed else request.body)
@@ -134,6 +134,8 @@ def test_serve_follows_the_standard_variables_and_a_run_does_not(collector, serv
     assert run("true", policy={}, env=env).stderr == "" and not otel.connections
     gateway = serve({"gateway": {"upstream": {"ca_files": None}}}, env=env)
     gateway.get("http://a.test/")
+    # A stopping gateway exports for one second, which may not cover loading the roots.
+    wait_until(lambda: otel.requests and otel.requests[0].body, "an export")
     assert gateway.stop() == 0
     first = otel.requests[0]
     assert (first.path, first.headers["authorization"], first.headers["content-encoding"]) == (

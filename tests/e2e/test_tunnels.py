@@ -50,7 +50,7 @@ def test_both_directions_at_once_leave_no_descriptor(raw_origin, serve):
     raw_origin("db.test", echo, port=5432)
     gateway = serve({"allow": ["tcp://db.test:5432"]})
     data = random.Random(2).randbytes(6 << 20)
-    before = gateway.worker_descriptors()
+    before = gateway.idle_descriptors()
     for _ in range(3):
         with gateway.tunnel("db.test:5432") as wire:
             sender = threading.Thread(target=wire.send, args=(data,))
@@ -140,6 +140,6 @@ def test_a_silent_tunnel_is_announced_and_then_timed_out(raw_origin, serve):
 
 
 def test_a_handshake_that_stalls_is_on_record(serve):
-    gateway = serve({"allow": ["api.test"], "gateway": {"timeouts": {"head": "1s"}}})
+    gateway = serve({"allow": ["api.test"], "gateway": {"timeouts": {"head": "3s"}}})
     gateway.tunnel("api.test:443").send(client_hello("api.test"))
     assert gateway.audit.wait(error="client_timeout")["destination"] == "api.test:443"

@@ -1,4 +1,5 @@
 """Every way into the gateway leads to the same verdict, the same key and the same record."""
+import socket
 import subprocess
 import time
 
@@ -148,7 +149,11 @@ def test_the_proxy_login_stays_at_the_gateway(plain, gateway):
 
 def test_a_refused_upload_keeps_the_connection(api, gateway):
     wire = gateway.tls("api.test")
-    assert wire.request("POST", "/admin", "api.test", body=b"x" * 300_000).status == 403
+    # The gateway does not wait for a refused body that stalls, so the kernel is given all of it.
+    wire.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 300_000)
+    with gateway.paused_worker():
+        wire.send_message("POST /admin HTTP/1.1", {"Host": "api.test"}, b"x" * 300_000)
+    assert wire.read_response().status == 403
     assert wire.request("GET", "/v1/x", "api.test").status == 200
 
 
@@ -191,8 +196,10 @@ def test_a_slow_captured_client_may_still_name_its_host(private_network, origin,
     subprocess.run([need("nft"), "-f", "-"], input=capture, text=True, check=True)
     # "P" may begin HTTP/2's preface, so it leaves the protocol open.
     request = "PUT / HTTP/1.1\r\nHost: a.test:8080\r\n\r\n"
-    with Wire.connect("127.0.2.1", 8080) as wire:
+    with gateway.paused_worker():
+        wire = Wire.connect("127.0.2.1", 8080)
         wire.send(request[:first_bytes])
+    with wire:
         time.sleep(1.2)
         wire.send(request[first_bytes:])
         assert wire.read_response().status == 200

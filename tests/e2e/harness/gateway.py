@@ -10,8 +10,8 @@ import urllib.parse
 
 from . import dns, isolation, pki
 from .audit import Audit
-from .process import (PATIENCE, Server, assert_no_sanitizer_report, descriptors, free_port, memory,
-                      need)
+from .process import (PATIENCE, Server, assert_no_sanitizer_report, descriptors, free_port,
+                      is_stopped, memory, need, wait_until)
 from .wire import Wire
 
 
@@ -97,6 +97,24 @@ class Gateway(Server):
 
     def worker_descriptors(self):
         return descriptors(self.worker_pid)
+
+    def idle_descriptors(self):
+        """The worker's, before any traffic. It may get its listeners just after the gateway is
+        ready, and the admin listener is the last."""
+        with self.connect("admin") as wire:
+            wire.request("GET", "/healthz", "localhost")
+            return self.worker_descriptors() - 1
+
+    @contextlib.contextmanager
+    def paused_worker(self):
+        """The worker then finds all that was sent meanwhile at once, in order."""
+        pid = self.worker_pid
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            wait_until(lambda: is_stopped(pid), "the worker to stop")
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     def worker_memory(self, field="VmRSS"):
         return memory(self.worker_pid, field)

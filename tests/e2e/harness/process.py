@@ -70,7 +70,15 @@ def is_listening(port, address="127.0.0.1"):
         socket.create_connection((address, port), timeout=PATIENCE).close()
     except ConnectionRefusedError:
         return False
+    except ConnectionResetError:
+        return is_listening(port, address)  # It closed with this connection in its queue.
     return True
+
+
+def is_stopped(pid):
+    """Whether SIGSTOP has reached every thread."""
+    return all(") T " in (task / "stat").read_text()
+               for task in pathlib.Path(f"/proc/{pid}/task").iterdir())
 
 
 def descriptors(pid):
