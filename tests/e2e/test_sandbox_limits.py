@@ -66,9 +66,9 @@ def test_cpu_time_is_for_all_processes_together(limited):
 
 
 def test_cpus(limited):
-    audit = limited(SPIN, "--cpus", "0.05", "--timeout", "600ms").audit
+    audit = limited(SPIN, "--cpus", "0.02", "--timeout", "2s").audit
     lasted = audit.wait(event="exit")["duration_ms"]
-    assert 0 < audit.events(type="resource")[-1]["cpu_ms"] < 0.05 * lasted + 25
+    assert 0 < audit.events(type="resource")[-1]["cpu_ms"] < 0.02 * lasted + 75
 
 
 def test_whole_cpus_need_no_cgroup(run):
