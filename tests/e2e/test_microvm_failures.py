@@ -77,6 +77,22 @@ def test_a_part_that_is_killed(vm, name, words):
     vm.assert_ends_with(f"the microVM ended: {words} was killed by signal 9")
 
 
+def test_a_killed_file_server_is_named_even_if_the_vm_then_ends(vm):
+    """A VM ends if a request for a file is left unanswered. The monitor may find both gone."""
+    def signal_and_await(pid, number, state):
+        os.kill(pid, number)
+        wait_until(lambda: f"({state})" in read_text(f"/proc/{pid}/status"), state)
+
+    monitor = children_of(vm.box.pid)["yett-init"]
+    try:
+        signal_and_await(monitor, signal.SIGSTOP, "stopped")
+        signal_and_await(vm.parts["memfd:yett-file"], signal.SIGKILL, "zombie")
+        signal_and_await(vm.qemu, signal.SIGTERM, "zombie")
+    finally:
+        os.kill(monitor, signal.SIGCONT)
+    vm.assert_ends_with("the microVM ended: its file server was killed by signal 9")
+
+
 def test_a_kernel_that_panics(vm):
     vm.type("echo c >/proc/sysrq-trigger")
     vm.assert_ends_with("the microVM ended: Kernel panic")

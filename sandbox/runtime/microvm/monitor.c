@@ -213,12 +213,19 @@ static bool read_console(struct monitor *m)
 
 static void explain_end(struct monitor *m, bool of_vmm, struct problem *problem)
 {
-    int status = 0;
+    int status = 0, server_status = 0;
+    bool server_has_ended = poll(&(struct pollfd){m->server_control, POLLRDHUP}, 1, 0) > 0;
     /* The file server ends when the VMM does, which is then the cause. */
     if (!of_vmm && poll(&(struct pollfd){m->control, POLLRDHUP}, 1, PING_MS / 10) > 0)
         of_vmm = true;
     kill(of_vmm ? m->server : m->vmm, SIGKILL);
     waitpid(of_vmm ? m->vmm : m->server, &status, 0);
+    /* But if the server was killed during a request, the VM has panicked for want of an answer. */
+    if (of_vmm && server_has_ended && waitpid(m->server, &server_status, 0) > 0 &&
+        WIFSIGNALED(server_status) && WTERMSIG(server_status) != SIGPIPE) {
+        of_vmm = false;
+        status = server_status;
+    }
     while (read_console(m))
         continue;
     const char *who = of_vmm ? VMM_TITLE : "its file server";
