@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import fcntl
 import http.server
 import json
@@ -142,7 +143,7 @@ class Kernel:
         """
         self.requests.write(request)
         self.requests.flush()
-        kill_at = None
+        kill_at, interrupt_at = None, 0.0
         while True:
             waited = select.poll()
             for fd in [self.events.fileno(), *self.outputs]:
@@ -159,11 +160,16 @@ class Kernel:
                     yield event
             elif self.process.poll() is not None:
                 raise EOFError
+            now = time.monotonic()
             if client.fileno() in ready:
-                self.send_signal(signal.SIGINT)
-                kill_at = time.monotonic() + INTERRUPT_SECONDS
-            elif kill_at is not None and time.monotonic() > kill_at:
+                kill_at = now + INTERRUPT_SECONDS
+            if kill_at is not None and now > kill_at:
                 raise EOFError
+            # The signal is lost if the cell has not begun, or if bash is starting a program. So it
+            # is repeated, and each kernel acts on it once in a cell.
+            if kill_at is not None and now >= interrupt_at:
+                self.send_signal(signal.SIGINT)
+                interrupt_at = now + 1
 
 
 class Context:
@@ -365,6 +371,14 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 if __name__ == "__main__":
-    with Server(("127.0.0.1", PORT), Handler) as server:
+    try:
+        server = Server(("127.0.0.1", PORT), Handler)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        # A request that found the port closed has started this one, while another was starting.
+        print("ready", flush=True)
+        sys.exit()
+    with server:
         print("ready", flush=True)
         server.serve_forever()

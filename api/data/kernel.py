@@ -188,6 +188,7 @@ class Kernel:
 
     def interrupt(self, *_: Any) -> None:
         if self.interruptible:
+            self.interruptible = False
             raise KeyboardInterrupt
 
     def send(self, event: Event) -> None:

@@ -140,6 +140,25 @@ def test_the_interpreter_runs_bash_and_node_and_outlives_the_service(api):
                         "@e2b/code-interpreter") == "5"
 
 
+def test_a_cell_whose_client_left_before_it_began_is_interrupted(api):
+    api().node(r"""
+        const sandbox = await Sandbox.create()
+        for (const [language, setUp, endless, read] of [
+                ['python', 'import os; x = os.getpid(); print(x)', 'while True: pass', 'print(x)'],
+                ['bash', 'x=$$; echo $x', 'while :; do sleep 0.1; done', 'echo $x'],
+                ['js', 'x = process.pid; console.log(x)', 'await new Promise(() => {})',
+                 'console.log(x)']]) {
+            const out = async code => (await sandbox.runCode(code, {language})).logs.stdout.join('')
+            const pid = await out(setUp)
+            const waker = await sandbox.commands.run(`read line; sleep 0.1; kill -CONT ${pid}`,
+                                                     {background: true, stdin: true})
+            await sandbox.commands.run(`kill -STOP ${pid}`)
+            await assert.rejects(sandbox.runCode(endless, {language, timeoutMs: 300}), TimeoutError)
+            await sandbox.commands.sendStdin(waker.pid, '\n')
+            assert.equal(await out(read), pid, language)
+        }""", "@e2b/code-interpreter")
+
+
 def test_tables_and_pictures(api):
     api().node(r"""
         const sandbox = await Sandbox.create()
