@@ -35,12 +35,12 @@ static void finish_claim(void *owner, const char *refusal, UNUSED const json_t *
     s->had_lease = m->leases.len > 0;
     unlink(s->launch->managed->saved_path);
     managed_set_deadline(m, m->claim);
+    listing_update(s); /* First, so that a caller who has the sandbox finds it listed as running. */
     managed_answer(m, m->claim, NULL, NULL);
 
     events_begin(s, "claim");
     audit_string(s->log, "key", json_string_value(json_object_get(m->claim, "owner")));
     audit_end(s->log);
-    listing_update(s);
     message_release(&m->sockets);
     buf_free(&m->leases);
     json_decref(m->attached);
