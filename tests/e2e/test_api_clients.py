@@ -18,6 +18,7 @@ def test_the_command_line_lists_and_kills(api):
     cli = need(str(SDK / "node_modules/@e2b/cli/dist/index.js"))
     box = service.create()["sandboxID"]
     assert box in node(service, cli, "sandbox", "list")
+    service.audit.wait(type="lifecycle", event="claim")
     assert "claim" in node(service, cli, "sandbox", "logs", box)
     node(service, cli, "sandbox", "kill", box)
     assert service.call("GET", "/sandboxes").json == []

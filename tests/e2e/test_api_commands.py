@@ -53,9 +53,13 @@ def test_sdk_runs_commands_and_terminals(api, runtime, tls):
         await assert.rejects(sleep.wait(), {exitCode: -1, error: 'signal: killed'})
         assert.equal(await sleep.kill(), false)
 
-        let screen = ''
+        let screen = '', onPrompt
+        const prompted = new Promise(resolve => { onPrompt = resolve })
         const terminal = await pty.create({cols: 80, rows: 24, onData: data => {
-            screen += Buffer.from(data) }})
+            screen += Buffer.from(data)
+            if (screen.includes('$ ')) onPrompt() }})
+        // Before its prompt, bash reads the size and writes it back, which could undo a resize.
+        await prompted
         await pty.resize(terminal.pid, {cols: 101, rows: 33})
         await pty.sendInput(terminal.pid, Buffer.from('stty size; exit 4\n'))
         await assert.rejects(terminal.wait(), {exitCode: 4})
@@ -107,14 +111,17 @@ def test_processes_are_adopted_after_a_restart(api):
 
 def test_a_timeout_kills_the_command_and_silence_is_filled(api):
     envd = Envd(api())
-    pid, stream = envd.start("sleep 100", {"Connect-Timeout-Ms": "1500",
-                                           "Keepalive-Ping-Interval": "1"})
-    *events, last = stream
-    assert events == [{"event": {"keepalive": {}}}]
+    pings = {"Keepalive-Ping-Interval": "1"}
+    # On a busy machine the time may be up before the first ping, or even before the start.
+    *events, last = envd.stream("Process/Start", {"process": {"cmd": "sleep", "args": ["100"]}},
+                                headers={"Connect-Timeout-Ms": "1500", **pings})
+    assert [[*event["event"]] for event in events] == [["start"], ["keepalive"]][:len(events)]
     assert last["error"]["code"] == "deadline_exceeded"
     wait_until(lambda: not envd.call("Process/List")["processes"], "the command to end")
 
-    pid, stream = envd.start("sleep 100")
+    # Without the header, the first ping would come after this command's end.
+    pid, stream = envd.start("sleep 40", pings)
+    assert next(stream) == {"event": {"keepalive": {}}}
     envd.call("Process/SendSignal", {"process": {"pid": pid}, "signal": "SIGNAL_SIGTERM"})
     assert collect(stream)[1]["status"] == "signal: terminated"
 

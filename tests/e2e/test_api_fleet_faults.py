@@ -96,6 +96,7 @@ def test_an_image_and_its_changes_move_too(fleet, tmp_path, cleanup):
     Envd(two, kept).run("echo second >note")
     assert one.stop() == 0
     assert "it parked 1 sandboxes, and keeps 1" in one.stderr
+    nodes.await_nodes(two)
     assert states(two) == {kept["sandboxID"]: "paused"}
     assert two.call("POST", path_of(kept) + "/connect", {"timeout": 120}).status == 201
     assert Envd(two, kept).run("stat -c %U note; cat note") == "user\nsecond\n"

@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from harness import images, need, need_root, wait_until
+from harness.sandboxes import read_text
 
 
 @pytest.mark.parametrize("tls", [False, True])
@@ -146,8 +147,8 @@ def test_an_image_gets_the_user_and_keeps_its_files_over_a_pause(api, yett, tmp_
     assert service.shell(box, "id -u; echo >>f; cat f /etc/log") == "1001\n0\n\n1\n2\n"
 
     def is_stored():
-        return any(box["sandboxID"].encode() in path.read_bytes()
-                   for path in data["XDG_DATA_HOME"].glob("yett/images/*/*") if path.is_file())
+        return any(box["sandboxID"] in read_text(path)
+                   for path in data["XDG_DATA_HOME"].glob("yett/images/*/*"))
     assert is_stored()
     assert service.call("DELETE", path).status == 204
     wait_until(lambda: not is_stored(), "the paused image to be removed")

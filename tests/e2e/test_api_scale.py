@@ -5,12 +5,13 @@
 import concurrent.futures
 import os
 import pathlib
+import re
 import statistics
 import time
 
 from harness import need_root, wait_until
 from harness.process import descriptors, memory
-from harness.sandboxes import children_of, read_text
+from harness.sandboxes import CGROUPS, children_of, read_text
 
 MIB = 1024 * 1024
 
@@ -22,6 +23,12 @@ def descendants(pid):
 
 def pss(pid):
     return int(read_text(f"/proc/{pid}/smaps_rollup").split("\nPss:")[1].split()[0]) * 1024
+
+
+def cgroups():
+    """Each of yett's, with the pid in its name. os.walk passes over those that vanish meanwhile."""
+    return {(path, int(match[1])) for path, _, _ in os.walk(CGROUPS)
+            if (match := re.match(r"yett-(\d+)", os.path.basename(path)))}
 
 
 def kill(service, box):
@@ -48,7 +55,7 @@ def test_idle_sandboxes_are_small(api, binary):
 def test_cycles_leave_nothing(api):
     need_root()
     service = api(root=True)
-    seconds, supervisors = [], set()
+    seconds, supervisors, older_cgroups = [], set(), cgroups()
 
     def cycle(count):
         for _ in range(count):
@@ -61,13 +68,17 @@ def test_cycles_leave_nothing(api):
 
     def held():
         mounts = [read_text(f"/proc/{pid}/mountinfo") for pid in descendants(service.pid)]
-        cgroups = [path for path in pathlib.Path("/sys/fs/cgroup").rglob("yett-[0-9]*")
-                   if int(path.name.split("-")[1]) in supervisors]
-        return ([*map(descriptors, descendants(service.pid))], {*service.home.rglob("*")}, mounts,
-                cgroups)
+        return [*map(descriptors, descendants(service.pid))], {*service.home.rglob("*")}, mounts
+
+    def has_not_grown():
+        """The first counts may include connections that were still being closed."""
+        counts, *rest = held()
+        return rest == first[1:] and all(now <= then for now, then in zip(counts, first[0]))
     cycle(2)
-    first, first_bytes = held(), [*map(memory, descendants(service.pid))]
+    first, first_bytes = [*held()], [*map(memory, descendants(service.pid))]
     cycle(int(os.environ.get("YETT_API_CYCLES", 10)))
-    wait_until(lambda: held() == first, lambda: f"{first}, not {held()}")
+    wait_until(has_not_grown, lambda: f"{first}, not {held()}")
+    wait_until(lambda: not supervisors & {pid for _, pid in cgroups() - older_cgroups},
+               "the cgroups to be removed")
     print(f"create takes {statistics.median(seconds) * 1000:.1f} ms; memory was {first_bytes}, "
           f"and is {[*map(memory, descendants(service.pid))]}")

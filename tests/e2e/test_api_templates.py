@@ -113,6 +113,9 @@ def test_snapshots_and_forks(api, ids, registry, system):
     assert service.call("GET", path).json["endAt"] == end
     assert service.call("DELETE", path).status == 204
 
+    # An image is removed in the background, and stays for good if the service is killed before.
+    wait_until(lambda: len([*service.directory.parent.glob("images/names/*")])
+               <= len([*service.directory.glob("contents/*")]), "the unused images to be removed")
     service.restart()  # With no supervisor left, this is as after a reboot.
     untagged = service.call("POST", "/sandboxes", {"templateID": "saved"})
     assert untagged.status == 404 and b"no finished build has the tag default" in untagged.body
@@ -154,7 +157,8 @@ def test_the_sdk_builds_a_template_from_an_image(api, ids, registry, site):
             .copy('app/a.txt', '/opt/renamed')
             .runCmd('echo by $(id -un) in $PWD; id -un > who')
             .runCmd('id -un > /who', {user: 'root'})
-            .setStartCmd('sleep 0.2; echo started >> /tmp/up; sleep 99', waitForFile('/tmp/up')),
+            .setStartCmd('sleep 0.2; echo started >> /tmp/up; : > /tmp/ready; sleep 99',
+                         waitForFile('/tmp/ready')),
             'app:v1', {...options, tags: ['default']})
         assert.deepEqual(built.tags, ['v1', 'default'])
         assert(logs.includes('by user in /srv/new/app'), logs.join('\\n'))

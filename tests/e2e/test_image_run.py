@@ -189,6 +189,8 @@ def test_another_users_changes_can_be_used_after_a_kill(caller, store, yett, tmp
     wait_until(lambda: "made" in sandbox.stdout)
     sandbox.process.kill()
     sandbox.process.wait()
+    # A child that it had just forked holds its entry's lock for a moment longer.
+    wait_until(lambda: lines(yett("ps", "--json", unprivileged=not caller.root)) == ["[]"])
     done = yett(command, "killed", unprivileged=not caller.root)
     assert done.returncode == 0, done.stderr
     assert [path.read_text() for path in project.glob("d/*")] == ["kept\n"] * (command == "apply")

@@ -11,8 +11,9 @@ subordinate_ids = ids_fixture()
 microvm_api = api_fixture()
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
-# /dev/shm is in the VM's memory. Each `start` adds a line to both files.
-STARTED = {"start": ["sh", "-c", f"{BOOT_ID} | tee -a /tmp/starts >>/dev/shm/starts"],
+# /dev/shm is in the VM's memory. Each `start` adds a line to both files, last to the one that
+# `ready` tests.
+STARTED = {"start": ["sh", "-c", f"{BOOT_ID} | tee -a /dev/shm/starts >>/tmp/starts"],
            "ready": ["test", "-s", "/dev/shm/starts"]}
 
 

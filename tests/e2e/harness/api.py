@@ -49,10 +49,11 @@ class Answer:
 class Client:
     """Calls the API at `host` and `port`, given `site`, `tls`, `key` and `variables`."""
     host = "127.0.0.1"
+    answer_seconds = 2 * PATIENCE
 
     def connect(self):
-        connection = http.client.HTTPConnection(self.host, self.port, timeout=2 * PATIENCE)
-        connection.sock = socket.create_connection((self.host, self.port), 2 * PATIENCE)
+        connection = http.client.HTTPConnection(self.host, self.port, timeout=self.answer_seconds)
+        connection.sock = socket.create_connection((self.host, self.port), self.answer_seconds)
         if self.tls:
             connection.sock = pki.client_context(self.site.ca.cert).wrap_socket(
                 connection.sock, server_hostname=f"api.{DOMAIN}")

@@ -113,6 +113,7 @@ def api_fixture():
             service = api({**settings, **policy, "templates": {"base": base}}, tls=tls,
                           env=environment)
             service.directory = site.home / "data/yett/api"
+            service.answer_seconds = BOOT_SECONDS  # A create or a resume may have to boot.
             return service
         return start
     return microvm_api

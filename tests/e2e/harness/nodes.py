@@ -31,6 +31,8 @@ defaults
     timeout connect 2s
     timeout client 1h
     timeout server 1h
+    # Otherwise a node that is slow to answer within `inter` counts as dead.
+    timeout check 5s
     retries 3
     option redispatch 1
 listen api
@@ -48,7 +50,8 @@ ENDING_TLS = """    mode http
 """
 PASSING_TLS = """    mode tcp
     bind 127.0.0.1:{port}
-    default-server check-ssl verify none
+    # A check's handshake must fit in `inter`.
+    default-server check-ssl verify none inter 10s
 """
 
 
