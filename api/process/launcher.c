@@ -6,7 +6,7 @@
 #include "gateway/keeper/keeper.h"
 #include "guest/host/program.h"
 #include "guest/protocol.h"
-#include "image/image.h"
+#include "image/id_map.h"
 #include "sandbox/control/managed.h"
 #include "sandbox/descriptors.h"
 #include "sandbox/supervisor/launch.h"
@@ -31,18 +31,6 @@ void launcher_open(struct service *service)
     say("sandboxes have one user, so there is no root on the host's system, and `user` is root in "
         "an image; %s",
         why.text);
-}
-
-void launcher_forget(const struct message *order)
-{
-    struct image_name name = {message_text(order, "id"), API_IMAGE_OWNER};
-    struct problem problem;
-    if (!image_exists(name) || fork() != 0)
-        return;
-    closefrom(STDERR_FILENO + 1);
-    if (image_remove(name, &problem) == IMAGE_FAILED)
-        say("cannot remove the saved files %s: %s", name.reference, problem.text);
-    _exit(EXIT_SUCCESS);
 }
 
 static int connect_gateway(void *service, struct problem *problem)

@@ -244,7 +244,7 @@ static int on_order(struct service *service)
     if (message_is(&order, "ready"))
         print_variables(service);
     else if (message_is(&order, "forget"))
-        launcher_forget(&order);
+        forget_image(&order);
     else if (message_is(&order, "pull"))
         pull_start(service, &order);
     else if (message_is(&order, "transfer"))
@@ -284,6 +284,7 @@ static int run(struct service *service)
         fleet_secrets_fetch(service);
     environment_reduce(service->policy->api);
     launcher_open(service);
+    forget_unused_images(service);
     int child_status = IN_PARENT;
     while (child_status == IN_PARENT && (service->keeper > 0 || service->api > 0)) {
         bool starting = !service->api && !service->stopping;

@@ -43,8 +43,11 @@ int api_process_run(struct service *);
  *           those, policy: absent for a pool} and the supervisor's end of its channel. */
 int launcher_launch(struct service *, struct message *order);
 void launcher_open(struct service *); /* Before the first launch. */
-/* forget {id}: removes the image of that name, if there is one. */
-void launcher_forget(const struct message *order);
+
+/* forget.c. For `forget` {id}: removes the image of that name, if there is one. */
+void forget_image(const struct message *order);
+/* Those that a killed service had yet to remove. Call it before the API process starts. */
+void forget_unused_images(const struct service *);
 
 /* pull.c. Forks a process for `pull` {source, id, path: of its contents, policy, key} and its end
  * of a channel. That reads `login` {user} with the password as its bytes, and sends `progress`, and

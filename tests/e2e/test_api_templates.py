@@ -113,9 +113,6 @@ def test_snapshots_and_forks(api, ids, registry, system):
     assert service.call("GET", path).json["endAt"] == end
     assert service.call("DELETE", path).status == 204
 
-    # An image is removed in the background, and stays for good if the service is killed before.
-    wait_until(lambda: len([*service.directory.parent.glob("images/names/*")])
-               <= len([*service.directory.glob("contents/*")]), "the unused images to be removed")
     service.restart()  # With no supervisor left, this is as after a reboot.
     untagged = service.call("POST", "/sandboxes", {"templateID": "saved"})
     assert untagged.status == 404 and b"no finished build has the tag default" in untagged.body
@@ -125,6 +122,26 @@ def test_snapshots_and_forks(api, ids, registry, system):
     wait_until(lambda: not stored(service), "the files to be removed")
     assert service.shell(box, 'cat note; echo " $GIVEN"') == "one at first\n"
     assert service.call("POST", "/sandboxes", {"templateID": "saved:v1"}).status == 404
+
+
+def test_a_service_removes_the_images_that_a_killed_one_left(api, ids, registry):
+    service = api({"allow": ["registry.test"]})
+    assert build(service, "small", fromImage="registry.test/small")["status"] == "ready"
+    wait_until(lambda: len(stored(service)) == 2, "the build's base to be removed")
+    paused, killed = (service.create(templateID="small") for _ in range(2))
+    service.shell(paused, "echo kept >note")
+    for box in paused, killed:
+        path = f"/sandboxes/{box['sandboxID']}/pause"
+        assert service.call("POST", path, {"memory": False}).status == 204
+    assert len(stored(service)) == 4
+
+    # As when the service is killed between removing a record and removing its image.
+    service.restart(meanwhile=(service.directory / f"sandboxes/{killed['sandboxID']}.json").unlink)
+    assert len(stored(service)) == 3
+    path = f"/sandboxes/{paused['sandboxID']}/connect"
+    assert service.call("POST", path, {"timeout": 60}).status == 201
+    assert service.shell(paused, "cat note") == "kept\n"
+    assert service.shell(service.create(templateID="small"), "echo new") == "new\n"
 
 
 def test_a_sandbox_with_a_lease_is_not_saved(api, origin):
