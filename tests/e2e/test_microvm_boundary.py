@@ -98,8 +98,9 @@ ATTEMPTS = """
         print(get(*target, "other.test") == "200")
 
     raw = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
-    for address in other, router, "192.0.2.1":
-        raw.sendto(struct.pack("!4H", 9, port, 12, 0) + b"leak", (address, 0))
+    # QEMU has one socket for each source port, and an error from one packet can fail the next.
+    for source, address in enumerate((other, router, "192.0.2.1"), 9):
+        raw.sendto(struct.pack("!4H", source, port, 12, 0) + b"leak", (address, 0))
     print(get(allowed, 80, "api.test"))"""
 
 
