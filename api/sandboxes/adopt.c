@@ -1,7 +1,12 @@
 /* After a restart: finds the supervisors of the stored sandboxes in the registry. */
 #include "api/sandboxes/private.h"
+#include "base/clock.h"
 #include "base/dispatch.h"
 #include "sandbox/control/client.h"
+
+#include <unistd.h>
+
+enum { ENDING_MS = 5000, ENDING_PAUSE_US = 5000 };
 
 /* By id, the index of the entry that is alive. */
 static json_t *index_supervisors(const struct registry_list *list)
@@ -39,13 +44,27 @@ static bool take_over(struct api_sandbox *sandbox, const struct registry_entry *
     return usable || problem_set(problem, "it is ending");
 }
 
-static void adopt(struct api *api, json_t *record, const struct registry_entry *entry)
+/* A supervisor that is ending, as after a pause, takes no connection. A resume must not give its id
+ * to a second one meanwhile. The wait is spent from `patience_ms`, which all sandboxes share. */
+static bool ends_soon(struct registry_entry *entry, int64_t *patience_ms)
+{
+    int64_t deadline = clock_ms() + *patience_ms;
+    while (registry_refresh(entry) && entry->alive) {
+        if ((*patience_ms = deadline - clock_ms()) <= 0)
+            return false;
+        usleep(ENDING_PAUSE_US);
+    }
+    return true;
+}
+
+static void adopt(struct api *api, json_t *record, struct registry_entry *entry,
+                  int64_t *patience_ms)
 {
     struct api_sandbox *sandbox = sandbox_new(api, json_incref(record), SANDBOX_SAVED);
     struct api_key *key = api_keys_find_owner(api->keys, json_text(record, "owner"));
     struct problem problem;
     bool running = entry && take_over(sandbox, entry, &problem);
-    if (entry && !running)
+    if (entry && !running && !ends_soon(entry, patience_ms))
         say("cannot take over the sandbox %s: %s", sandbox->id, problem.text);
     if (!running && !saved_files_exist(api, sandbox->id)) {
         sandbox_lose_supervisor(sandbox, NULL);
@@ -76,10 +95,11 @@ bool sandboxes_adopt(struct api *api, struct problem *problem)
     if (!records)
         return false;
     json_t *index = index_supervisors(&list);
+    int64_t patience_ms = ENDING_MS;
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
         int64_t at = json_count(index, json_text(record, "id"), -1);
-        adopt(api, record, at < 0 ? NULL : &list.entries[at]);
+        adopt(api, record, at < 0 ? NULL : &list.entries[at], &patience_ms);
     }
     json_decref(index);
     json_decref(records);

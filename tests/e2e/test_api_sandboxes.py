@@ -1,4 +1,5 @@
 """`yett api`: creating, listing, timing out, pausing and killing sandboxes."""
+import fcntl
 import os
 import signal
 
@@ -58,6 +59,26 @@ def test_paused_files_outlive_every_process(api, runtime, root):
     assert service.call("POST", f"{path}/pause", {"memory": False}).status == 204
     assert service.call("DELETE", path).status == 204
     assert not [*service.directory.glob("sandboxes/*"), *service.directory.glob("saved/*")]
+
+
+def test_a_new_service_waits_for_a_supervisor_that_is_ending(api, spawn):
+    service = api()
+    name = service.create()["sandboxID"]
+    state, = service.directory.parent.glob(f"sandboxes/{name}@*/state")
+    lines = state.read_bytes()
+    assert service.call("POST", f"/sandboxes/{name}/pause", {"memory": False}).status == 204
+    wait_until(lambda: not state.parent.exists())
+
+    def linger():
+        """Such a supervisor has closed its socket, and still holds its entry's lock."""
+        state.parent.mkdir()
+        state.write_bytes(lines)
+        with state.open() as held:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            spawn(["sleep", "1"], stdin=held)
+    service.restart(meanwhile=linger)
+    assert not service.supervisors() and "cannot take over" not in service.stderr
+    assert service.call("POST", f"/sandboxes/{name}/connect", {"timeout": 60}).status == 201
 
 
 def state_of(service, box):
