@@ -134,8 +134,8 @@ def test_a_container_on_a_captured_bridge(guest):
 
 
 @pytest.fixture(scope="module")
-def kubernetes(session_path, binary):
-    directory = session_path / "cluster"
+def kubernetes(request, session_path, binary):
+    directory = session_path / f"cluster-{request.module.__name__}"
     shutil.copytree(DEPLOY, directory / "deploy")
     for path in directory.glob("deploy/kubernetes/*/policy.yaml"):
         path.write_text(yaml.safe_dump(with_origin(path)))
