@@ -38,11 +38,12 @@ defaults
 listen api
     balance roundrobin
     option httpchk GET /health
-    # These end the requests that were in flight to a node that has lost its power.
+    # These, and `tcp-ut`, end the requests that were in flight to a node that has lost its power.
+    # HAProxy 2.6 accepts `tcp-ut` in default-server, but applies it only from a server's own line.
     option srvtcpka
     srvtcpka-idle 2s
     srvtcpka-intvl 1s
-    default-server check inter 200ms fall 2 rise 1 tcp-ut 5s
+    default-server check inter 200ms fall 2 rise 1
 """
 ENDING_TLS = """    mode http
     bind 127.0.0.1:{port} ssl crt {pem} alpn h2,http/1.1
@@ -152,7 +153,7 @@ class Balancer(Server, Client):
                                for path in site.ca.issue(f"*.{DOMAIN}", "127.0.0.1")))
         mode = PASSING_TLS if nodes[0].tls else ENDING_TLS
         config.write_text(HAPROXY + mode.format(port=port, pem=pem) + "".join(
-            f"    server {node.link} {node.host}:{API_PORT}\n" for node in nodes))
+            f"    server {node.link} {node.host}:{API_PORT} tcp-ut 5s\n" for node in nodes))
         super().__init__([need("haproxy"), "-db", "-f", config], port=port)
 
 
