@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import need, wait_until
+from harness.process import is_stopped
 from harness.sandboxes import caller_fixture, children_of, python
 
 caller = caller_fixture()
@@ -86,7 +87,7 @@ def test_the_init_holds_no_secret_and_cannot_be_read(run, cleanup):
     # Otherwise it may unmap its idle buffers while they are read.
     os.kill(pid, signal.SIGSTOP)
     cleanup.callback(os.kill, pid, signal.SIGCONT)
-    wait_until(lambda: "T (stopped)" in (init / "status").read_text())
+    wait_until(lambda: is_stopped(pid))
     maps, searched = (init / "maps").read_text(), 0
     # A sanitizer keeps a copy of the environment for itself, among terabytes of its own.
     wanted = "[stack]" if "san.so" in maps else " rw"
